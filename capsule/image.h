@@ -1,0 +1,47 @@
+// A model laid out as pages, whichever kind of file stands behind it.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "capsule/io/page_batch.h"
+
+namespace memx {
+
+struct Tensor {
+  std::string name;
+  /// As safetensors spells it: "BF16", "F32", "F8_E4M3".
+  std::string dtype;
+  std::vector<uint64_t> shape;
+  /// Bytes from the image's start: a multiple of 64, and of kPageSize from that size upward.
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+/// Thread-safe.
+class Image {
+ public:
+  virtual ~Image() = default;
+
+  virtual const std::string& path() const = 0;
+  /// In the order of their offsets.
+  virtual const std::vector<Tensor>& tensors() const = 0;
+  virtual uint64_t page_count() const = 0;
+  /// The bytes that the pages take on disk.
+  virtual uint64_t stored_bytes() const = 0;
+  /// The memory that this object may use, index cache included.
+  virtual size_t footprint() const = 0;
+
+  /// Appends the pieces of `pages`, in page order. Zero pages have none. May read part of the
+  /// index from disk; EIO if that is damaged.
+  virtual Status locate(PageRange pages, std::vector<Piece>& pieces) const = 0;
+
+  /// Whether locate() would answer without reading. Out of date as soon as it returns.
+  virtual bool can_locate_at_once(PageRange pages) const = 0;
+};
+
+/// Opens a capsule or a safetensors file, known by its content, for direct I/O.
+Result<std::unique_ptr<Image>> open_image(const std::string& path);
+
+}  // namespace memx

@@ -1,0 +1,45 @@
+// From places on disk to checked, encoded pages, with few and large reads.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "capsule/io/io_engine.h"
+#include "core/codec/codec.h"
+
+namespace memx {
+
+/// Stored bytes of one page. An encoded page is one piece. A page that is gathered from a plain
+/// file has a raw piece for each tensor in it, and zeros between them.
+struct Piece {
+  uint64_t page = 0;
+  const sys::File* file = nullptr;
+  uint64_t offset = 0;
+  uint32_t size = 0;
+  /// Where a raw piece starts in its page.
+  uint32_t at = 0;
+  Codec codec = Codec::kRaw;
+  /// page_checksum() of the stored bytes. Plain files have none.
+  std::optional<uint64_t> checksum;
+};
+
+/// A plan for reading some pages into one buffer. Makes no system calls; const calls are
+/// thread-safe.
+class PageBatch {
+ public:
+  PageBatch() = default;
+  /// `pieces` are sorted by page. They may lie anywhere in their files, and may repeat.
+  explicit PageBatch(std::vector<Piece> pieces);
+
+  /// A multiple of kDiskBlock: at most the pieces' sizes plus two blocks for each piece.
+  size_t buffer_size() const;
+
+  /// The aligned reads that fill `buffer`, neighbours merged.
+  std::vector<Transfer> reads(MutableBytes buffer) const;
+
+  /// The page from the filled buffer; EIO, naming file and page, if its checksum is wrong. A page
+  /// with no piece is a zero page. One that has to be gathered is put together in `scratch`.
+  Result<EncodedPage> page(uint64_t page, Bytes buffer, PageOut scratch) const;
+};
+
+}  // namespace memx

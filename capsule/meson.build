@@ -1,0 +1,13 @@
+capsule_sources = files()
+subdir('io')
+
+capsule_needs = [core_dep, dependency('liburing'), dependency('nlohmann_json')]
+capsule_dep = declare_dependency(
+  link_with: static_library(
+    'memx_capsule',
+    capsule_sources,
+    dependencies: capsule_needs,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  dependencies: capsule_needs,
+)

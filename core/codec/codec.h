@@ -1,0 +1,90 @@
+// Encoding and decoding of single pages. docs/codecs.md gives the byte formats.
+#pragma once
+
+#include <memory>
+
+#include "core/status.h"
+#include "core/units.h"
+
+namespace memx {
+
+/// How a page is stored. Capsules hold these numbers, so they never change.
+enum class Codec : uint8_t {
+  kRaw = 0,
+  kZero = 1,
+  kLz4 = 2,
+  kZstd = 3,
+};
+
+/// What a page holds, as far as it matters to the codecs.
+enum class Element : uint8_t { kBytes, kFp8E4M3, kFp8E5M2, kFp16, kBf16, kFp32, kInt32 };
+
+enum class Role : uint8_t {
+  /// Not a tensor: only the raw, zero, lz4 and zstd codecs apply.
+  kUntyped,
+  kWeight,
+  kKvCache,
+  kOtherTensor,
+};
+
+struct Hint {
+  Element element = Element::kBytes;
+  Role role = Role::kUntyped;
+  /// 0 favours speed. 1 to 9 reach for ratio, with entropy-coded exponents.
+  uint8_t effort = 0;
+};
+
+/// At most kPageSize bytes; none for Codec::kZero.
+struct EncodedPage {
+  Codec codec = Codec::kZero;
+  Bytes bytes;
+};
+
+/// The name that `memx-capsule info` prints; null if this version does not know the number.
+const char* codec_name(Codec codec);
+
+/// The transform family that memx_runtime.h reports: 0 for the untyped codecs, else 0x81 to 0x87.
+uint8_t codec_family(Codec codec);
+
+/// One per thread.
+class Encoder {
+ public:
+  Encoder();
+  ~Encoder();
+
+  /// Encodes up to a page. What would save less than 1/16 stays raw, and the result is then
+  /// `plain` itself; otherwise it is valid until the next call. Equal input gives equal bytes on
+  /// every CPU.
+  EncodedPage encode(Bytes plain, Hint hint);
+
+ private:
+  struct Workspace;
+  std::unique_ptr<Workspace> workspace_;
+};
+
+/// One per thread.
+class Decoder {
+ public:
+  enum class Stores {
+    /// For output that is read at once.
+    kCached,
+    /// Past the cache, for whole frames. Call finish_streaming() before publishing the output.
+    kStreaming,
+  };
+
+  Decoder();
+  ~Decoder();
+
+  /// Writes all of `out`, with zeros after the end of a short page. Stays in bounds on any input;
+  /// EIO if that is not a valid encoding. `out` may have any alignment.
+  Status decode(EncodedPage page, PageOut out, Stores stores = Stores::kCached);
+
+  /// Orders this thread's streaming stores before its later ones.
+  static void finish_streaming();
+
+ private:
+  struct Workspace;
+  std::unique_ptr<Workspace> workspace_;
+};
+
+}  // namespace memx

@@ -1,0 +1,72 @@
+#include "core/sys/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace memx::sys {
+namespace {
+
+bool advise(MutableBytes range, int advice) {
+  return ::madvise(range.data(), range.size(), advice) == 0;
+}
+
+Status mapping_failure(size_t size) {
+  return system_failure(ENOMEM, fmt::format("cannot reserve {} of addresses", format_size(size)));
+}
+
+}  // namespace
+
+Result<Mapping> Mapping::create(size_t size, size_t alignment, Access access) {
+  constexpr size_t kLargest = size_t{1} << 56;
+  if (size > kLargest || alignment > kLargest) return mapping_failure(std::max(size, alignment));
+  size = round_up(std::max<size_t>(size, 1), kernel_page_size());
+  alignment = std::max(alignment, kernel_page_size());
+
+  // No access at first: under mlockall(MCL_FUTURE) an accessible mapping is filled at once.
+  const size_t padded = size + alignment - kernel_page_size();
+  void* start =
+      ::mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return mapping_failure(size);
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  const size_t lead = round_up(address, alignment) - address;
+  std::byte* data = static_cast<std::byte*>(start) + lead;
+  if (lead > 0) ::munmap(start, lead);
+  if (padded > lead + size) ::munmap(data + size, padded - lead - size);
+
+  Mapping mapping({data, size});
+  ::munlock(data, size);
+  if (access == Access::kReadWrite) MEMX_TRY(open_access(mapping.bytes()));
+  return mapping;
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) ::munmap(data(), size());
+}
+
+size_t kernel_page_size() { return static_cast<size_t>(::sysconf(_SC_PAGESIZE)); }
+
+Status open_access(MutableBytes range) {
+  if (::mprotect(range.data(), range.size(), PROT_READ | PROT_WRITE) == 0) return {};
+  return mapping_failure(range.size());
+}
+
+void discard(MutableBytes range) {
+  if (advise(range, MADV_DONTNEED)) return;
+  // The application has called mlockall since the range was mapped.
+  ::munlock(range.data(), range.size());
+  MEMX_CHECK(advise(range, MADV_DONTNEED));
+}
+
+void use_huge_pages(MutableBytes range, bool huge) {
+  advise(range, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+void split_huge_page(MutableBytes part) { advise(part, MADV_COLD); }
+
+Status keep_from_children(MutableBytes range) {
+  return advise(range, MADV_DONTFORK) ? Status() : system_failure(errno, "madvise(MADV_DONTFORK)");
+}
+
+}  // namespace memx::sys

@@ -1,0 +1,52 @@
+// Anonymous memory, straight from the kernel.
+#pragma once
+
+#include "core/status.h"
+#include "core/units.h"
+
+namespace memx::sys {
+
+/// Owns private anonymous addresses. They use memory only once touched, even under mlockall.
+class Mapping {
+ public:
+  enum class Access { kNone, kReadWrite };
+
+  /// `size` and `alignment` (a power of two) are rounded up to the kernel's page size.
+  static Result<Mapping> create(size_t size, size_t alignment = kDiskBlock,
+                                Access access = Access::kReadWrite);
+
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  std::byte* data() const { return bytes_.data(); }
+  size_t size() const { return bytes_.size(); }
+  MutableBytes bytes() const { return bytes_; }
+
+ private:
+  explicit Mapping(MutableBytes bytes) : bytes_(bytes) {}
+  MutableBytes bytes_;
+};
+
+size_t kernel_page_size();
+
+/// Makes a range that was mapped with Access::kNone readable and writable.
+Status open_access(MutableBytes range);
+
+/// Gives the memory back to the kernel, also if it is locked. The range then reads as zeros.
+void discard(MutableBytes range);
+
+/// Backs the range with huge pages where the kernel has them, or never.
+void use_huge_pages(MutableBytes range, bool huge);
+
+/// Splits the huge page that `part` lies in. Discarding part of an unsplit one frees nothing.
+void split_huge_page(MutableBytes part);
+
+/// Leaves the range out of forked children, which direct I/O and UFFDIO_MOVE both need.
+Status keep_from_children(MutableBytes range);
+
+}  // namespace memx::sys

@@ -1,0 +1,1 @@
+core_sources += files('file.cpp', 'memory.cpp', 'thread.cpp')

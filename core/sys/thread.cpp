@@ -1,0 +1,37 @@
+#include "core/sys/thread.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+
+namespace memx::sys {
+
+Result<std::thread> start_thread(const char* name, std::function<void()> body) {
+  sigset_t blocked;
+  sigset_t previous;
+  sigfillset(&blocked);
+  for (const int synchronous : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, synchronous);
+  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  std::thread thread;
+  int error = 0;
+  try {
+    thread = std::thread(std::move(body));
+    pthread_setname_np(thread.native_handle(), name);
+  } catch (const std::system_error& refusal) {
+    error = refusal.code().value();
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  if (error != 0) return system_failure(error, fmt::format("cannot start thread {}", name));
+  return thread;
+}
+
+unsigned usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+}  // namespace memx::sys

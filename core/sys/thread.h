@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+#include "core/status.h"
+
+namespace memx::sys {
+
+/// Starts a named thread with asynchronous signals blocked: an application's handler that ran on
+/// it could touch managed memory and wait for the very thread it had interrupted.
+Result<std::thread> start_thread(const char* name, std::function<void()> body);
+
+/// The cores this process may run on.
+unsigned usable_cores();
+
+}  // namespace memx::sys

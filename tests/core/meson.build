@@ -1,0 +1,3 @@
+subdir('codec')
+subdir('host')
+subdir('pool')

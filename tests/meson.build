@@ -1,0 +1,37 @@
+subdir('support')
+
+gtest_needs = [
+  support_dep,
+  dependency('gtest', main: true),
+  dependency('gmock'),
+  cxx.find_library('rapidcheck'),
+]
+
+# Each folder adds its programs: name -> {sources, dependencies, and optionally env and depends}.
+suites = {}
+subdir('core')
+subdir('capsule')
+subdir('uffd')
+subdir('lib')
+subdir('tools')
+
+foreach name, suite : suites
+  program = executable(
+    name + '_test',
+    suite['sources'],
+    dependencies: gtest_needs + suite['dependencies'],
+    # Tests gain nothing from -O3 and take twice as long to compile with it.
+    override_options: ['optimization=1'],
+  )
+  test(
+    name,
+    program,
+    protocol: 'gtest',
+    timeout: 600,
+    depends: suite.get('depends', []),
+    env: {
+      'MEMX_TEST_SOURCES': meson.current_source_dir(),
+      'RC_PARAMS': 'seed=20261225',
+    } + suite.get('env', {}),
+  )
+endforeach

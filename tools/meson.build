@@ -1,0 +1,1 @@
+subdir('memx-capsule')

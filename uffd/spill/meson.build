@@ -1,0 +1,1 @@
+uffd_sources += files()
