@@ -1,16 +1,20 @@
 // The store of encoded pages: a log of 2 MiB segments, in memory or spilled to disk.
 #pragma once
 
+#include <array>
+#include <condition_variable>
+#include <map>
+#include <mutex>
 #include <optional>
 #include <variant>
 #include <vector>
 
+#include "core/checksum.h"
 #include "core/codec/codec.h"
+#include "core/pool/duplicate_index.h"
+#include "core/pool/records.h"
 
 namespace memx {
-
-/// Names a stored page while someone holds a reference to it.
-enum class BlobId : uint32_t { kNone = 0 };
 
 /// Where segments come from. Called with the pool's lock held, so it must not call the pool.
 class SegmentSource {
@@ -22,6 +26,7 @@ class SegmentSource {
 };
 
 /// Thread-safe. Makes no system calls for I/O, and never copies or decodes under its lock.
+/// Leases must end before the pool does.
 class Pool {
  public:
   enum class Kind : uint8_t {
@@ -59,7 +64,17 @@ class Pool {
     Lease(Lease&& other) noexcept;
     Lease& operator=(Lease&& other) noexcept;
     ~Lease();
-    const std::variant<EncodedPage, OnDisk>& place() const;
+    const std::variant<EncodedPage, OnDisk>& place() const { return place_; }
+
+   private:
+    friend class Pool;
+    Lease(Pool* pool, SegmentId segment, std::variant<EncodedPage, OnDisk> place)
+        : pool_(pool), segment_(segment), place_(place) {}
+
+    /// Null if nothing is pinned.
+    Pool* pool_;
+    SegmentId segment_;
+    std::variant<EncodedPage, OnDisk> place_;
   };
 
   struct Stats {
@@ -73,7 +88,25 @@ class Pool {
     uint64_t released_copies, released_bytes;
   };
 
-  Pool(SegmentSource& source, size_t node_count);
+  /// The part of a segment that has to be written: whole disk blocks, `offset` bytes into it.
+  struct Outgoing {
+    SegmentId segment;
+    uint32_t offset;
+    Bytes bytes;
+  };
+
+  /// Whole disk blocks of the spill file that no page and no lease needs.
+  struct DeadSpace {
+    struct Range {
+      uint64_t offset, length;
+    };
+    std::vector<Range> ranges;
+    /// Set if that is a whole extent, which the pool has now forgotten.
+    std::optional<Extent> freed;
+  };
+
+  /// Tests pass a weaker `hash` to force collisions. It has at most 56 bits.
+  Pool(SegmentSource& source, size_t node_count, uint64_t (*hash)(Bytes) = page_checksum);
   ~Pool();
 
   /// Stores a page with one reference; nothing if the source refuses a segment. An owned page that
@@ -84,15 +117,112 @@ class Pool {
   void release(std::span<const BlobId> ids);
 
   Info info(BlobId id) const;
+  /// Waits only while compact() slides the pages of this very segment.
   Lease open(BlobId id);
 
   /// Moves live pages out of segments that are less than `occupancy_percent` full. Returns the
   /// bytes by which the pool's memory shrank. Bounded by `segment_limit` emptied segments.
+  /// Never asks the source for a segment.
   size_t compact(unsigned occupancy_percent, size_t segment_limit);
+
+  /// Picks the oldest owned segments, or open ones if there is no other. Their pages stay
+  /// readable, and their bytes unchanged until finish_spill() or abort_spill() is called for each.
+  std::vector<Outgoing> begin_spill(size_t segment_limit);
+  /// The segment is safely in `extent`. Its memory goes back once no lease is on it.
+  void finish_spill(SegmentId id, Extent extent);
+  void abort_spill(SegmentId id);
+
+  /// The dead parts of one extent; nothing once all have been reported. The caller must be done
+  /// with an extent's earlier reports before it reuses the extent.
+  std::optional<DeadSpace> take_dead_disk_space();
 
   /// Cheap, unlike stats(): the bytes that compact() could give back at best.
   uint64_t dead_bytes() const;
+  /// Cheap: whether take_dead_disk_space() has anything to look at.
+  bool has_dead_disk_space() const;
+  /// Cheap: the memory held beside the segments.
+  uint64_t table_bytes() const;
+  /// Cheap: owned segments in memory, open ones too, that are not being spilled.
+  uint64_t spillable_segments() const;
   Stats stats() const;
+
+  /// Recounts every invariant and aborts if one is broken. Slow: for tests.
+  void audit() const;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  /// The unspilled segments of one node and kind. Pages are appended to the open one.
+  struct Lane {
+    SegmentId open = SegmentId::kNone;
+    uint64_t segments = 0;
+    /// The sum of those segments' `live`.
+    uint64_t live = 0;
+  };
+
+  /// The state of one kind.
+  struct Store {
+    /// Unspilled segments by serial number, so oldest first.
+    std::map<uint64_t, SegmentId> by_age;
+    /// Segments that hold memory: those, and spilled ones that are still leased.
+    uint64_t segments_held = 0;
+    uint64_t page_bytes = 0;
+    uint64_t zero_references = 0;
+  };
+
+  // Zero pages have no record, so that storing one cannot fail.
+  static constexpr BlobId kOwnedZero{UINT32_MAX};
+  static constexpr BlobId kCacheZero{UINT32_MAX - 1};
+  static bool is_zero(BlobId id) { return id >= kCacheZero; }
+
+  static size_t lane_index(Node node, Kind kind) {
+    return static_cast<size_t>(node) * 2 + static_cast<size_t>(kind);
+  }
+  static Node node_of(const Segment& segment) { return static_cast<Node>(segment.lane / 2); }
+  static bool is_owned(const Segment& segment) { return segment.lane % 2 == 0; }
+  Store& store_of(const Segment& segment) { return stores_[segment.lane % 2]; }
+  const Store& store(Kind kind) const { return stores_[static_cast<size_t>(kind)]; }
+
+  void end_lease(SegmentId id, bool on_disk);
+
+  // All of these need mutex_. Those that take the lock release it while they copy.
+  BlobId find_equal(EncodedPage page, uint64_t hash, size_t lane) const;
+  SegmentId segment_with_room(size_t lane, uint32_t footprint);
+  void link(BlobId id, SegmentId segment_id, uint32_t offset);
+  void unlink(BlobId id);
+  void release_one(BlobId id);
+  void leave_lane(SegmentId id);
+  /// Gives up what the segment no longer needs, perhaps its record. True if memory went back.
+  bool settle(SegmentId id);
+  size_t compact_lane(Lock& lock, size_t lane, unsigned occupancy_percent, size_t segment_limit);
+  bool drain(Lock& lock, SegmentId id);
+  void move_pages(Lock& lock, SegmentId from, SegmentId to);
+  uint64_t count_table_bytes() const;
+  void audit_segment(SegmentId id) const;
+
+  SegmentSource& source_;
+  uint64_t (*const hash_)(Bytes);
+
+  /// Taken before mutex_ by compact() and begin_spill(), so that they never pick the same segment.
+  std::mutex maintenance_mutex_;
+
+  /// Guards everything below.
+  mutable std::mutex mutex_;
+  /// Signalled when a slide ends, and when the last copy into an outgoing segment does.
+  std::condition_variable copy_ended_;
+  BlobTable blobs_;
+  SegmentTable segments_;
+  /// Holds every owned page that is in memory, from the moment it is completely copied.
+  DuplicateIndex duplicates_{blobs_};
+  std::vector<Lane> lanes_;
+  std::array<Store, 2> stores_;
+  /// Spilled segments with dead space to report, linked through `next_report`.
+  SegmentId first_report_ = SegmentId::kNone;
+  uint64_t next_serial_ = 0;
+  uint64_t outgoing_segments_ = 0;
+  uint64_t spilled_bytes_ = 0;
+  uint64_t released_copies_ = 0;
+  uint64_t released_bytes_ = 0;
 };
 
 }  // namespace memx

@@ -1,0 +1,64 @@
+// The pool's last tier: a private file that has no name, and so vanishes with the process.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "capsule/io/io_engine.h"
+#include "capsule/io/page_batch.h"
+#include "core/pool/pool.h"
+
+namespace memx {
+
+/// Thread-safe. Calls that change the file take turns; piece() and bytes_written() never wait.
+class Spill {
+ public:
+  Spill(Pool& pool, IoEngine& engine) : pool_(pool), engine_(engine) {}
+
+  /// Checks the folder now. Empty means the default: the first of $TMPDIR, /var/tmp and ~/.cache
+  /// that is writable and not in RAM. EINVAL for a folder in RAM, EBUSY while pages are in the
+  /// file. A failure changes nothing.
+  Status set_directory(const std::string& dir);
+
+  /// Takes up to `segment_limit` segments out of memory and returns how many: 0 if none is left.
+  /// If compacting sparse segments frees any, that is all it does; otherwise it writes the oldest
+  /// together and waits. After a failure every page is still in memory.
+  Result<size_t> write_oldest(size_t segment_limit);
+
+  /// For a PageBatch. Valid while the lease that gave `place` lives.
+  Piece piece(const Pool::OnDisk& place, uint64_t page) const;
+
+  /// Returns dead blocks to the file system and makes empty extents reusable. Cheap unless
+  /// Pool::has_dead_disk_space().
+  void release_dead_space();
+
+  uint64_t bytes_written() const { return bytes_written_.load(std::memory_order_relaxed); }
+
+ private:
+  // All of these need mutex_.
+  Status create_file();
+  Result<size_t> spill(size_t segment_limit);
+  Status write(const std::vector<Transfer>& transfers);
+  void punch_dead_space();
+  Extent take_extent();
+  void free_extent(Extent extent);
+
+  Pool& pool_;
+  IoEngine& engine_;
+  std::atomic<uint64_t> bytes_written_ = 0;
+
+  /// Held across writes and punches alike, so that a late punch cannot hit a reused extent.
+  std::mutex mutex_;
+  /// Empty for the default.
+  std::string directory_;
+  /// Changes only while no extent is in use, so piece() needs no lock.
+  std::optional<sys::File> file_;
+  /// Extents below `extent_count_` are in use unless they are in `free_extents_`.
+  uint32_t extent_count_ = 0;
+  std::set<Extent> free_extents_;
+};
+
+}  // namespace memx
