@@ -3,6 +3,11 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <cstring>
+
+#include "core/sys/memory.h"
+
 namespace memx::sys {
 namespace {
 
@@ -13,6 +18,14 @@ bool switch_to_direct(int fd) {
   if (::pread(fd, block, sizeof block, 0) >= 0) return true;
   ::fcntl(fd, F_SETFL, 0);
   return false;
+}
+
+uint64_t nanoseconds(timespec time) {
+  return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
+
+Status ends_before(const std::string& path, uint64_t end) {
+  return fail(EIO, "{}: truncated: the file ends before byte {}", path, end);
 }
 
 }  // namespace
@@ -38,6 +51,20 @@ Result<uint64_t> File::size() const {
   return static_cast<uint64_t>(facts.st_size);
 }
 
+Result<FileStamp> File::stamp() const {
+  struct stat facts{};
+  if (::fstat(fd(), &facts) != 0) return system_failure(errno, "cannot examine").in(path_);
+  return FileStamp{facts.st_dev, facts.st_ino, static_cast<uint64_t>(facts.st_size),
+                   nanoseconds(facts.st_mtim), nanoseconds(facts.st_ctim)};
+}
+
+bool File::is_at(const std::string& path) const {
+  struct stat mine{};
+  struct stat other{};
+  return ::fstat(fd(), &mine) == 0 && ::stat(path.c_str(), &other) == 0 &&
+         mine.st_dev == other.st_dev && mine.st_ino == other.st_ino;
+}
+
 Result<size_t> File::read_some(uint64_t offset, MutableBytes out) const {
   size_t done = 0;
   while (done < out.size()) {
@@ -55,7 +82,24 @@ Result<size_t> File::read_some(uint64_t offset, MutableBytes out) const {
 Status File::read(uint64_t offset, MutableBytes out) const {
   MEMX_ASSIGN(const size_t count, read_some(offset, out));
   if (count == out.size()) return {};
-  return fail(EIO, "{}: truncated: the file ends before byte {}", path_, offset + out.size());
+  return ends_before(path_, offset + out.size());
+}
+
+Status File::read_unaligned(uint64_t offset, MutableBytes out) const {
+  if (!direct_ || out.empty()) return read(offset, out);
+  MEMX_ASSIGN(const Mapping bounce, Mapping::create(kBounceSize));
+  MEMX_TRY(keep_from_children(bounce.bytes()));
+  while (!out.empty()) {
+    const size_t skip = offset % kDiskBlock;
+    const size_t wanted = std::min(out.size(), kBounceSize - skip);
+    const MutableBytes blocks = bounce.bytes().first(round_up(skip + wanted, kDiskBlock));
+    MEMX_ASSIGN(const size_t count, read_some(offset - skip, blocks));
+    if (count < skip + wanted) return ends_before(path_, offset + out.size());
+    std::memcpy(out.data(), blocks.data() + skip, wanted);
+    offset += wanted;
+    out = out.subspan(wanted);
+  }
+  return {};
 }
 
 Status File::write(uint64_t offset, Bytes data) const {

@@ -9,6 +9,17 @@
 
 namespace memx::sys {
 
+/// Which file this is, and what shows that it has been written to.
+struct FileStamp {
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  uint64_t size = 0;
+  uint64_t modified_ns = 0;
+  uint64_t changed_ns = 0;
+
+  friend bool operator==(const FileStamp&, const FileStamp&) = default;
+};
+
 /// An open file, read and written by offset. Thread-safe.
 class File {
  public:
@@ -17,6 +28,8 @@ class File {
     /// O_DIRECT where the file system has it: transfers are aligned to kDiskBlock.
     kDirect,
   };
+
+  static constexpr size_t kBounceSize = 256 * kKiB;
 
   /// Opens a regular file for reading.
   static Result<File> open(const std::string& path, Caching caching);
@@ -30,10 +43,15 @@ class File {
   bool direct() const { return direct_; }
 
   Result<uint64_t> size() const;
+  Result<FileStamp> stamp() const;
+  /// Whether `path` leads to this file, through any hard or symbolic links.
+  bool is_at(const std::string& path) const;
   /// Fills `out`, or less of it at the end of the file. Returns the bytes read.
   Result<size_t> read_some(uint64_t offset, MutableBytes out) const;
   /// Fills `out`; EIO if the file ends first.
   Status read(uint64_t offset, MutableBytes out) const;
+  /// As read(), with any offset and buffer even if the file is direct. Borrows up to kBounceSize.
+  Status read_unaligned(uint64_t offset, MutableBytes out) const;
   Status write(uint64_t offset, Bytes data) const;
   /// Asks the kernel to drop the range's clean pages from the page cache.
   void drop_cache(uint64_t offset, uint64_t length) const;

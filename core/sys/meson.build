@@ -1,1 +1,1 @@
-core_sources += files('file.cpp', 'memory.cpp', 'thread.cpp')
+core_sources += files('file.cpp', 'memory.cpp', 'pending_file.cpp', 'thread.cpp')

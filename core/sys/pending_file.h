@@ -1,0 +1,71 @@
+// Files that appear whole or not at all.
+#pragma once
+
+#include <string>
+
+#include "core/sys/file.h"
+
+namespace memx::sys {
+
+/// What to do about a file that already has the name.
+enum class Existing { kRefuse, kReplace };
+
+/// An open folder. Thread-safe.
+class Folder {
+ public:
+  static Result<Folder> open(const std::string& path);
+  /// Makes the folder and its parents where they are missing.
+  static Result<Folder> make(const std::string& path);
+
+  /// The folder `name` directly inside this one, made if it is missing. Never follows a link.
+  Result<Folder> make_child(const std::string& name) const;
+
+  /// Whether a file could take the name now. Only regular files and links are ever replaced.
+  Status check_name(const std::string& name, Existing existing) const;
+
+  int fd() const { return descriptor_.get(); }
+  std::string path_of(const std::string& name) const;
+
+ private:
+  Folder(Descriptor descriptor, std::string path)
+      : descriptor_(std::move(descriptor)), path_(std::move(path)) {}
+
+  Descriptor descriptor_;
+  std::string path_;
+};
+
+/// A file that has no name until publish(), so that a failed or killed writer leaves nothing. Where
+/// the file system lacks O_TMPFILE it has a hidden name meanwhile, which only a kill leaves behind.
+/// Not thread-safe.
+class PendingFile {
+ public:
+  /// EEXIST, here or in publish(), if the name is taken and may not be replaced.
+  static Result<PendingFile> create(const std::string& path, Existing existing);
+  static Result<PendingFile> create(Folder folder, std::string name, Existing existing);
+
+  PendingFile(PendingFile&& other) noexcept;
+  ~PendingFile();
+
+  const File& file() const { return file_; }
+
+  /// Keeps the file's share of the page cache to a few tens of MiB.
+  Status write(uint64_t offset, Bytes data);
+
+  /// Gives the file its name, durably. A link of that name is replaced, not followed.
+  Status publish();
+
+ private:
+  PendingFile(Folder folder, std::string name, std::string hidden, Existing existing, File file);
+
+  int take_name();
+
+  Folder folder_;
+  std::string name_;
+  /// Empty while the file has no name, and once it is published.
+  std::string hidden_name_;
+  Existing existing_;
+  File file_;
+  uint64_t written_since_flush_ = 0;
+};
+
+}  // namespace memx::sys
