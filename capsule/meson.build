@@ -1,4 +1,17 @@
-capsule_sources = files()
+capsule_sources = files(
+  'build.cpp',
+  'capsule.cpp',
+  'capsule_writer.cpp',
+  'catalog.cpp',
+  'format.cpp',
+  'image.cpp',
+  'index_cache.cpp',
+  'layer_order.cpp',
+  'layout.cpp',
+  'printable.cpp',
+  'safetensors.cpp',
+  'tensor.cpp',
+)
 subdir('io')
 
 capsule_needs = [core_dep, dependency('liburing'), dependency('nlohmann_json')]

@@ -1,0 +1,39 @@
+// From a model's file to a capsule.
+#pragma once
+
+#include "capsule/image.h"
+#include "core/sys/pending_file.h"
+
+namespace memx {
+
+struct BuildOptions {
+  sys::Existing existing = sys::Existing::kRefuse;
+  /// 0 chooses by the number of cores. At most 16 are used. The output does not depend on it.
+  unsigned threads = 0;
+};
+
+struct BuildReport {
+  uint64_t source_size = 0;
+  uint64_t capsule_size = 0;
+  size_t tensor_count = 0;
+};
+
+/// A model's file as it was when its header was read. Plain data.
+struct Source {
+  static Result<Source> open(const std::string& path);
+
+  sys::File file;
+  sys::FileStamp stamp;
+  /// In file order, with offsets into the file.
+  std::vector<Tensor> tensors;
+};
+
+/// Packs a safetensors file. Memory grows with the number of tensors, but not with their size.
+/// A failure leaves `output` as it was: EEXIST if it may not be replaced, EINVAL if it is the
+/// source, EIO if the source changed meanwhile.
+Result<BuildReport> build_capsule(const std::string& source, const std::string& output,
+                                  const BuildOptions& options = {});
+Result<BuildReport> build_capsule(Source source, const std::string& output,
+                                  const BuildOptions& options = {});
+
+}  // namespace memx

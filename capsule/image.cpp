@@ -1,0 +1,66 @@
+#include "capsule/image.h"
+
+#include "capsule/capsule.h"
+#include "capsule/layout.h"
+#include "capsule/safetensors.h"
+#include "capsule/tensor.h"
+
+namespace memx {
+namespace {
+
+// A model's own file, served as it is. Immutable.
+class PlainImage final : public Image {
+ public:
+  PlainImage(sys::File file, Layout layout) : file_(std::move(file)), layout_(std::move(layout)) {
+    for (const Extent& extent : layout_.extents) stored_bytes_ += extent.size;
+  }
+
+  const std::string& path() const override { return file_.path(); }
+  const std::vector<Tensor>& tensors() const override { return layout_.tensors; }
+  uint64_t page_count() const override { return layout_.page_count; }
+  uint64_t stored_bytes() const override { return stored_bytes_; }
+  bool can_locate_at_once(PageRange) const override { return true; }
+
+  size_t footprint() const override {
+    return sizeof *this + footprint_of(tensors()) + layout_.extents.capacity() * sizeof(Extent);
+  }
+
+  Status locate(PageRange pages, std::vector<Piece>& pieces) const override {
+    MEMX_CHECK(pages.end() <= page_count());
+    for (const Extent& whole : layout_.touching(pages)) {
+      const Extent extent = whole.within(pages);
+      const PageRange touched = PageRange::covering(extent.offset, extent.size);
+      for (uint64_t page = touched.first; page < touched.end(); ++page) {
+        const Extent part = extent.within({page, 1});
+        pieces.push_back({.page = page,
+                          .file = &file_,
+                          .offset = part.file_offset,
+                          .size = static_cast<uint32_t>(part.size),
+                          .at = static_cast<uint32_t>(part.offset % kPageSize),
+                          .checksum = std::nullopt});
+      }
+    }
+    return {};
+  }
+
+ private:
+  const sys::File file_;
+  const Layout layout_;
+  uint64_t stored_bytes_ = 0;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Image>> open_image(const std::string& path) {
+  MEMX_ASSIGN(sys::File file, sys::File::open(path, sys::File::Caching::kDirect));
+  MEMX_ASSIGN(const bool is_capsule, format::has_magic(file));
+  if (is_capsule) {
+    MEMX_ASSIGN(auto capsule, Capsule::open(std::move(file)));
+    return capsule;
+  }
+  MEMX_ASSIGN(auto tensors, read_safetensors(file));
+  return std::make_unique<PlainImage>(std::move(file),
+                                      Layout::of(std::move(tensors), Layout::Order::kFile));
+}
+
+}  // namespace memx

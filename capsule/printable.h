@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace memx {
+
+/// Text from a file, made safe for a terminal: the bytes of control characters, of changes of
+/// writing direction and of invalid UTF-8 become \xNN. A second pass changes nothing.
+std::string printable(std::string_view text);
+
+}  // namespace memx
