@@ -1,1 +1,7 @@
-core_sources += files()
+core_sources += files(
+  'accounting.cpp',
+  'compaction.cpp',
+  'duplicate_index.cpp',
+  'pool.cpp',
+  'spilling.cpp',
+)

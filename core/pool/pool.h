@@ -195,7 +195,7 @@ class Pool {
   /// Gives up what the segment no longer needs, perhaps its record. True if memory went back.
   bool settle(SegmentId id);
   size_t compact_lane(Lock& lock, size_t lane, unsigned occupancy_percent, size_t segment_limit);
-  bool drain(Lock& lock, SegmentId id);
+  void slide(Lock& lock, SegmentId id);
   void move_pages(Lock& lock, SegmentId from, SegmentId to);
   uint64_t count_table_bytes() const;
   void audit_segment(SegmentId id) const;

@@ -67,6 +67,13 @@ struct Segment {
 
   bool empty() const { return first == BlobId::kNone; }
 
+  /// For a spilled segment. A lease may be on a page that has died, so it holds the report back.
+  /// Waiting for a quarter of the live bytes bounds both the waste and the number of punches.
+  bool is_worth_reporting() const {
+    if (disk_leases > 0) return false;
+    return empty() ? memory_pins == 0 : unreported >= std::max<size_t>(live / 4, kDiskBlock);
+  }
+
   std::byte* memory = nullptr;
   uint64_t serial = 0;
   BlobId first = BlobId::kNone;
