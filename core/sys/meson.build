@@ -1,1 +1,7 @@
-core_sources += files('file.cpp', 'memory.cpp', 'pending_file.cpp', 'thread.cpp')
+core_sources += files(
+  'file.cpp',
+  'memory.cpp',
+  'pending_file.cpp',
+  'thread.cpp',
+  'unnamed_file.cpp',
+)

@@ -1,1 +1,1 @@
-uffd_sources += files()
+uffd_sources += files('spill.cpp')

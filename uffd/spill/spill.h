@@ -39,7 +39,6 @@ class Spill {
 
  private:
   // All of these need mutex_.
-  Status create_file();
   Result<size_t> spill(size_t segment_limit);
   Status write(const std::vector<Transfer>& transfers);
   void punch_dead_space();

@@ -1,0 +1,74 @@
+#include "core/sys/unnamed_file.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/resource.h>
+#include <sys/vfs.h>
+
+#include <cstdlib>
+
+namespace memx::sys {
+namespace {
+
+Result<Descriptor> open_unnamed(const std::string& dir) {
+  Descriptor descriptor(::open(dir.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
+  if (descriptor.valid()) return descriptor;
+  // Where the folder is at fault and not the flag, this fails too, and with the better reason.
+  std::string path = dir + "/memx-XXXXXX";
+  descriptor = Descriptor(::mkostemp(path.data(), O_CLOEXEC));
+  if (descriptor.valid() && ::unlink(path.c_str()) == 0) return descriptor;
+  return system_failure(errno, "cannot create a file");
+}
+
+int allocate(const File& file, int mode, uint64_t offset, uint64_t length) {
+  while (::fallocate(file.fd(), mode, static_cast<off_t>(offset), static_cast<off_t>(length)) !=
+         0) {
+    if (errno != EINTR) return errno;
+  }
+  return 0;
+}
+
+// Some file systems accept the flag and then refuse the transfers, so a read has to confirm it.
+bool use_direct_io(int fd) {
+  alignas(kDiskBlock) std::byte block[kDiskBlock];
+  if (::fcntl(fd, F_SETFL, O_DIRECT) == 0 && ::pread(fd, block, sizeof block, 0) == 0) return true;
+  ::fcntl(fd, F_SETFL, 0);
+  return false;
+}
+
+}  // namespace
+
+Result<File> create_unnamed_file(const std::string& dir, std::string label) {
+  MEMX_ASSIGN(Descriptor descriptor, open_unnamed(dir));
+  const bool direct = use_direct_io(descriptor.get());
+  return File(std::move(descriptor), std::move(label), direct);
+}
+
+bool is_in_ram(const File& file) {
+  struct statfs facts{};
+  if (::fstatfs(file.fd(), &facts) != 0) return false;
+  const auto type = static_cast<uint32_t>(facts.f_type);
+  return type == TMPFS_MAGIC || type == RAMFS_MAGIC;
+}
+
+uint64_t file_size_limit() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
+Status reserve_blocks(const File& file, uint64_t offset, uint64_t length) {
+  const int error = allocate(file, 0, offset, length);
+  if (error != ENOSPC && error != EDQUOT && error != EFBIG) return {};
+  return system_failure(error, "cannot write").in(file.path());
+}
+
+void free_blocks(const File& file, uint64_t offset, uint64_t length) {
+  allocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);
+}
+
+Status write_back(const File& file) {
+  if (::fdatasync(file.fd()) == 0) return {};
+  return system_failure(errno, "cannot write").in(file.path());
+}
+
+}  // namespace memx::sys
