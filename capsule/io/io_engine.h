@@ -19,7 +19,10 @@ struct Transfer {
   size_t needed = 0;
 };
 
-/// Thread-safe. Destruction waits for everything submitted.
+/// Thread-safe. Destruction waits for everything submitted. A forked child has none of the engine's
+/// threads: it must leak the engine and create its own.
+///
+/// What is read from a buffered file is dropped from the page cache.
 class IoEngine {
  public:
   enum class Kind { kAuto, kUring, kPread };
@@ -37,7 +40,7 @@ class IoEngine {
   /// failure. It must be brief. Files and buffers must live until then.
   virtual void submit(Direction direction, std::vector<Transfer> transfers, Completion done) = 0;
 
-  /// Submits and waits.
+  /// Submits and waits. Not for use inside a completion.
   Status run(Direction direction, std::vector<Transfer> transfers);
 };
 

@@ -32,14 +32,32 @@ class PageBatch {
   explicit PageBatch(std::vector<Piece> pieces);
 
   /// A multiple of kDiskBlock: at most the pieces' sizes plus two blocks for each piece.
-  size_t buffer_size() const;
+  size_t buffer_size() const { return buffer_size_; }
 
-  /// The aligned reads that fill `buffer`, neighbours merged.
+  /// The aligned reads that fill `buffer`, neighbours merged. Small gaps are read across as far as
+  /// the bound on buffer_size() allows.
   std::vector<Transfer> reads(MutableBytes buffer) const;
 
   /// The page from the filled buffer; EIO, naming file and page, if its checksum is wrong. A page
   /// with no piece is a zero page. One that has to be gathered is put together in `scratch`.
   Result<EncodedPage> page(uint64_t page, Bytes buffer, PageOut scratch) const;
+
+ private:
+  /// The bytes [start, end) of a file. `start` is aligned; `end` is where the last piece ends.
+  struct Extent {
+    const sys::File* file;
+    uint64_t start;
+    uint64_t end;
+  };
+
+  void plan_reads();
+
+  std::vector<Piece> pieces_;
+  /// Where each piece lies in the buffer.
+  std::vector<size_t> positions_;
+  /// Back to back in the buffer, each rounded up to a block.
+  std::vector<Extent> extents_;
+  size_t buffer_size_ = 0;
 };
 
 }  // namespace memx

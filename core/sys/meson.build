@@ -5,3 +5,4 @@ core_sources += files(
   'thread.cpp',
   'unnamed_file.cpp',
 )
+core_sources += files('doorbell.cpp')

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "capsule/io/io_engine.h"
+
+namespace memx {
+
+/// Blocking calls on a few threads. One starts now, the others when transfers have to wait.
+Result<std::unique_ptr<IoEngine>> create_pread_engine();
+
+}  // namespace memx

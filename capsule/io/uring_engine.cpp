@@ -1,0 +1,243 @@
+#include "capsule/io/uring_engine.h"
+
+#include <liburing.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <mutex>
+
+#include "capsule/io/request.h"
+#include "core/log.h"
+#include "core/sys/doorbell.h"
+#include "core/sys/thread.h"
+
+namespace memx {
+namespace {
+
+// Such a ring takes 8 KiB, which matters on kernels that charge it to RLIMIT_MEMLOCK. Completions
+// have twice the room, so they cannot overflow.
+constexpr unsigned kRingEntries = 64;
+// An entry's tag is the slot of its transfer. The last entry is kept for the doorbell.
+constexpr unsigned kSlots = kRingEntries - 1;
+constexpr unsigned kDoorbellTag = kSlots;
+// An entry's length has 32 bits.
+constexpr size_t kLongestAttempt = kGiB;
+constexpr std::chrono::milliseconds kRetryPause{1};
+constexpr unsigned kMostRetries = 100;
+
+// Only the engine's thread submits: the kernel cancels a thread's requests when it exits, and
+// interrupts it to complete them.
+class UringEngine final : public IoEngine {
+ public:
+  explicit UringEngine(sys::Doorbell doorbell) : doorbell_(std::move(doorbell)) {
+    for (unsigned slot = 0; slot < kSlots; ++slot) free_slots_.push_back(slot);
+    unsent_.reserve(kRingEntries);
+  }
+
+  ~UringEngine() override {
+    if (thread_.joinable()) {
+      {
+        const std::lock_guard lock(mutex_);
+        stopping_ = true;
+      }
+      doorbell_.ring();
+      thread_.join();
+    }
+    if (has_ring_) io_uring_queue_exit(&ring_);
+  }
+
+  Status start() {
+    if (const int error = -io_uring_queue_init(kRingEntries, &ring_, 0); error > 0) {
+      return system_failure(error, "cannot set up a ring");
+    }
+    has_ring_ = true;
+    io_uring_ring_dontfork(&ring_);
+    MEMX_TRY(probe());
+    MEMX_ASSIGN(thread_, sys::start_thread("memx-uring", [this] { serve(); }));
+    return {};
+  }
+
+  Kind kind() const override { return Kind::kUring; }
+
+  void submit(Direction direction, std::vector<Transfer> transfers, Completion done) override {
+    std::unique_lock lock(mutex_);
+    RequestPart::enqueue(direction, transfers, std::move(done), queue_);
+    const bool wake = std::exchange(wants_doorbell_, false);
+    lock.unlock();
+    if (wake) doorbell_.ring();
+  }
+
+ private:
+  // Sandboxes and kernels before 5.6 hand out rings that cannot read.
+  Status probe() {
+    doorbell_.ring();
+    io_uring_prep_read(io_uring_get_sqe(&ring_), doorbell_.fd(), rings_.data(), sizeof rings_, 0);
+    int answer = io_uring_submit(&ring_);
+    io_uring_cqe* completion = nullptr;
+    if (answer == 1) {
+      do {
+        answer = io_uring_wait_cqe(&ring_, &completion);
+      } while (answer == -EINTR);
+    }
+    if (completion != nullptr) {
+      answer = completion->res;
+      io_uring_cqe_seen(&ring_, completion);
+    }
+    if (answer == sizeof rings_) return {};
+    return system_failure(answer < 0 ? -answer : EIO, "cannot read through a ring");
+  }
+
+  void serve() {
+    while (fill_ring()) {
+      if (const Status sent = send_and_wait(); !sent.ok()) {
+        log(LogLevel::kWarning, fmt::format("{}; going on with pread", sent.message()));
+        abandon_ring();
+        return serve_blocking();
+      }
+      reap();
+    }
+  }
+
+  /// False once the engine is stopping and nothing is left to wait for.
+  bool fill_ring() {
+    const std::lock_guard lock(mutex_);
+    for (; !queue_.empty() && !free_slots_.empty(); queue_.pop_front()) {
+      const unsigned slot = free_slots_.back();
+      free_slots_.pop_back();
+      slots_[slot] = std::move(queue_.front());
+      prepare_transfer(slot);
+    }
+    if (!listening_ && !stopping_) {
+      add_entry(kDoorbellTag, IORING_OP_READ, doorbell_.fd(), rings_, 0);
+      listening_ = true;
+    }
+    // With every slot taken, new work has to wait for a completion anyway.
+    wants_doorbell_ = !free_slots_.empty();
+    return in_flight();
+  }
+
+  bool in_flight() const { return listening_ || free_slots_.size() < kSlots; }
+
+  void add_entry(unsigned tag, int operation, int fd, MutableBytes buffer, uint64_t offset) {
+    io_uring_sqe* entry = io_uring_get_sqe(&ring_);
+    MEMX_CHECK(entry != nullptr);
+    const auto length = static_cast<unsigned>(std::min(buffer.size(), kLongestAttempt));
+    io_uring_prep_rw(operation, entry, fd, buffer.data(), length, offset);
+    entry->user_data = tag;
+    unsent_.push_back(tag);
+  }
+
+  void prepare_transfer(unsigned slot) {
+    const RequestPart& part = slots_[slot];
+    if (part.rest().empty()) return add_entry(slot, IORING_OP_NOP, -1, {}, 0);
+    const int operation = part.reads() ? IORING_OP_READ : IORING_OP_WRITE;
+    add_entry(slot, operation, part.file().fd(), part.rest(), part.offset());
+  }
+
+  /// A failure means that the ring is of no more use.
+  Status send_and_wait() {
+    const int error = -io_uring_submit_and_wait(&ring_, 1);
+    unsent_.erase(unsent_.begin(), unsent_.end() - io_uring_sq_ready(&ring_));
+    if (error <= 0) {
+      retries_ = 0;
+      return {};
+    }
+    const bool passing = error == EINTR || error == EAGAIN || error == EBUSY || error == ENOMEM;
+    if (!passing || ++retries_ > kMostRetries) return system_failure(error, "io_uring failed");
+    if (error != EINTR) std::this_thread::sleep_for(kRetryPause);
+    return {};
+  }
+
+  void reap() {
+    {
+      // The queue is looked at next, so what completions submit needs no system call.
+      const std::lock_guard lock(mutex_);
+      wants_doorbell_ = false;
+    }
+    io_uring_cqe* completion = nullptr;
+    while (io_uring_cq_ready(&ring_) > 0 && io_uring_peek_cqe(&ring_, &completion) == 0) {
+      const auto tag = static_cast<unsigned>(completion->user_data);
+      const int answer = completion->res;
+      io_uring_cqe_seen(&ring_, completion);
+      if (tag == kDoorbellTag) {
+        listening_ = false;
+      } else if (slots_[tag].advance(answer)) {
+        free_slots_.push_back(tag);
+      } else if (abandoned_) {
+        unsent_.push_back(tag);
+      } else {
+        prepare_transfer(tag);
+      }
+    }
+  }
+
+  // The kernel owns the buffers of entries that it has taken until they complete, which they do
+  // without a call. The others it will never see.
+  void abandon_ring() {
+    abandoned_ = true;
+    doorbell_.ring();
+    while (in_flight()) {
+      for (const unsigned tag : unsent_) {
+        if (tag == kDoorbellTag) {
+          listening_ = false;
+        } else {
+          slots_[tag].run_blocking();
+          free_slots_.push_back(tag);
+        }
+      }
+      unsent_.clear();
+      std::this_thread::sleep_for(kRetryPause);
+      reap();
+    }
+  }
+
+  void serve_blocking() {
+    while (true) {
+      std::unique_lock lock(mutex_);
+      wants_doorbell_ = queue_.empty();
+      if (queue_.empty()) {
+        if (stopping_) return;
+        lock.unlock();
+        doorbell_.wait();
+        continue;
+      }
+      RequestPart part = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      part.run_blocking();
+    }
+  }
+
+  const sys::Doorbell doorbell_;
+  std::thread thread_;
+
+  std::mutex mutex_;
+  std::deque<RequestPart> queue_;
+  bool wants_doorbell_ = false;
+  bool stopping_ = false;
+
+  // The rest belongs to the engine's thread while that runs.
+  io_uring ring_{};
+  bool has_ring_ = false;
+  std::array<RequestPart, kSlots> slots_;
+  std::vector<unsigned> free_slots_;
+  /// Tags of the entries that the kernel has yet to take, oldest first.
+  std::vector<unsigned> unsent_;
+  unsigned retries_ = 0;
+  bool abandoned_ = false;
+  /// Whether a read of the doorbell into rings_ is under way.
+  bool listening_ = false;
+  std::array<std::byte, sizeof(uint64_t)> rings_{};
+};
+
+}  // namespace
+
+Result<std::unique_ptr<IoEngine>> create_uring_engine() {
+  MEMX_ASSIGN(sys::Doorbell doorbell, sys::Doorbell::create());
+  auto engine = std::make_unique<UringEngine>(std::move(doorbell));
+  MEMX_TRY(engine->start());
+  return engine;
+}
+
+}  // namespace memx
