@@ -1,1 +1,8 @@
-core_sources += files()
+core_sources += files(
+  'cgroups.cpp',
+  'memory_facts.cpp',
+  'numa.cpp',
+  'pressure.cpp',
+  'settings.cpp',
+  'text.cpp',
+)

@@ -1,8 +1,10 @@
 core_sources += files(
+  'doorbell.cpp',
   'file.cpp',
   'memory.cpp',
   'pending_file.cpp',
+  'placement.cpp',
+  'pressure_file.cpp',
   'thread.cpp',
   'unnamed_file.cpp',
 )
-core_sources += files('doorbell.cpp')

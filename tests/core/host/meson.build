@@ -1,0 +1,11 @@
+suites += {
+  'host': {
+    'sources': files(
+      'memory_facts_test.cpp',
+      'numa_test.cpp',
+      'pressure_test.cpp',
+      'settings_test.cpp',
+    ),
+    'dependencies': [core_dep],
+  },
+}

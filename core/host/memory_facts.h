@@ -1,0 +1,33 @@
+// How much memory the process may have, and the budget that follows from it.
+#pragma once
+
+#include "core/host/cgroups.h"
+
+namespace memx {
+
+struct MemoryFacts {
+  /// RAM, or the tightest cgroup limit. memory.high counts as a limit.
+  uint64_t limit = 0;
+  /// The least of MemAvailable and of each limited group's limit less its usage. File cache that
+  /// the kernel can drop at once is not usage.
+  uint64_t available = 0;
+};
+
+/// Thread-safe.
+class MemoryProbe {
+ public:
+  /// Finds the process's cgroups, once. `root` is the folder that holds proc/ and sys/.
+  explicit MemoryProbe(std::string root = "/");
+
+  Result<MemoryFacts> read() const;
+
+ private:
+  std::string root_;
+  Result<Cgroups> cgroups_;
+};
+
+/// What memx has plus what is available, less headroom; at least 16 MiB. Other processes may share
+/// the limit, so compute it again from fresh facts as memory is taken.
+uint64_t default_budget(MemoryFacts facts, uint64_t used_by_memx);
+
+}  // namespace memx

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "core/sys/placement.h"
+
+namespace memx {
+
+/// The nodes whose memory the process may use. With one node, nothing here makes a system call.
+/// Thread-safe.
+class Numa {
+ public:
+  /// One node where memory policies are refused, as they are in containers.
+  static Numa probe();
+
+  /// A CPU whose own node is not usable belongs to the nearest one that is.
+  Numa(const std::vector<sys::NumaNode>& machine, const std::vector<unsigned>& allowed_cpus);
+
+  size_t node_count() const { return nodes_.size(); }
+
+  /// Where that thread of this process last ran; the caller's node if it is gone.
+  Node node_of_thread(pid_t tid) const;
+  Node current_node() const;
+
+  /// Memory that the page-aligned range gets from now on comes from `node` while that has room.
+  void place(MutableBytes range, Node node) const;
+
+  /// Keeps the calling thread on the node's CPUs, of those that were allowed at probe(). Does
+  /// nothing if there are none.
+  void run_on(Node node) const;
+
+  /// How many CPUs that is. 0 for a node that has only memory.
+  unsigned cores_of(Node node) const;
+
+ private:
+  struct Member {
+    int kernel_id = 0;
+    std::vector<unsigned> allowed_cpus;
+  };
+
+  const Member& member(Node node) const;
+  Node node_of_cpu(uint64_t cpu) const;
+
+  std::vector<Member> nodes_;
+  std::vector<Node> cpu_nodes_;
+};
+
+}  // namespace memx
