@@ -1,0 +1,83 @@
+// The pager serves address spaces inside one memory budget. docs/architecture.md explains how.
+#pragma once
+
+#include <memory>
+
+#include "capsule/image.h"
+#include "core/host/settings.h"
+#include "core/pool/pool.h"
+#include "uffd/space.h"
+
+namespace memx {
+
+inline constexpr uint64_t kMinimumBudget = 16 * kMiB;
+
+struct PagerStats {
+  /// The limit in force: what was asked for, or less while the machine is short of memory.
+  uint64_t budget_bytes;
+  /// used == resident + pool + buffer + bookkeeping
+  uint64_t used_bytes, peak_used_bytes;
+  uint64_t resident_bytes, pool_bytes, buffer_bytes, bookkeeping_bytes;
+  uint64_t held_bytes;
+  /// Open models and live allocations, at their plain size.
+  uint64_t managed_bytes;
+
+  // Counters.
+  uint64_t faults;
+  /// Summed over threads, from reading a fault to waking its thread.
+  uint64_t stall_nanoseconds;
+  uint64_t disk_read_bytes, disk_written_bytes;
+  uint64_t read_ahead_frames, read_ahead_hits;
+  uint64_t evicted_bytes;
+  /// Loads that went over the budget because nothing could be evicted.
+  uint64_t overdrafts;
+
+  Pool::Stats pool;
+  /// "uffd-move" or "uffd-copy"; "uring" or "pread".
+  const char* fault_backend;
+  const char* io_engine;
+};
+
+/// Thread-safe. Outlives its spaces. Does not work in a forked child.
+class Pager {
+ public:
+  static Result<std::unique_ptr<Pager>> create(const Settings& settings);
+  ~Pager();
+
+  /// A space that shows `image`. If writable it is copy-on-write; if not, a write ends the process.
+  Result<std::unique_ptr<Space>> map_image(std::unique_ptr<Image> image, bool writable);
+
+  /// A writable space, aligned to kFrameSize, whose pages are unusable until Space::allocate().
+  /// Its idle pages are compressed in the background. Costs nothing for pages never allocated.
+  Result<std::unique_ptr<Space>> map_heap(uint64_t page_count);
+
+  /// Nothing means the default, which follows the available memory. Returns once use is within
+  /// the budget or cannot fall further. EINVAL below kMinimumBudget; EBUSY if holds would leave no
+  /// room to work.
+  Status set_budget(std::optional<uint64_t> bytes);
+  Status set_spill_directory(const std::string& directory);
+
+  /// ENOMEM, with the cause, while the budget is used up and spilling fails.
+  Status check_room();
+
+  /// Defragments the pool. Returns the bytes of memory given back.
+  uint64_t compact();
+  /// Compacts and releases spare frames and buffers. Returns the bytes of memory given back.
+  uint64_t trim();
+  /// Moves the whole pool to disk. Returns the bytes of memory given back.
+  Result<uint64_t> spill_pool();
+
+  PagerStats stats() const;
+
+  /// For pthread_atfork. A child gets no managed memory: its addresses stay reserved there, so a
+  /// touch raises SIGSEGV and never finds other bytes.
+  void before_fork();
+  void after_fork_in_parent();
+  void after_fork_in_child();
+
+ private:
+  explicit Pager(std::unique_ptr<Machinery> machinery);
+  std::unique_ptr<Machinery> machinery_;
+};
+
+}  // namespace memx

@@ -1,0 +1,94 @@
+// What callers can do with the addresses that the pager serves.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "core/codec/codec.h"
+#include "uffd/space_counters.h"
+
+namespace memx {
+
+struct Machinery;
+class Region;
+
+/// The pages of a range that are stored and not resident.
+struct StoredSummary {
+  uint64_t pages = 0;
+  /// Before deduplication.
+  uint64_t bytes = 0;
+  /// codec_family() of the first page for which that is not 0, and the number of such pages.
+  uint8_t first_family = 0;
+  uint64_t family_pages = 0;
+};
+
+/// Thread-safe, up to destruction, which unmaps. Ranges must lie inside the space. Pages of a heap
+/// that are not allocated are skipped, so a call may race with free().
+class Space {
+ public:
+  enum class Depth { kPool, kDisk };
+  /// Gets a page as it is stored, or nothing if it is resident and can be read at its address.
+  using PageVisitor = std::function<Status(uint64_t page, std::optional<EncodedPage>)>;
+
+  Space(Machinery& machinery, std::shared_ptr<Region> region);
+  Space(const Space&) = delete;
+  ~Space();
+
+  std::byte* data() const;
+  SpaceCounters counters() const;
+  StoredSummary summarize(PageRange pages) const;
+
+  /// Makes unallocated pages of a heap usable, as one allocation. They read as zeros.
+  void allocate(PageRange pages, Hint hint);
+  /// Takes back exactly one allocation, with its memory, stored copies, pins and holds.
+  void free(PageRange pages);
+  /// Fills an untouched, allocated page from its encoding, which the caller has checked.
+  Status adopt(uint64_t page, EncodedPage encoded);
+
+  /// Restores stored pages, as far as the budget has room for them. Untouched pages stay so.
+  Status restore(PageRange pages);
+  /// The same in the background.
+  void prefetch(PageRange pages);
+  /// Counts the prefetched or newly pinned pages among these as hits, once each.
+  void mark_accessed(PageRange pages);
+
+  /// Pinned pages are not compressed when idle, and are the last to go when memory is short.
+  /// Pinning restores them.
+  Status pin(PageRange pages);
+  void unpin(PageRange pages);
+
+  /// Keeps pages resident and fit for system calls and DMA until release(). Holds nest. ENOMEM if
+  /// no room to work would be left, EIO if a page is damaged; nothing is held then.
+  Status hold(PageRange pages);
+  /// EINVAL, with nothing released, unless all the pages are held.
+  Status release(PageRange pages);
+
+  /// Compresses resident pages now, pinned ones too, but not held or incompressible ones.
+  void compress(PageRange pages, uint8_t effort);
+  /// The same in the background, for pages that have not been pinned or freed by then.
+  void compress_later(PageRange pages);
+  /// Waits for compress_later(). Returns the number of requests still pending.
+  size_t flush(std::chrono::milliseconds patience);
+  /// Encodes resident pages, and those stored in more than half a page, at `effort`. Returns the
+  /// number of pages encoded.
+  Result<uint64_t> recompress(PageRange pages, uint8_t effort);
+
+  /// Takes all pages but held ones out of residence. To reach the disk, follow kDisk with
+  /// Pager::spill_pool().
+  void sleep(PageRange pages, Depth depth);
+  /// Restores what sleep() took, as far as the budget has room.
+  Status wake(PageRange pages);
+
+  /// Copies bytes out without making them resident. `out` may be managed memory.
+  Status read(uint64_t offset, MutableBytes out) const;
+  /// Shows each page in order, with no lock held. Untouched pages are zero pages.
+  Status visit(PageRange pages, const PageVisitor& visitor) const;
+
+ private:
+  Machinery& machinery_;
+  std::shared_ptr<Region> region_;
+};
+
+}  // namespace memx
