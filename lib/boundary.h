@@ -8,19 +8,23 @@
 
 namespace memx {
 
+/// Returns `code`, and keeps the message for memx_last_error(). Does not allocate.
+int report(int code, std::string_view message) noexcept;
+
 /// Returns the status's errno, and keeps a failure's message for memx_last_error().
-int report(const Status& status) noexcept;
+inline int report(const Status& status) noexcept {
+  return status.ok() ? 0 : report(status.code(), status.message());
+}
 
 /// Runs the body of an exported function, which returns a Status, so that no exception leaves it.
 template <class Body>
 int guarded(Body&& body) noexcept {
-  static const Status out_of_memory(ENOMEM, "the system allocator is out of memory");
   try {
     return report(body());
   } catch (const std::bad_alloc&) {
-    return report(out_of_memory);
+    return report(ENOMEM, "the system allocator is out of memory");
   } catch (const std::exception& error) {
-    return report(Status(EIO, error.what()));
+    return report(EIO, error.what());
   }
 }
 

@@ -1,0 +1,25 @@
+lib_sources = files('boundary.cpp', 'version.cpp')
+subdir('runtime')
+
+public_include = include_directories('include')
+export_map = meson.current_source_dir() / 'exports.map'
+
+memx_lib = shared_library(
+  'memx_runtime',
+  lib_sources,
+  include_directories: public_include,
+  dependencies: uffd_dep,
+  # nodelete: the pager's threads and fork hooks outlive any dlclose.
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + export_map],
+  link_depends: export_map,
+  version: meson.project_version(),
+  install: true,
+)
+memx_dep = declare_dependency(link_with: memx_lib, include_directories: public_include)
+
+install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
+import('pkgconfig').generate(
+  memx_lib,
+  name: 'memx',
+  description: 'Tensors larger than memory, through ordinary pointers',
+)

@@ -1,0 +1,202 @@
+/* memx: tensors larger than the memory you may have, through ordinary pointers, bit for bit.
+ *
+ *   memx_model_t *model;
+ *   void *data;
+ *   size_t size;
+ *   if (memx_model_open("model.safetensors", 0, &model) != 0 ||
+ *       memx_model_data(model, "lm_head.weight", &data, &size) != 0) {
+ *     fprintf(stderr, "%s\n", memx_last_error());
+ *     return 1;
+ *   }
+ *   ... read data[0 .. size) from any thread ...
+ *   memx_model_close(model);
+ *
+ * Link with `pkg-config --cflags --libs memx`. Writable allocations are in memx_runtime.h.
+ *
+ * Results   Calls that return int give 0 or a positive errno, and memx_last_error() explains a
+ *           failure. A null pointer is EINVAL unless the call says otherwise.
+ * Threads   Every call may be made from any thread at any time, but nothing may use a model while
+ *           or after it is closed.
+ * Structs   The caller sets `struct_size` to the struct's sizeof. Structs only grow at their end;
+ *           the library fills what both sides know and zeroes the rest.
+ * Pointers  Managed memory takes loads, and stores if it is writable. Hold a range before giving
+ *           it to a system call or a device. Never mmap, munmap, mremap, mprotect or madvise it.
+ *           Touching a page that is damaged on disk raises SIGBUS; it never shows other bytes.
+ * Fork      A child forked after memx has started gets no managed memory: a touch raises SIGSEGV,
+ *           calls that need the pager give ENOTSUP, and closing an inherited model does nothing.
+ *           The parent is not affected, and exec and posix_spawn work as ever.
+ */
+#ifndef MEMX_H
+#define MEMX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Reading a model ------------------------------------------------------------------------ */
+
+typedef struct memx_model memx_model_t;
+
+/* Copy on write: stores are kept, through any eviction, until the model is closed, and the file is
+ * never changed. Without this flag reading is faster, and a store ends the process. */
+#define MEMX_MODEL_WRITABLE 1U
+
+/* Opens a capsule or a safetensors file, known by its content, and reads only its tables. The file
+ * must not be rewritten while it is open; it may be renamed or deleted. Any number of models share
+ * the process's one budget. The first one starts memx's threads.
+ *
+ * `flags` is 0 for read-only, or MEMX_MODEL_WRITABLE. A failure sets *out to null.
+ * EINVAL: an unknown flag, a bad setting, or a file that is not a model. */
+int memx_model_open(const char* path, uint32_t flags, memx_model_t** out);
+
+/* Gives a tensor's address, which is 64-byte aligned and stays the same until the model is closed,
+ * and its size in bytes. Reads nothing. An empty tensor has an address too. `size` may be null.
+ * ENOENT: no tensor has that name. */
+int memx_model_data(const memx_model_t* model, const char* tensor, void** data, size_t* size);
+
+/* Frees the model with its memory, holds and changes. Null does nothing. */
+void memx_model_close(memx_model_t* model);
+
+/* This thread's last failure: what, where, and what to do. Empty before the first, never null, and
+ * unchanged by calls that succeed. Valid until the thread's next failure or its end. */
+const char* memx_last_error(void);
+
+/* The library's version, such as "1.2.3". */
+const char* memx_version(void);
+
+/* ---- Listing tensors ------------------------------------------------------------------------ */
+
+/* The pointers are valid until the model is closed. */
+typedef struct memx_tensor_info {
+  size_t struct_size;
+  const char* name;
+  const char* dtype;     /* as safetensors spells it: "BF16", "F32", "F8_E4M3" */
+  size_t rank;           /* 0 for a scalar */
+  const uint64_t* shape; /* `rank` extents, outermost first; may be null for a scalar */
+  void* data;
+  size_t size; /* in bytes */
+} memx_tensor_info_t;
+
+/* 0 for null. */
+size_t memx_model_tensor_count(const memx_model_t* model);
+
+/* Describes a tensor by its index. Indices run in the order of addresses, which is the fastest
+ * order to read in. ERANGE: `index` is not below memx_model_tensor_count(). */
+int memx_model_tensor_at(const memx_model_t* model, size_t index, memx_tensor_info_t* info);
+
+/* Describes a tensor by its name. ENOENT: no tensor has that name. */
+int memx_model_find_tensor(const memx_model_t* model, const char* name, memx_tensor_info_t* info);
+
+/* ---- Ranges of a model ----------------------------------------------------------------------
+ *
+ * A range is `size` bytes from `data`, with any alignment. It may be empty or span several tensors.
+ * EINVAL: it is not inside the model. */
+
+/* Starts restoring the range in the background, as far as the budget has room. Only a hint: memx
+ * also learns the order in which a model is read. */
+int memx_model_prefetch(memx_model_t* model, const void* data, size_t size);
+
+/* Makes the range resident and keeps it so, fit for system calls and DMA, until it is released.
+ * Holds count against the budget in pages of 16 KiB, and they nest. A failure holds nothing.
+ * ENOMEM: the budget would have no room left to work in. EIO: a page is damaged or unreadable. */
+int memx_model_hold(memx_model_t* model, const void* data, size_t size);
+
+/* Undoes one hold of the range. EINVAL, with nothing released: part of it is not held. */
+int memx_model_release(memx_model_t* model, const void* data, size_t size);
+
+/* Copies the range, with any changes made to it, to `out` without making it resident. `out` may be
+ * managed memory but must not overlap the range.
+ * EIO: a page is damaged or unreadable; `out` may then be partly written. */
+int memx_model_copy(const memx_model_t* model, const void* data, size_t size, void* out);
+
+/* ---- Sleep and wake ------------------------------------------------------------------------- */
+
+#define MEMX_SLEEP_POOL 0U /* compressed in memory, as far as the budget allows: wakes sooner */
+#define MEMX_SLEEP_DISK 1U /* out of memory altogether; moves the process's whole pool to disk */
+
+/* Gives up the model's resident memory, except what is held. Addresses and contents stay, and a
+ * sleeping model can still be used: what is touched comes back. EINVAL: an unknown depth. If the
+ * disk refuses the data, its error is returned and the data stays in memory. */
+int memx_model_sleep(memx_model_t* model, uint32_t depth);
+
+/* Restores what sleep took, as far as the budget has room, and returns when that is done.
+ * EIO: a page is damaged or unreadable. */
+int memx_model_wake(memx_model_t* model);
+
+/* ---- The same for allocations of memx_runtime.h --------------------------------------------- */
+
+struct memx_runtime_context;
+
+/* As memx_model_sleep() and memx_model_wake(), for all of a context's allocations. */
+int memx_context_sleep(struct memx_runtime_context* context, uint32_t depth);
+int memx_context_wake(struct memx_runtime_context* context);
+
+/* As memx_model_hold() and memx_model_release(), for a range inside one allocation. */
+int memx_hold(const void* data, size_t size);
+int memx_release(const void* data, size_t size);
+
+/* ---- Settings -------------------------------------------------------------------------------
+ *
+ *   name       variable        values
+ *   budget     MEMX_BUDGET     "512MiB", "8G", "1.5 GB", "50%" or bytes; at least 16 MiB
+ *   spill_dir  MEMX_SPILL_DIR  a folder on a disk
+ *   log        MEMX_LOG        off, error, warning, info
+ *   faults     MEMX_FAULTS     uffd, uffd-move, uffd-copy
+ *   io         MEMX_IO         uring, pread
+ *   threads    MEMX_THREADS    the number of fault handlers
+ *
+ * The variables are read when memx starts, at the first model or allocation. A call wins over its
+ * variable. The budget covers all of memx's memory in the process, and none of the application's;
+ * by default it follows the memory that is available. */
+
+/* Sets one setting; "auto" or "" gives its default. The first three can change at any time, and a
+ * lower budget is reached, as far as it can be, before the call returns. A failure changes nothing.
+ * EINVAL: an unknown name or a bad value. EBUSY: the setting is fixed because memx has started, or
+ * holds would leave the new budget no room to work in. */
+int memx_set(const char* name, const char* value);
+
+/* memx_set("budget", ...) in bytes. 0 gives the default. */
+int memx_set_budget(uint64_t bytes);
+
+/* ---- Counters ------------------------------------------------------------------------------- */
+
+typedef struct memx_counters {
+  size_t struct_size;
+
+  const char* fault_backend; /* "uffd-move" or "uffd-copy"; valid for ever */
+  const char* io_engine;     /* "uring" or "pread"; valid for ever */
+
+  /* Now. used_bytes = resident_bytes + pool_bytes + buffer_bytes + bookkeeping_bytes */
+  uint64_t budget_bytes;  /* in force: less than was set while the machine is short of memory */
+  uint64_t managed_bytes; /* open models and live allocations, at their plain size */
+  uint64_t used_bytes;
+  uint64_t resident_bytes;    /* plain pages */
+  uint64_t pool_bytes;        /* memory that holds compressed pages */
+  uint64_t buffer_bytes;      /* spare frames and I/O buffers */
+  uint64_t bookkeeping_bytes; /* tables */
+  uint64_t held_bytes;        /* the part of resident_bytes that is held */
+  uint64_t spilled_bytes;     /* live compressed pages in the spill file */
+
+  /* Since the start. */
+  uint64_t peak_used_bytes;
+  uint64_t faults;
+  uint64_t stall_nanoseconds; /* spent serving faults, summed over the threads that waited */
+  uint64_t disk_read_bytes;
+  uint64_t disk_written_bytes;
+  uint64_t evicted_bytes;
+  uint64_t read_ahead_frames; /* frames of 2 MiB that were loaded before anyone asked */
+  uint64_t read_ahead_hits;   /* those that were then used */
+  uint64_t overdrafts;        /* loads that went over the budget, as nothing could be evicted */
+} memx_counters_t;
+
+/* The whole process's counters. Does not start memx: until then numbers are 0 and names empty. */
+int memx_get_counters(memx_counters_t* counters);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* MEMX_H */

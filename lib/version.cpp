@@ -1,0 +1,3 @@
+#include "memx.h"
+
+const char* memx_version() { return MEMX_VERSION; }
