@@ -68,10 +68,10 @@ struct Segment {
   bool empty() const { return first == BlobId::kNone; }
 
   /// For a spilled segment. A lease may be on a page that has died, so it holds the report back.
-  /// Waiting for a quarter of the live bytes bounds both the waste and the number of punches.
+  /// Punches are slow, so it waits until half is dead: a few rounds in an extent's life.
   bool is_worth_reporting() const {
     if (disk_leases > 0) return false;
-    return empty() ? memory_pins == 0 : unreported >= std::max<size_t>(live / 4, kDiskBlock);
+    return empty() ? memory_pins == 0 : unreported >= std::max<size_t>(live, 4 * kPageSize);
   }
 
   std::byte* memory = nullptr;
