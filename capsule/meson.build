@@ -3,14 +3,17 @@ capsule_sources = files(
   'capsule.cpp',
   'capsule_writer.cpp',
   'catalog.cpp',
+  'extract.cpp',
   'format.cpp',
   'image.cpp',
   'index_cache.cpp',
   'layer_order.cpp',
   'layout.cpp',
+  'page_reader.cpp',
   'printable.cpp',
   'safetensors.cpp',
   'tensor.cpp',
+  'verify.cpp',
 )
 subdir('io')
 
