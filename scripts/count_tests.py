@@ -1,0 +1,41 @@
+"""Sums up the test cases of the last `meson test`. Usage: count_tests.py BUILD_FOLDER"""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+
+def outcome_of(case: ElementTree.Element) -> str:
+    if case.find("failure") is not None:
+        return "failed"
+    return "passed" if case.get("result") == "completed" else "skipped"
+
+
+def count_program(folder: Path, command: list[str], result: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for argument in command:
+        option, _, name = argument.partition("=xml:")
+        if option == "--gtest_output" and (folder / name).is_file():
+            counts.update(map(outcome_of, ElementTree.parse(folder / name).iter("testcase")))
+    # A program can fail with no failed case: by a crash, a timeout or a sanitizer's last report.
+    outcome = {"OK": "passed", "SKIP": "skipped"}.get(result, "failed")
+    if not counts or (outcome == "failed" and not counts["failed"]):
+        counts[outcome] += 1
+    return counts
+
+
+def main() -> int:
+    folder = Path(sys.argv[1])
+    log = folder / "meson-logs" / "testlog.json"
+    counts: Counter[str] = Counter()
+    for line in log.read_text("utf-8").splitlines() if log.is_file() else []:
+        program = json.loads(line)
+        counts += count_program(folder, program["command"], program["result"])
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    return 0 if counts["passed"] and not counts["failed"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # install_lint_packages sets llvm.
+# ./dev lint and ./dev format.
+
+readonly PYTHON_TOOLS=build/lint-venv
+readonly RUFF=("$PYTHON_TOOLS/bin/ruff" --config scripts/ruff.toml)
+readonly C_FILES=('*.c' '*.cpp' '*.h')
+readonly PYTHON_TESTS=(':!tests/' ':!*/tests/*')
+
+# with_files PATHSPEC... -- COMMAND...: runs the command on the files that match, new ones too.
+with_files() {
+  local patterns=() file files=()
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  shift
+  while IFS= read -r -d '' file; do
+    [[ ! -f $file ]] || files+=("$file")
+  done < <(git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}")
+  ((${#files[@]} == 0)) || "$@" "${files[@]}"
+}
+
+install_linters() {
+  install_lint_packages
+  git rev-parse --git-dir >/dev/null || die "the list of sources comes from git; use a clone"
+  if ! cmp -s scripts/requirements.txt "$PYTHON_TOOLS/requirements.txt"; then
+    python3 -m venv --clear "$PYTHON_TOOLS"
+    "$PYTHON_TOOLS/bin/pip" install --quiet --disable-pip-version-check -r scripts/requirements.txt
+    cp scripts/requirements.txt "$PYTHON_TOOLS"
+  fi
+  ((llvm == PREFERRED_LLVM)) || say "using LLVM $llvm, which may disagree with $PREFERRED_LLVM"
+}
+
+# Prints each file's findings in one piece, and nothing for a clean file.
+tidy_in_parallel() {
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" bash -c \
+    'findings=$("$0" --quiet -p build/dev "$1" 2>&1) || { echo "$findings"; exit 1; }' \
+    "clang-tidy-$llvm"
+}
+
+# Every check runs, so that one pass shows all there is to mend.
+lint() {
+  install_linters
+  local failed=()
+  check() {
+    say "$1"
+    "${@:2}" || failed+=("$1")
+  }
+  check script-tests python3 -B -m unittest discover --quiet -s scripts/tests -t scripts
+  check layers python3 scripts/check_layers.py .
+  check shellcheck with_files dev .ci/run '*.sh' -- shellcheck --external-sources
+  check ruff with_files '*.py' -- "${RUFF[@]}" check --quiet
+  check ruff-format with_files '*.py' -- "${RUFF[@]}" format --quiet --diff
+  check mypy with_files '*.py' "${PYTHON_TESTS[@]}" -- "$PYTHON_TOOLS/bin/mypy" --strict
+  check clang-format with_files "${C_FILES[@]}" -- "clang-format-$llvm" --dry-run --Werror
+  check clang-tidy with_files '*.c' '*.cpp' -- tidy_in_parallel
+  ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
+  say "lint passed"
+}
+
+format() {
+  install_linters
+  with_files "${C_FILES[@]}" -- "clang-format-$llvm" -i
+  with_files '*.py' -- "${RUFF[@]}" format --quiet
+}
