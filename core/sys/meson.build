@@ -2,6 +2,7 @@ core_sources += files(
   'doorbell.cpp',
   'file.cpp',
   'memory.cpp',
+  'peak_memory.cpp',
   'pending_file.cpp',
   'placement.cpp',
   'pressure_file.cpp',
