@@ -8,12 +8,28 @@
 
 namespace memx {
 
+namespace codecs {
+struct Kernels;
+}
+
 /// How a page is stored. Capsules hold these numbers, so they never change.
 enum class Codec : uint8_t {
   kRaw = 0,
   kZero = 1,
   kLz4 = 2,
   kZstd = 3,
+  /// Floats with their exponents in tiers of 2-bit codes.
+  kTiered = 4,
+  /// Floats with Huffman-coded exponents.
+  kEntropy = 5,
+  kByteSplit = 6,
+  kBitPlanes = 7,
+  kDeltaSplit = 8,
+  kZstdSplit = 9,
+  kSparse = 10,
+  /// The bytes of kLz4 and kZstd, for a page of a tensor.
+  kTensorLz4 = 11,
+  kTensorZstd = 12,
 };
 
 /// What a page holds, as far as it matters to the codecs.
@@ -49,12 +65,14 @@ uint8_t codec_family(Codec codec);
 /// One per thread.
 class Encoder {
  public:
+  /// Uses the fastest kernels that the CPU has.
   Encoder();
+  explicit Encoder(const codecs::Kernels& kernels);
   ~Encoder();
 
   /// Encodes up to a page. What would save less than 1/16 stays raw, and the result is then
   /// `plain` itself; otherwise it is valid until the next call. Equal input gives equal bytes on
-  /// every CPU.
+  /// every CPU (given the same versions of lz4 and zstd).
   EncodedPage encode(Bytes plain, Hint hint);
 
  private:
@@ -72,7 +90,9 @@ class Decoder {
     kStreaming,
   };
 
+  /// Uses the fastest kernels that the CPU has.
   Decoder();
+  explicit Decoder(const codecs::Kernels& kernels);
   ~Decoder();
 
   /// Writes all of `out`, with zeros after the end of a short page. Stays in bounds on any input;
