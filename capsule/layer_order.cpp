@@ -94,7 +94,7 @@ std::string_view layer_of(std::string_view name) {
   std::string_view layer;
   for (const std::string_view part : parts_of(name)) {
     if (!part.empty() && part.find_first_not_of(kDigits) == part.npos) {
-      layer = {name.data(), part.data() + part.size()};
+      layer = {name.begin(), part.end()};
     }
   }
   return layer;

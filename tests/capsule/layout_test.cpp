@@ -16,7 +16,7 @@ using testing::Pair;
 void expect_order(const std::vector<std::string>& expected) {
   std::vector<std::string> names = expected;
   std::ranges::sort(names);
-  std::ranges::stable_sort(names, {}, layer_order_key);
+  std::ranges::sort(names, {}, layer_order_key);
   EXPECT_EQ(names, expected);
 }
 

@@ -3,12 +3,14 @@ suites += {
     'sources': files(
       'build_test.cpp',
       'damage_test.cpp',
+      'golden_test.cpp',
       'layout_test.cpp',
       'models.cpp',
+      'pending_file_test.cpp',
       'safetensors_test.cpp',
       'writer_test.cpp',
     ),
-    'dependencies': [capsule_dep],
+    'dependencies': [capsule_dep, declare_dependency(link_args: '-Wl,--wrap=access')],
   },
 }
 subdir('io')

@@ -29,7 +29,7 @@ struct Outcome {
   size_t peak_memory;
 };
 
-MATCHER_P2(Exits, code, words, "") {
+MATCHER_P2(exits, code, words, "") {
   *result_listener << "code " << arg.code << ": " << arg.out << arg.err;
   return arg.code == code && (code == 0 ? arg.out : arg.err).find(words) != std::string::npos;
 }
@@ -72,7 +72,7 @@ class Tool : public testing::Test {
 
   Outcome run(std::vector<const char*> arguments) { return finish(start(std::move(arguments))); }
 
-  void build() { ASSERT_THAT(run({"build", "m.safetensors", "-o", "m.memx"}), Exits(0, "ratio")); }
+  void build() { ASSERT_THAT(run({"build", "m.safetensors", "-o", "m.memx"}), exits(0, "ratio")); }
 
   void write_model(const std::string& name, const std::string& header, Bytes data, size_t size) {
     const uint64_t length = header.size();
@@ -120,39 +120,39 @@ class Tool : public testing::Test {
 
 TEST_F(Tool, BuildsVerifiesDescribesAndExtracts) {
   build();
-  EXPECT_THAT(run({"verify", "m.memx"}), Exits(0, "m.memx: ok"));
+  EXPECT_THAT(run({"verify", "m.memx"}), exits(0, "m.memx: ok"));
   const Outcome info = run({"info", "m.memx"});
-  EXPECT_THAT(info, Exits(0, "source   m.safetensors"));
+  EXPECT_THAT(info, exits(0, "source   m.safetensors"));
   EXPECT_THAT(info.out, HasSubstr("tensors  9\n"));
   EXPECT_THAT(info.out, testing::ContainsRegex("BF16 +.640. +model.layers.0.input_layernorm"));
-  EXPECT_THAT(run({"extract", "m.memx", "-o", "out"}), Exits(0, "out/m.safetensors"));
+  EXPECT_THAT(run({"extract", "m.memx", "-o", "out"}), exits(0, "out/m.safetensors"));
   EXPECT_TRUE(read_file(dir / "out/m.safetensors") == read_file(dir / "m.safetensors"));
 }
 
 TEST_F(Tool, OverwritesOnlyWithForce) {
   const std::vector<std::byte> source = read_file(dir / "m.safetensors");
   write_file(dir / "m.memx", "old");
-  EXPECT_THAT(run({"build", "m.safetensors", "-o", "m.memx"}), Exits(1, "--force"));
+  EXPECT_THAT(run({"build", "m.safetensors", "-o", "m.memx"}), exits(1, "--force"));
   EXPECT_EQ(text_of(dir / "m.memx"), "old");
-  EXPECT_THAT(run({"build", "m.safetensors", "-o", "m.memx", "--force"}), Exits(0, "m.memx"));
+  EXPECT_THAT(run({"build", "m.safetensors", "-o", "m.memx", "--force"}), exits(0, "m.memx"));
 
   write_file(dir / "m.safetensors", "old");
-  EXPECT_THAT(run({"extract", "m.memx", "-o", "."}), Exits(1, "--force"));
+  EXPECT_THAT(run({"extract", "m.memx", "-o", "."}), exits(1, "--force"));
   EXPECT_EQ(text_of(dir / "m.safetensors"), "old");
-  EXPECT_THAT(run({"extract", "m.memx", "-o", ".", "--force"}), Exits(0, "m.safetensors"));
+  EXPECT_THAT(run({"extract", "m.memx", "-o", ".", "--force"}), exits(0, "m.safetensors"));
   EXPECT_TRUE(read_file(dir / "m.safetensors") == source);
   EXPECT_THAT(names(), UnorderedElementsAre("m.safetensors", "m.memx"));
 }
 
 TEST_F(Tool, TellsUsageErrorsFromFailures) {
-  EXPECT_THAT(run({"--version"}), Exits(0, "memx-capsule " MEMX_VERSION));
-  EXPECT_THAT(run({"--help"}), Exits(0, "extract"));
-  EXPECT_THAT(run({"build", "--help"}), Exits(0, "--force"));
-  EXPECT_THAT(run({}), Exits(2, "Usage"));
-  EXPECT_THAT(run({"pack"}), Exits(2, "pack"));
-  EXPECT_THAT(run({"build", "m.safetensors"}), Exits(2, "--output"));
-  EXPECT_THAT(run({"verify", "absent"}), Exits(1, "absent: cannot open"));
-  EXPECT_THAT(run({"info", "m.safetensors"}), Exits(1, "m.safetensors: not a capsule"));
+  EXPECT_THAT(run({"--version"}), exits(0, "memx-capsule " MEMX_VERSION));
+  EXPECT_THAT(run({"--help"}), exits(0, "extract"));
+  EXPECT_THAT(run({"build", "--help"}), exits(0, "--force"));
+  EXPECT_THAT(run({}), exits(2, "Usage"));
+  EXPECT_THAT(run({"pack"}), exits(2, "pack"));
+  EXPECT_THAT(run({"build", "m.safetensors"}), exits(2, "--output"));
+  EXPECT_THAT(run({"verify", "absent"}), exits(1, "absent: cannot open"));
+  EXPECT_THAT(run({"info", "m.safetensors"}), exits(1, "m.safetensors: not a capsule"));
 }
 
 TEST_F(Tool, VerifyFailsOnAFlippedBit) {
@@ -160,28 +160,28 @@ TEST_F(Tool, VerifyFailsOnAFlippedBit) {
   std::vector<std::byte> bytes = read_file(dir / "m.memx");
   bytes[bytes.size() / 2] ^= std::byte{4};
   write_file(dir / "m.memx", bytes);
-  EXPECT_THAT(run({"verify", "m.memx"}), Exits(1, "m.memx: "));
+  EXPECT_THAT(run({"verify", "m.memx"}), exits(1, "m.memx: "));
 }
 
 TEST_F(Tool, EscapesNamesFromFiles) {
   write_model("\x1b[1m", R"({"\u001b[2J\n":{"dtype":"\u009b","shape":[],"data_offsets":[0,1]}})",
               {}, 1);
-  ASSERT_THAT(run({"build", "\x1b[1m", "-o", "m.memx"}), Exits(0, ""));
+  ASSERT_THAT(run({"build", "\x1b[1m", "-o", "m.memx"}), exits(0, ""));
   const Outcome info = run({"info", "m.memx"});
-  EXPECT_THAT(info, Exits(0, R"(\x1b[2J\x0a)"));
+  EXPECT_THAT(info, exits(0, R"(\x1b[2J\x0a)"));
   EXPECT_THAT(info.out, Not(testing::AnyOf(HasSubstr("\x1b"), HasSubstr("\x9b"))));
-  EXPECT_THAT(run({"extract", "m.memx", "-o", "."}), Exits(1, R"(\x1b[1m: already exists)"));
+  EXPECT_THAT(run({"extract", "m.memx", "-o", "."}), exits(1, R"(\x1b[1m: already exists)"));
 }
 
 TEST_F(Tool, AFailedWriteLeavesTheOldOutput) {
   build();
   write_file(dir / "old", "old");
   EXPECT_THAT(finish(start({"build", "m.safetensors", "-o", "old", "--force"}, 3 * kMiB)),
-              Exits(1, "old: cannot write"));
+              exits(1, "old: cannot write"));
   EXPECT_EQ(text_of(dir / "old"), "old");
   write_file(dir / "m.safetensors", "old");
   EXPECT_THAT(finish(start({"extract", "m.memx", "-o", ".", "--force"}, 3 * kMiB)),
-              Exits(1, "m.safetensors: cannot write"));
+              exits(1, "m.safetensors: cannot write"));
   EXPECT_EQ(text_of(dir / "m.safetensors"), "old");
   EXPECT_THAT(names(), UnorderedElementsAre("m.safetensors", "m.memx", "old"));
 }
@@ -203,7 +203,7 @@ TEST_F(Tool, AKilledBuildLeavesTheOldOutputAndNothingElse) {
 TEST_F(Tool, BuildsAModelLargerThanItsMemory) {
   write_sparse_model("large", 512 * kMiB);
   const Outcome outcome = run({"build", "large", "-o", "m.memx"});
-  EXPECT_THAT(outcome, Exits(0, "m.memx"));
+  EXPECT_THAT(outcome, exits(0, "m.memx"));
   EXPECT_LT(outcome.peak_memory, 256 * kMiB);
 }
 

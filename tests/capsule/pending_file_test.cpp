@@ -1,0 +1,62 @@
+#include "core/sys/pending_file.h"
+
+#include "tests/capsule/models.h"
+
+namespace {
+bool proc_is_missing = false;
+}
+
+// Without /proc an unnamed file cannot be linked, which leads to the same path as no O_TMPFILE.
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
+extern "C" int __real_access(const char* path, int mode);
+extern "C" int __wrap_access(const char* path, int mode) {
+  return proc_is_missing ? -1 : __real_access(path, mode);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace memx::test {
+namespace {
+
+using sys::Existing;
+using sys::PendingFile;
+using testing::ElementsAre;
+
+class HiddenName : public testing::Test {
+ protected:
+  HiddenName() { proc_is_missing = true; }
+  ~HiddenName() override { proc_is_missing = false; }
+
+  PendingFile written(Existing existing, const Buffer& contents) {
+    PendingFile file = must(PendingFile::create(path, existing));
+    EXPECT_OK(file.write(0, contents));
+    return file;
+  }
+
+  ScratchDir dir;
+  const std::string path = dir / "file";
+  const Buffer first = random_bytes(10, 1);
+  const Buffer second = random_bytes(5, 2);
+};
+
+TEST_F(HiddenName, GoesWithAnAbandonedFile) {
+  {
+    const PendingFile file = written(Existing::kRefuse, first);
+    EXPECT_THAT(names_in(dir.path()), ElementsAre(testing::StartsWith(".memx-")));
+  }
+  EXPECT_THAT(names_in(dir.path()), testing::IsEmpty());
+}
+
+TEST_F(HiddenName, ReplacesOnlyWhenAsked) {
+  {
+    PendingFile late = written(Existing::kRefuse, second);
+    EXPECT_OK(written(Existing::kRefuse, first).publish());
+    EXPECT_THAT(late.publish(), FailsWith(EEXIST, path));
+  }
+  EXPECT_EQ(read_file(path), first);
+  EXPECT_OK(written(Existing::kReplace, second).publish());
+  EXPECT_EQ(read_file(path), second);
+  EXPECT_THAT(names_in(dir.path()), ElementsAre("file"));
+}
+
+}  // namespace
+}  // namespace memx::test
