@@ -226,6 +226,30 @@ MEMX_KERNEL inline uint8_t varying_bits(Octets values) {
   return bits_unlike(values[0], values);
 }
 
+/// One comparison for each different value. With the dozen of an exponent plane, that beats a
+/// histogram, whose increments wait for one another.
+MEMX_KERNEL inline size_t tally(const Sample& sample, size_t size, Tallies& tallies) {
+  std::array<uint64_t, kSampleSize / kBlock> uncounted{};
+  for (size_t i = 0; i < size / kBlock; ++i) uncounted[i] = UINT64_MAX;
+  if (size < kSampleSize) uncounted[size / kBlock] = first_bits(UINT64_MAX, size % kBlock);
+
+  size_t different = 0;
+#pragma GCC unroll 4
+  for (size_t first = 0; first < uncounted.size(); ++first) {
+    while (uncounted[first] != 0) {
+      const uint8_t value = sample[first * kBlock + std::countr_zero(uncounted[first])];
+      uint32_t count = 0;
+      for (size_t i = first; i < uncounted.size(); ++i) {
+        const uint64_t same = equal(load(&sample[i * kBlock]), splat(value)) & uncounted[i];
+        count += std::popcount(same);
+        uncounted[i] ^= same;
+      }
+      tallies[different++] = count << 8 | value;
+    }
+  }
+  return different;
+}
+
 MEMX_KERNEL inline size_t count_nonzero(Octets values, size_t limit) {
   size_t found = 0;
   size_t at = 0;
@@ -251,8 +275,8 @@ MEMX_KERNEL inline void convert_blocks(const uint8_t* in, size_t blocks, uint8_t
 }
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name,       split,        merge,         encode_tier, decode_tier,   pack_bit,
-          unpack_bit, varying_bits, count_nonzero, count_words, convert_blocks};
+  return {name,       split,        merge, encode_tier,   decode_tier, pack_bit,
+          unpack_bit, varying_bits, tally, count_nonzero, count_words, convert_blocks};
 }
 
 }  // namespace

@@ -26,8 +26,14 @@ constexpr size_t width_of(Shape shape) {
 /// Least significant first; width_of(shape) of them are used.
 using Planes = std::array<const uint8_t*, kMaxWidth>;
 
-/// The values that a tier's codes 0, 1 and 2 stand for. The encoder's all differ.
+/// The values that a tier's codes 0, 1 and 2 stand for. When encoding, they all differ.
 using Symbols = std::array<uint8_t, 3>;
+
+inline constexpr size_t kSampleSize = 4 * kBlock;
+using Sample = std::array<uint8_t, kSampleSize>;
+
+/// For each value that occurs, how often it does times 256, plus the value.
+using Tallies = std::array<uint32_t, kSampleSize>;
 
 /// Stateless, so thread-safe. An argument called padded must have a block of room after its
 /// last value; all others are touched only within their size.
@@ -56,6 +62,8 @@ struct Kernels {
 
   /// The bits that are not the same in all values. There is at least one value.
   uint8_t (*varying_bits)(Octets values);
+  /// Counts the first `size` values, and returns the number of different ones.
+  size_t (*tally)(const Sample& sample, size_t size, Tallies& tallies);
   /// Exact up to `limit`; beyond it, some larger number.
   size_t (*count_nonzero)(Octets values, size_t limit);
   /// How many of the whole 8-byte words equal one of the two.

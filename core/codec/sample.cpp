@@ -6,55 +6,58 @@
 namespace memx::codecs {
 namespace {
 
-/// As many as a one-byte counter holds.
-constexpr size_t kSamples = 255;
-
-using Histogram = std::array<uint8_t, 256>;
-
 /// Odd, so that samples do not keep hitting one column of a matrix or one byte of an element.
 size_t stride_for(size_t count, size_t samples) {
   return (std::max<size_t>(count / samples, 1) - 1) | 1;
 }
 
-Histogram sample(Octets values, size_t samples, uint8_t field) {
-  Histogram counts{};
-  const size_t stride = stride_for(values.size(), samples);
-#pragma GCC unroll 4
-  for (size_t i = 0; i < samples; ++i) ++counts[values[i * stride] & field];
-  return counts;
+/// Runs of eight from all over `values`, or all of them if they are few.
+Sample sample_of(Octets values) {
+  Sample sample{};
+  if (values.size() <= kSampleSize) {
+    std::ranges::copy(values, sample.begin());
+    return sample;
+  }
+  const size_t stride = stride_for(values.size() / 8, kSampleSize / 8);
+  for (size_t at = 0; at < kSampleSize; at += 8) std::memcpy(&sample[at], &values[at * stride], 8);
+  return sample;
 }
 
 }  // namespace
 
-std::array<Symbols, 2> commonest_values(Octets values, uint8_t field) {
-  // The fewer the values, the less a wrong order costs.
-  const size_t samples = std::min({values.size(), 32 + values.size() / 16, kSamples});
-  const Histogram counts = sample(values, samples, field);
-  // Count above value, in descending order. The insertion has no branch to mispredict.
+std::array<Symbols, 2> commonest_values(const Kernels& kernels, Octets values, uint8_t field) {
+  Sample sample = sample_of(values);
+  for (uint8_t& value : sample) value &= field;
+  Tallies tallies;
+  const size_t different = kernels.tally(sample, std::min(values.size(), kSampleSize), tallies);
+
+  // Descending. The insertion has no branch to mispredict.
   std::array<uint32_t, 6> best{};
-  for (uint32_t group = 0; group < counts.size(); group += 8) {
-    if (read_number<uint64_t>(&counts[group]) == 0) continue;
-    for (uint32_t value = group; value < group + 8; ++value) {
-      uint32_t entry = uint32_t{counts[value]} << 8 | value;
+  for (uint32_t entry : std::span(tallies).first(different)) {
 #pragma GCC unroll 6
-      for (uint32_t& place : best) {
-        const uint32_t larger = std::max(place, entry);
-        entry ^= place ^ larger;
-        place = larger;
-      }
+    for (uint32_t& place : best) {
+      const uint32_t larger = std::max(place, entry);
+      entry ^= place ^ larger;
+      place = larger;
     }
   }
-  // A group has eight values, so all six places hold different ones.
+  // Places that are left over take any values not yet there.
+  for (size_t place = different; place < best.size(); ++place) {
+    const auto taken = [&](uint32_t entry) { return (entry & 0xFF) == best[place]; };
+    while (std::ranges::any_of(std::span(best).first(place), taken)) ++best[place];
+  }
   const auto value = [&](size_t place) { return static_cast<uint8_t>(best[place]); };
   return {{{value(0), value(1), value(2)}, {value(3), value(4), value(5)}}};
 }
 
 bool looks_skewed(Octets values) {
-  // Pairs of equal samples: one in 256 for noise.
-  const size_t samples = std::min(values.size(), kSamples);
+  const Sample sample = sample_of(values);
+  const size_t size = std::min(values.size(), kSampleSize);
+  std::array<uint16_t, 256> counts{};
   size_t equal_pairs = 0;
-  for (const size_t count : sample(values, samples, 0xFF)) equal_pairs += count * count - count;
-  return equal_pairs * 180 > samples * samples;
+  for (size_t i = 0; i < size; ++i) equal_pairs += counts[sample[i]]++;
+  // In noise, one pair in 256 is equal.
+  return equal_pairs * 180 > size * size / 2;
 }
 
 bool looks_pruned(const Kernels& kernels, Octets values) {

@@ -6,7 +6,7 @@
 namespace memx::codecs {
 
 /// The symbols for two tiers: the commonest values of the bits in `field`. `values` is not empty.
-std::array<Symbols, 2> commonest_values(Octets values, uint8_t field);
+std::array<Symbols, 2> commonest_values(const Kernels& kernels, Octets values, uint8_t field);
 
 /// Whether some bytes are so much commoner than others that an entropy coder would gain.
 bool looks_skewed(Octets values);

@@ -15,7 +15,7 @@ size_t TierEncoder::prepare(Octets padded_values, uint8_t field, uintptr_t upcom
     const size_t size = 2 * bit_plane_size(count);
     if (count <= size + kTierEntrySize) break;
     // Rare values are ranked from the escapes, where a small sample can tell them apart.
-    if (tiers_ % 2 == 0) ranked = commonest_values(leftovers_, field);
+    if (tiers_ % 2 == 0) ranked = commonest_values(kernels_, leftovers_, field);
     const Symbols symbols = ranked[tiers_ % 2];
     uint8_t* escapes = escapes_[tiers_ % 2].data();
     const size_t escaped = kernels_.encode_tier(leftovers_.data(), count, field, symbols,

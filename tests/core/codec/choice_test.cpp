@@ -46,7 +46,8 @@ TEST(Choice, EffortIsNeverLargerThanNone) {
           .bytes.size();
     };
     const size_t fast = size_at(0);
-    for (const uint8_t effort : std::array<uint8_t, 4>{1, 6, 9, 255}) EXPECT_LE(size_at(effort), fast) << example.name;
+    for (const uint8_t effort : std::array<uint8_t, 4>{1, 6, 9, 255})
+      EXPECT_LE(size_at(effort), fast) << example.name;
   }
 }
 
