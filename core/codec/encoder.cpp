@@ -88,6 +88,7 @@ struct Encoder::Workspace {
     const bool is_float = traits_.exponent != 0;
     // Splitting first brings the page into the cache in order, which makes the looks cheap.
     load_planes();
+    const bool repetitive = looks_repetitive(kernels_, content_);
     const bool smooth = width == 2 && looks_smooth(content_, traits_.smooth_step);
     if (smooth && role == Role::kKvCache && try_delta(1)) {
       if (effort > 1) try_delta(effort);
@@ -104,7 +105,6 @@ struct Encoder::Workspace {
     // What follows decodes several times slower, so a narrow win is not worth having.
     if (!still_raw()) limit_ -= limit_ / 8;
     if (width == 2 && (smooth || still_raw())) try_delta(1);
-    const bool repetitive = looks_repetitive(kernels_, content_);
     if (repetitive || !is_float || still_raw()) {
       try_lz4(Codec::kTensorLz4);
       if (limit_ > content_.size() / 4) {
