@@ -33,6 +33,10 @@ constexpr uint64_t divide_up(uint64_t value, uint64_t unit) {
 }
 constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return divide_up(value, unit) * unit; }
 constexpr uint64_t round_down(uint64_t value, uint64_t unit) { return value - value % unit; }
+/// What is left of `whole` after `part`, and 0 if that is more.
+constexpr uint64_t left_after(uint64_t whole, uint64_t part) {
+  return whole > part ? whole - part : 0;
+}
 
 /// Consecutive pages.
 struct PageRange {

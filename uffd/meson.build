@@ -1,4 +1,32 @@
-uffd_sources = files()
+uffd_sources = files(
+  'eviction.cpp',
+  'fault_backend.cpp',
+  'fault_handler.cpp',
+  'fetch.cpp',
+  'frame_moves.cpp',
+  'frame_slots.cpp',
+  'governor.cpp',
+  'idle_sweep.cpp',
+  'keeper.cpp',
+  'load.cpp',
+  'machinery.cpp',
+  'page_sources.cpp',
+  'pager.cpp',
+  'policy/access_order.cpp',
+  'policy/keep_policy.cpp',
+  'policy/shares.cpp',
+  'read_ahead.cpp',
+  'read_buffers.cpp',
+  'readers.cpp',
+  'reclaimer.cpp',
+  'region.cpp',
+  'residency.cpp',
+  'space.cpp',
+  'space_compress.cpp',
+  'space_pins.cpp',
+  'space_read.cpp',
+  'worker_pool.cpp',
+)
 subdir('spill')
 
 uffd_dep = declare_dependency(

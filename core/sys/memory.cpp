@@ -69,4 +69,10 @@ Status keep_from_children(MutableBytes range) {
   return advise(range, MADV_DONTFORK) ? Status() : system_failure(errno, "madvise(MADV_DONTFORK)");
 }
 
+void block_addresses(MutableBytes range) {
+  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
+  // If this fails the range is either unmapped or no longer ours, and nothing more can be done.
+  [[maybe_unused]] void* start = ::mmap(range.data(), range.size(), PROT_NONE, kFlags, -1, 0);
+}
+
 }  // namespace memx::sys

@@ -5,7 +5,9 @@ core_sources += files(
   'peak_memory.cpp',
   'pending_file.cpp',
   'placement.cpp',
+  'poller.cpp',
   'pressure_file.cpp',
   'thread.cpp',
   'unnamed_file.cpp',
+  'userfault.cpp',
 )

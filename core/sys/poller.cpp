@@ -1,0 +1,32 @@
+#include "core/sys/poller.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+namespace memx::sys {
+
+Result<Poller> Poller::create(int watched_fd) {
+  Descriptor epoll(::epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll.valid()) return system_failure(errno, "epoll_create1");
+  Descriptor bell(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!bell.valid()) return system_failure(errno, "eventfd");
+  for (const int fd : {watched_fd, bell.get()}) {
+    epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = fd}};
+    if (::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+      return system_failure(errno, "epoll_ctl");
+    }
+  }
+  return Poller(std::move(epoll), std::move(bell));
+}
+
+// The bell is never read: every write is a new edge, and its 64-bit count cannot fill up.
+void Poller::ring() const { ::eventfd_write(bell_.get(), 1); }
+
+bool Poller::wait() const {
+  epoll_event event{};
+  const int count = ::epoll_wait(epoll_.get(), &event, 1, -1);
+  MEMX_CHECK(count == 1 || errno == EINTR);
+  return count == 1 && event.data.fd != bell_.get();
+}
+
+}  // namespace memx::sys

@@ -1,0 +1,163 @@
+#include "core/sys/userfault.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <csignal>
+
+#include "core/log.h"
+
+namespace memx::sys {
+namespace {
+
+// Newer than the kernel headers of Debian 12.
+struct MoveRequest {
+  uint64_t to, from, length, mode;
+  int64_t moved;
+};
+struct PoisonRequest {
+  uffdio_range range;
+  uint64_t mode;
+  int64_t updated;
+};
+constexpr unsigned long kMoveIoctl = _IOWR(0xAA, 0x05, MoveRequest);
+constexpr unsigned long kPoisonIoctl = _IOWR(0xAA, 0x08, PoisonRequest);
+constexpr unsigned long kDeviceNewIoctl = _IO(0xAA, 0x00);
+constexpr uint64_t kMoveDontWake = 1;
+constexpr uint64_t kPoisonFeature = uint64_t{1} << 14;
+constexpr uint64_t kMoveFeature = uint64_t{1} << 16;
+
+uint64_t address_of(const std::byte* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+uffdio_range range_of(Bytes range) { return {address_of(range.data()), range.size()}; }
+
+[[noreturn]] void lose_control(const char* request) {
+  die(fmt::format("{}. Managed memory must not be passed to munmap, mremap, mprotect or madvise",
+                  system_failure(errno, request).message()));
+}
+
+Result<Descriptor> new_descriptor() {
+  constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
+  long fd = ::syscall(SYS_userfaultfd, kFlags);
+  if (fd < 0) {
+    const Descriptor device(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
+    if (device.valid()) fd = ::ioctl(device.get(), kDeviceNewIoctl, kFlags);
+  }
+  if (fd < 0) fd = ::syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY);
+  if (fd >= 0) return Descriptor(static_cast<int>(fd));
+  const Status refusal = system_failure(errno, "userfaultfd is not available");
+  return fail(refusal.code(),
+              "{}. memx needs Linux 5.11 or later; in a container, pass in /dev/userfaultfd",
+              refusal.message());
+}
+
+// Returns the features that the kernel offers. Works once for each descriptor.
+Result<uint64_t> enable(const Descriptor& descriptor, uint64_t features) {
+  uffdio_api request{.api = UFFD_API, .features = features, .ioctls = 0};
+  if (::ioctl(descriptor.get(), UFFDIO_API, &request) != 0) {
+    return system_failure(errno, "UFFDIO_API");
+  }
+  return uint64_t{request.features};
+}
+
+}  // namespace
+
+Result<Userfault> Userfault::open() {
+  MEMX_ASSIGN(const Descriptor probe, new_descriptor());
+  MEMX_ASSIGN(const uint64_t offered, enable(probe, 0));
+  constexpr uint64_t kNeeded = UFFD_FEATURE_THREAD_ID | UFFD_FEATURE_PAGEFAULT_FLAG_WP;
+  if ((offered & kNeeded) != kNeeded) {
+    return fail(ENOTSUP, "this kernel's userfaultfd cannot write-protect pages, which memx needs");
+  }
+  MEMX_ASSIGN(Descriptor descriptor, new_descriptor());
+  MEMX_TRY(enable(descriptor, kNeeded | (offered & (kMoveFeature | kPoisonFeature))).status());
+  return Userfault(std::move(descriptor), (offered & kMoveFeature) != 0,
+                   (offered & kPoisonFeature) != 0);
+}
+
+Status Userfault::watch(MutableBytes range, bool trap_missing) const {
+  uffdio_register request{
+      .range = range_of(range),
+      .mode = UFFDIO_REGISTER_MODE_WP | (trap_missing ? UFFDIO_REGISTER_MODE_MISSING : 0),
+      .ioctls = 0};
+  if (::ioctl(fd(), UFFDIO_REGISTER, &request) == 0) return {};
+  return system_failure(errno, "UFFDIO_REGISTER");
+}
+
+size_t Userfault::read_faults(std::span<Fault> faults) const {
+  std::array<uffd_msg, 16> messages;
+  MEMX_CHECK(faults.size() <= messages.size());
+  const ssize_t size = ::read(fd(), messages.data(), faults.size() * sizeof(uffd_msg));
+  if (size < 0 && errno == EAGAIN) return 0;
+  if (size < 0) die(system_failure(errno, "cannot read from the userfaultfd").message());
+  const size_t count = size / sizeof(uffd_msg);
+  for (size_t i = 0; i < count; ++i) {
+    MEMX_CHECK(messages[i].event == UFFD_EVENT_PAGEFAULT);
+    const auto& fault = messages[i].arg.pagefault;
+    faults[i] = {reinterpret_cast<std::byte*>(fault.address), static_cast<pid_t>(fault.feat.ptid),
+                 (fault.flags & UFFD_PAGEFAULT_FLAG_WP) != 0};
+  }
+  return count;
+}
+
+void Userfault::copy(std::byte* to, Bytes from, bool write_protect) const {
+  while (!from.empty()) {
+    uffdio_copy request{
+        .dst = address_of(to),
+        .src = address_of(from.data()),
+        .len = from.size(),
+        .mode = UFFDIO_COPY_MODE_DONTWAKE | (write_protect ? UFFDIO_COPY_MODE_WP : 0),
+        .copy = 0};
+    if (::ioctl(fd(), UFFDIO_COPY, &request) == 0) return;
+    if (request.copy > 0) {
+      to += request.copy;
+      from = from.subspan(request.copy);
+    } else if (errno == ENOMEM || errno == ESRCH) {
+      ::usleep(1000);
+    } else if (errno != EAGAIN) {
+      lose_control("UFFDIO_COPY");
+    }
+  }
+}
+
+size_t Userfault::move(std::byte* to, MutableBytes from) const {
+  size_t done = 0;
+  for (int stalls = 0; done < from.size() && stalls < 16;) {
+    MoveRequest request{address_of(to + done), address_of(from.data() + done), from.size() - done,
+                        kMoveDontWake, 0};
+    if (::ioctl(fd(), kMoveIoctl, &request) == 0) return from.size();
+    if (request.moved > 0) {
+      done += request.moved;
+    } else if (errno == EAGAIN) {
+      ++stalls;
+    } else {
+      break;
+    }
+  }
+  return done;
+}
+
+void Userfault::write_protect(MutableBytes range, bool on) const {
+  uffdio_writeprotect request{
+      .range = range_of(range),
+      .mode = on ? UFFDIO_WRITEPROTECT_MODE_WP : UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+  while (::ioctl(fd(), UFFDIO_WRITEPROTECT, &request) != 0) {
+    if (errno != EAGAIN) lose_control("UFFDIO_WRITEPROTECT");
+  }
+}
+
+void Userfault::wake(MutableBytes range) const {
+  uffdio_range request = range_of(range);
+  if (::ioctl(fd(), UFFDIO_WAKE, &request) != 0) lose_control("UFFDIO_WAKE");
+}
+
+bool Userfault::poison(MutableBytes range, pid_t thread) const {
+  PoisonRequest request{range_of(range), 0, 0};
+  if (can_poison_ && ::ioctl(fd(), kPoisonIoctl, &request) == 0) return true;
+  ::syscall(SYS_tgkill, ::getpid(), thread, SIGBUS);
+  return request.updated > 0;
+}
+
+}  // namespace memx::sys

@@ -1,0 +1,53 @@
+// userfaultfd, with the retries that the kernel asks for.
+#pragma once
+
+#include <sys/types.h>
+
+#include "core/status.h"
+#include "core/sys/descriptor.h"
+#include "core/units.h"
+
+namespace memx::sys {
+
+/// A thread that waits for a page. May be stale or repeated.
+struct Fault {
+  std::byte* address;
+  pid_t thread;
+  /// The page is there, and the thread tried to write to it.
+  bool write_protected;
+};
+
+/// Thread-safe. Only wake() and poison() wake anyone.
+class Userfault {
+ public:
+  /// With the kernel's own accesses trapped too, if the process is allowed that.
+  static Result<Userfault> open();
+
+  int fd() const { return descriptor_.get(); }
+  bool can_move() const { return can_move_; }
+
+  /// Makes a range write-protectable and a destination for move(), and perhaps traps missing pages.
+  Status watch(MutableBytes range, bool trap_missing) const;
+  /// Returns how many it read; fewer than would fit means that none is left.
+  size_t read_faults(std::span<Fault> faults) const;
+
+  /// Fills missing pages. Waits out a lack of memory.
+  void copy(std::byte* to, Bytes from, bool write_protect) const;
+  /// Returns the bytes moved before the first page that is pinned for DMA, shared or missing.
+  size_t move(std::byte* to, MutableBytes from) const;
+  void write_protect(MutableBytes range, bool on) const;
+  void wake(MutableBytes range) const;
+  /// Gives `thread` SIGBUS, and where the kernel can, all who touch the missing range later.
+  /// Returns whether it can.
+  bool poison(MutableBytes range, pid_t thread) const;
+
+ private:
+  Userfault(Descriptor descriptor, bool can_move, bool can_poison)
+      : descriptor_(std::move(descriptor)), can_move_(can_move), can_poison_(can_poison) {}
+
+  Descriptor descriptor_;
+  bool can_move_;
+  bool can_poison_;
+};
+
+}  // namespace memx::sys

@@ -1,0 +1,176 @@
+#include "uffd/fault_handler.h"
+
+#include "core/log.h"
+#include "uffd/frame_moves.h"
+#include "uffd/load.h"
+#include "uffd/machinery.h"
+#include "uffd/read_ahead.h"
+
+namespace memx {
+
+void FaultHandler::handle(const Fault& fault, Node node) {
+  const Time now = Clock::now();
+  Lock lock(machinery_.mutex);
+  ++machinery_.counters.faults;
+  std::shared_ptr<Region> region = machinery_.region_at(fault.address);
+  // The message is stale, or unmapping is about to wake the thread.
+  if (!region || region->closed) return;
+
+  const uint64_t page = (fault.address - region->bytes().data()) / kPageSize;
+  Frame& frame = region->frame(page / kPagesPerFrame);
+  Request request{region, &frame, page % kPagesPerFrame, fault.thread, node, now, {}};
+  if (fault.write_protected) return handle_write(lock, request);
+
+  Reader& reader = machinery_.readers.get(fault.thread, now);
+  const bool again = reader.uses[0].frame == &frame && reader.uses[0].page == request.page &&
+                     std::exchange(reader.sent_back, false);
+  if (frame.restorable().has(request.page) && !again) ++region->counters.faults;
+  reader.sent_back = frame.busy;
+  machinery_.divide_budget(now);
+  Reader::Stream& stream = reader.stream_for(*region, page);
+  region->is_heap() ? follow_heap(request, stream) : follow_model(request, stream);
+  if (frame.ahead) ++machinery_.counters.read_ahead_hits;
+  machinery_.residency.touch(frame);
+  Readers::note_use(reader, frame, request.page, request.window);
+  const AccessOrder::Trail trail = stream.trail;
+  const uint64_t ticket = machinery_.readers.ticket_for(reader);
+
+  if (!serve(lock, request, false)) {
+    queue_.emplace(ticket, std::move(request));
+    memory_may_be_free();
+    return;
+  }
+  if (!region->is_heap()) {
+    read_model_ahead(machinery_, lock, *region, trail, node);
+    machinery_.reclaimer.probe(lock);
+  } else if (request.in_stream) {
+    read_heap_ahead(machinery_, lock, frame, request.page, node);
+  }
+}
+
+void FaultHandler::handle_write(Lock& lock, const Request& request) {
+  Frame& frame = *request.frame;
+  if (!request.region->writable()) {
+    die(
+        fmt::format("{}: a thread wrote to byte {} of this read-only model. To change its tensors, "
+                    "open it with MEMX_MODEL_WRITABLE",
+                    request.region->name(), (frame.first_page() + request.page) * kPageSize));
+  }
+  if (frame.busy) return Machinery::block(frame, request.since);
+  if (frame.watched.has(request.page)) ++request.region->counters.faults;
+  machinery_.residency.touch(frame);
+  unwatch(machinery_, lock, frame, request.since);
+}
+
+void FaultHandler::follow_model(Request& request, Reader::Stream& stream) {
+  Region& region = *request.region;
+  const Frame& frame = *request.frame;
+  const auto is_mapped = [&](uint32_t index) {
+    const Frame* other = region.find_frame(index);
+    return other != nullptr && other->mapped();
+  };
+  for (const uint32_t index :
+       region.order.observe(stream.trail, frame.index, frame.ahead, is_mapped)) {
+    if (Frame& passed = region.frame(index); passed.ahead) {
+      ++machinery_.counters.read_ahead_hits;
+      machinery_.residency.touch(passed);
+    }
+  }
+  const size_t width = machinery_.residency.shares().window_pages;
+  const bool stays =
+      frame.kept() || (frame.present.none() && machinery_.residency.policy().has_room());
+  request.window = width == kPagesPerFrame || stays || frame.parked != nullptr
+                       ? PageMask::all()
+                       : PageMask::between(request.page, request.page + width);
+}
+
+// An isolated touch restores one page, and so do two in a row, which one access can cause.
+void FaultHandler::follow_heap(Request& request, Reader::Stream& stream) {
+  constexpr std::array<size_t, 5> kWidths{1, 1, 4, 16, kPagesPerFrame};
+  const Frame& frame = *request.frame;
+  const uint64_t page = frame.first_page() + request.page;
+  if (stream.faults == 0 || stream.last_page != page) ++stream.faults;
+  const size_t step = std::min<size_t>(stream.faults, kWidths.size()) - 1;
+  const size_t width = std::min(kWidths[step], machinery_.residency.shares().window_pages);
+  const PageRange allocation = request.region->allocation_at(page).value_or(PageRange{page, 1});
+  request.window = frame.parked != nullptr ? PageMask::all()
+                                           : PageMask::between(request.page, request.page + width) &
+                                                 PageMask::of(allocation, frame.index);
+  request.in_stream = kWidths[step] == kPagesPerFrame;
+
+  const PageMask onward =
+      ((request.window | frame.present) - PageMask::between(0, request.page)).first_run();
+  stream.last_page = page;
+  stream.next_page = page + onward.count();
+}
+
+bool FaultHandler::serve(Lock& lock, const Request& request, bool first_in_line) {
+  Frame& frame = *request.frame;
+  for (;;) {
+    if (request.region->closed) return true;
+    if (frame.busy) {
+      frame.to_park = false;
+      Machinery::block(frame, request.since);
+      return true;
+    }
+    const PageMask missing =
+        request.region->usable_pages(frame.index) - frame.present - frame.poisoned;
+    if (frame.parked == nullptr && !missing.has(request.page)) {
+      wake_in_vain(lock, request,
+                   frame.present.has(request.page)
+                       ? "was unmapped behind memx's back, as madvise does"
+                       : "is not allocated: it was freed, or lies past an allocation's end");
+      return true;
+    }
+    machinery_.readers.get(request.thread, request.since).futile_faults = 0;
+    if (frame.parked != nullptr) {
+      unpark(machinery_, lock, frame, request.since);
+      return true;
+    }
+    if (!first_in_line && (has_queue() || serving_queue_)) return false;
+
+    const Room room = start_load(machinery_, lock, frame,
+                                 {.pages = request.window & missing,
+                                  .node = request.node,
+                                  .waiter = {{request.page, request.thread, request.since}},
+                                  .in_stream = request.in_stream,
+                                  .run_here = !first_in_line});
+    if (room != Room::kTryAgain) return room == Room::kEnough;
+  }
+}
+
+// Messages can be stale, so only a thread that keeps coming back is known to be stuck.
+void FaultHandler::wake_in_vain(Lock& lock, const Request& request, const char* cause) {
+  constexpr uint32_t kSurelyStuck = 10'000;
+  const MutableBytes page = request.frame->bytes().subspan(request.page * kPageSize, kPageSize);
+  Reader& reader = machinery_.readers.get(request.thread, request.since);
+  if (std::exchange(reader.futile_address, page.data()) != page.data()) reader.futile_faults = 0;
+  if (++reader.futile_faults == kSurelyStuck) {
+    die(fmt::format("a thread touched the page at {}, which {}", static_cast<void*>(page.data()),
+                    cause));
+  }
+  const Unlocked unlocked(lock);
+  machinery_.backend->wake(page);
+}
+
+void FaultHandler::memory_may_be_free() {
+  if (!has_queue() || std::exchange(serving_queue_, true)) return;
+  machinery_.workers.post(queue_.begin()->second.node, WorkerPool::Priority::kUrgent,
+                          [this] { serve_queue(); });
+}
+
+void FaultHandler::serve_queue() {
+  Lock lock(machinery_.mutex);
+  while (has_queue()) {
+    auto head = queue_.extract(queue_.begin());
+    machinery_.divide_budget(Clock::now());
+    if (serve(lock, head.mapped(), true)) continue;
+    queue_.insert(std::move(head));
+    // Grace runs out without any event.
+    machinery_.keeper.wake_by(Clock::now() + Keeper::kRetryDelay);
+    break;
+  }
+  serving_queue_ = false;
+}
+
+}  // namespace memx

@@ -1,0 +1,45 @@
+#include "uffd/governor.h"
+
+#include <algorithm>
+
+#include "uffd/pager.h"
+
+namespace memx {
+
+Status Governor::set_wish(std::optional<uint64_t> bytes) {
+  const std::lock_guard lock(mutex_);
+  wish_ = bytes;
+  return apply(false);
+}
+
+void Governor::refresh(bool stalling) {
+  const std::lock_guard lock(mutex_);
+  // If the facts cannot be read just now, the last limit stands.
+  (void)apply(stalling);
+}
+
+Status Governor::apply(bool stalling) {
+  constexpr uint64_t kLongestStep = 64 * kMiB;
+  const uint64_t used = budget_.used();
+  const Result<MemoryFacts> facts = probe_.read();
+  if (!facts.ok()) {
+    checkpoint_ = used + kLongestStep;
+    if (!wish_) return facts.status().in("cannot choose a budget, so set MEMX_BUDGET");
+    budget_.set_limit(*wish_);
+    return {};
+  }
+
+  // With plenty available, the stalls are those of some other cgroup.
+  const auto now = std::chrono::steady_clock::now();
+  if (stalling && facts->available < facts->limit / 4) {
+    squeezed_limit_ = std::max(kMinimumBudget, used - used / 8);
+    squeezed_until_ = now + std::chrono::seconds(10);
+  }
+  uint64_t limit = std::min(wish_.value_or(UINT64_MAX), default_budget(*facts, used));
+  if (now < squeezed_until_) limit = std::min(limit, squeezed_limit_);
+  budget_.set_limit(limit);
+  checkpoint_ = used + std::clamp<uint64_t>(facts->available / 16, kFrameSize, kLongestStep);
+  return {};
+}
+
+}  // namespace memx

@@ -1,0 +1,39 @@
+// Keeps the budget's limit within the memory that the machine can spare.
+#pragma once
+
+#include <chrono>
+#include <mutex>
+#include <optional>
+
+#include "core/budget.h"
+#include "core/host/memory_facts.h"
+
+namespace memx {
+
+/// Thread-safe. All calls but due() read files, so they are made without the pager's mutex.
+class Governor {
+ public:
+  Governor(Budget& budget, MemoryProbe probe) : budget_(budget), probe_(std::move(probe)) {}
+
+  /// The user's budget, or none. Fails if there is none and the machine's memory is unknown.
+  Status set_wish(std::optional<uint64_t> bytes);
+
+  /// Whether use has grown so much that others may have taken the rest meanwhile.
+  bool due() const { return budget_.used() > checkpoint_; }
+  /// `stalling` says that the kernel has reported memory pressure.
+  void refresh(bool stalling = false);
+
+ private:
+  Status apply(bool stalling);
+
+  Budget& budget_;
+  const MemoryProbe probe_;
+  std::atomic<uint64_t> checkpoint_ = 0;
+
+  std::mutex mutex_;
+  std::optional<uint64_t> wish_;
+  uint64_t squeezed_limit_ = 0;
+  std::chrono::steady_clock::time_point squeezed_until_;
+};
+
+}  // namespace memx

@@ -1,0 +1,101 @@
+#include "uffd/machinery.h"
+
+#include <random>
+
+#include "core/sys/thread.h"
+
+namespace memx {
+namespace {
+
+uint64_t random_seed() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+}  // namespace
+
+Machinery::Machinery(std::unique_ptr<FaultBackend> fault_backend,
+                     std::unique_ptr<IoEngine> io_engine, sys::Doorbell keeper_bell)
+    : cores(sys::usable_cores()),
+      stamp_seed(random_seed()),
+      backend(std::move(fault_backend)),
+      io(std::move(io_engine)),
+      keeper(*this, std::move(keeper_bell)) {}
+
+Machinery::~Machinery() {
+  keeper.stop();
+  workers.stop();
+}
+
+std::shared_ptr<Region> Machinery::region_at(const std::byte* address) const {
+  auto after = regions.upper_bound(address);
+  if (after == regions.begin()) return nullptr;
+  const auto& [start, region] = *--after;
+  return address < start + region->bytes().size() ? region : nullptr;
+}
+
+const Shares& Machinery::divide_budget(Time now) {
+  // Decoding also takes time from the application, and comes with faults: it counts for less.
+  constexpr double kDecodeWorth = 0.6;
+  const auto spare_cores = static_cast<double>(
+      std::clamp<uint64_t>(left_after(cores, std::max<size_t>(readers.count(), 1)), 1, 4));
+  return residency.divide({.readers = readers.count(),
+                           .disk_rate = disk_rate.rate(),
+                           .decode_rate = decode_rate.rate() * spare_cores * kDecodeWorth},
+                          now);
+}
+
+uint64_t Machinery::most_held(uint64_t limit) const {
+  constexpr uint64_t kRoomToWork = 4 * kFrameSize;
+  return left_after(limit - limit / 128, budget.used(Budget::Use::kBookkeeping) + kRoomToWork);
+}
+
+void Machinery::claim(Frame& frame) {
+  MEMX_CHECK(!frame.busy);
+  frame.busy = true;
+  ++frame.region.claims;
+  ++claims;
+}
+
+void Machinery::block(Frame& frame, Time since) {
+  ++frame.blocked;
+  frame.blocked_since += since.time_since_epoch();
+}
+
+void Machinery::release(Lock& lock, Frame& frame) {
+  MEMX_CHECK(frame.busy);
+  frame.busy = false;
+  --frame.region.claims;
+  --claims;
+  residency.refile(frame);
+  changed.notify_all();
+  faults.memory_may_be_free();
+  if (frame.blocked == 0) return;
+
+  // Those whose page is still missing fault again.
+  counters.stalled += Clock::now().time_since_epoch() * std::exchange(frame.blocked, 0) -
+                      std::exchange(frame.blocked_since, {});
+  const MutableBytes range = frame.bytes();
+  const Unlocked unlocked(lock);
+  backend->wake(range);
+}
+
+void Machinery::wait_for_claim(Lock& lock, const Frame& frame) {
+  changed.wait(lock, [&] { return !frame.busy; });
+}
+
+Workbench& Workbench::of_this_thread() {
+  // A plain pointer, because memx is still called after a thread's destructors have run: from
+  // atexit handlers, for one. A workbench made that late is leaked.
+  static thread_local Workbench* workbench = nullptr;
+  struct Cleaner {
+    ~Cleaner() { delete std::exchange(workbench, nullptr); }
+  };
+  if (workbench == nullptr) {
+    static thread_local const Cleaner cleaner;
+    workbench = new Workbench;
+  }
+  return *workbench;
+}
+
+}  // namespace memx

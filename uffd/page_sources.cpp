@@ -1,0 +1,64 @@
+#include "uffd/page_sources.h"
+
+#include "uffd/region.h"
+
+namespace memx {
+
+PageSources::PageSources(Pool& pool, const Frame& frame, PageMask pages)
+    : image_(frame.region.image()), first_page_(frame.first_page()), leased_(pages & frame.stored) {
+  leases_.reserve(leased_.count());
+  for (const size_t page : leased_) {
+    leases_.push_back(pool.open((*frame.blobs)[page]));
+    if (std::holds_alternative<Pool::OnDisk>(leases_.back().place())) {
+      spilled_ |= PageMask::only(page);
+    }
+  }
+  // The last frame reaches past the image, and is zeros there.
+  if (image_ != nullptr) {
+    from_file_ =
+        (pages & frame.in_file & PageMask::of({0, image_->page_count()}, frame.index)) - leased_;
+  }
+}
+
+size_t PageSources::usual_buffer_size() const {
+  return on_disk().none() ? 0 : on_disk().bytes() + 2 * kDiskBlock;
+}
+
+PageRange PageSources::file_range(PageMask run) const {
+  return {first_page_ + run.first(), run.count()};
+}
+
+const Pool::Lease& PageSources::lease(size_t page) const {
+  return leases_[(leased_ & PageMask::between(0, page)).count()];
+}
+
+bool PageSources::can_locate_at_once() const {
+  // One block of the index covers a frame.
+  return from_file_.none() || image_->can_locate_at_once(file_range(from_file_.first_run()));
+}
+
+Status PageSources::locate(const Spill& spill) {
+  std::vector<Piece> pieces;
+  pieces.reserve(on_disk().count());
+  for (PageMask rest = on_disk(); rest.any();) {
+    const size_t page = rest.first();
+    if (spilled_.has(page)) {
+      pieces.push_back(
+          spill.piece(std::get<Pool::OnDisk>(lease(page).place()), first_page_ + page));
+      rest -= PageMask::only(page);
+    } else {
+      const PageMask run = (rest & from_file_).first_run();
+      MEMX_TRY(image_->locate(file_range(run), pieces));
+      rest -= run;
+    }
+  }
+  batch_ = PageBatch(std::move(pieces));
+  return {};
+}
+
+Result<EncodedPage> PageSources::page(size_t page, Bytes buffer, PageOut scratch) const {
+  if (on_disk().has(page)) return batch_.page(first_page_ + page, buffer, scratch);
+  return leased_.has(page) ? std::get<EncodedPage>(lease(page).place()) : EncodedPage{};
+}
+
+}  // namespace memx

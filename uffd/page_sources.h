@@ -1,0 +1,45 @@
+// The stored bytes of some pages of a frame, wherever they are.
+#pragma once
+
+#include "capsule/image.h"
+#include "uffd/frame.h"
+#include "uffd/spill/spill.h"
+
+namespace memx {
+
+/// Keeps the pages readable as they were at construction, which alone needs the pager's mutex.
+/// The frame's region must outlive it. For one thread at a time.
+class PageSources {
+ public:
+  PageSources(Pool& pool, const Frame& frame, PageMask pages);
+
+  /// Pages in the model's file or the spill file.
+  PageMask on_disk() const { return from_file_ | spilled_; }
+  PageMask spilled() const { return spilled_; }
+  /// The buffer that the reads take unless they are scattered.
+  size_t usual_buffer_size() const;
+
+  /// Whether locate() would not have to read part of the model's index.
+  bool can_locate_at_once() const;
+  /// Plans the reads.
+  Status locate(const Spill& spill);
+  const PageBatch& batch() const { return batch_; }
+
+  /// A page, by its number in the frame. `buffer` holds what batch() asked to be read.
+  Result<EncodedPage> page(size_t page, Bytes buffer, PageOut scratch) const;
+
+ private:
+  PageRange file_range(PageMask run) const;
+  const Pool::Lease& lease(size_t page) const;
+
+  const Image* image_;
+  uint64_t first_page_;
+  PageMask leased_;
+  PageMask spilled_;
+  PageMask from_file_;
+  /// In page order.
+  std::vector<Pool::Lease> leases_;
+  PageBatch batch_;
+};
+
+}  // namespace memx

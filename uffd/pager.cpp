@@ -1,0 +1,169 @@
+#include "uffd/pager.h"
+
+#include "uffd/machinery.h"
+
+namespace memx {
+namespace {
+
+Status check_budget(std::optional<uint64_t> bytes) {
+  if (!bytes || *bytes >= kMinimumBudget) return {};
+  return fail(EINVAL, "a budget of {} is too small to work in; set MEMX_BUDGET to {} or more",
+              format_size(*bytes), format_size(kMinimumBudget));
+}
+
+IoEngine::Kind engine_kind(Settings::Io choice) {
+  if (choice == Settings::Io::kAuto) return IoEngine::Kind::kAuto;
+  return choice == Settings::Io::kUring ? IoEngine::Kind::kUring : IoEngine::Kind::kPread;
+}
+
+Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
+                                   std::unique_ptr<Image> image, bool writable) {
+  constexpr uint64_t kMostPages = uint64_t{AccessOrder::kNoFrame - 1} * kPagesPerFrame;
+  const uint64_t size =
+      round_up(std::clamp<uint64_t>(page_count, 1, kMostPages) * kPageSize, kFrameSize);
+  MEMX_ASSIGN(sys::Mapping mapping,
+              sys::Mapping::create(size, kFrameSize, sys::Mapping::Access::kNone));
+  MEMX_TRY(machinery.backend->serve(mapping.bytes()));
+
+  const Lock lock(machinery.mutex);
+  auto region = std::make_shared<Region>(++machinery.last_region_number, std::move(mapping),
+                                         std::move(image), writable);
+  machinery.regions[region->bytes().data()] = region;
+  if (!region->is_heap()) machinery.residency.add_model(*region);
+  machinery.budget.recharge(Budget::Use::kBookkeeping, region->charged, region->footprint());
+  machinery.keeper.wake_by(Clock::now() + std::chrono::seconds(1));
+  return std::make_unique<Space>(machinery, std::move(region));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings) {
+  MEMX_TRY(check_budget(settings.budget));
+  MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
+  MEMX_ASSIGN(auto io, IoEngine::create(engine_kind(settings.io)));
+  MEMX_ASSIGN(sys::Doorbell bell, sys::Doorbell::create());
+  auto machinery = std::make_unique<Machinery>(std::move(backend), std::move(io), std::move(bell));
+  MEMX_TRY(machinery->governor.set_wish(settings.budget));
+  if (!settings.spill_dir.empty()) MEMX_TRY(machinery->spill.set_directory(settings.spill_dir));
+  MEMX_TRY(machinery->workers.start(settings.threads,
+                                    [&faults = machinery->faults](const Fault& fault, Node node) {
+                                      faults.handle(fault, node);
+                                    }));
+  MEMX_TRY(machinery->keeper.start());
+  return std::unique_ptr<Pager>(new Pager(std::move(machinery)));
+}
+
+Pager::Pager(std::unique_ptr<Machinery> machinery) : machinery_(std::move(machinery)) {}
+
+Pager::~Pager() = default;
+
+Result<std::unique_ptr<Space>> Pager::map_image(std::unique_ptr<Image> image, bool writable) {
+  const std::string path = image->path();
+  const uint64_t limit = machinery_->budget.limit();
+  if (image->footprint() > machinery_->most_held(limit)) {
+    return fail(ENOMEM, "{}: its tables take {}, too much for the budget of {}; raise MEMX_BUDGET",
+                path, format_size(image->footprint()), format_size(limit));
+  }
+  const uint64_t page_count = image->page_count();
+  Result<std::unique_ptr<Space>> space = map(*machinery_, page_count, std::move(image), writable);
+  MEMX_TRY(space.status().in(path));
+  return space;
+}
+
+Result<std::unique_ptr<Space>> Pager::map_heap(uint64_t page_count) {
+  return map(*machinery_, page_count, nullptr, true);
+}
+
+Status Pager::set_budget(std::optional<uint64_t> bytes) {
+  MEMX_TRY(check_budget(bytes));
+  Lock lock(machinery_->mutex);
+  if (bytes && machinery_->held_bytes > machinery_->most_held(*bytes)) {
+    return fail(EBUSY, "{} is held, which leaves no room to work in a budget of {}",
+                format_size(machinery_->held_bytes), format_size(*bytes));
+  }
+  {
+    const Unlocked unlocked(lock);
+    MEMX_TRY(machinery_->governor.set_wish(bytes));
+  }
+  machinery_->reclaimer.wait_for_room(lock, {});
+  return {};
+}
+
+Status Pager::set_spill_directory(const std::string& directory) {
+  MEMX_TRY(machinery_->spill.set_directory(directory));
+  const Lock lock(machinery_->mutex);
+  machinery_->reclaimer.forget_spill_failure();
+  return {};
+}
+
+Status Pager::check_room() {
+  const Lock lock(machinery_->mutex);
+  return machinery_->reclaimer.check_room();
+}
+
+uint64_t Pager::compact() {
+  const uint64_t freed = machinery_->pool.compact(90, SIZE_MAX);
+  machinery_->slots.trim(0);
+  return freed;
+}
+
+uint64_t Pager::trim() {
+  machinery_->pool.compact(90, SIZE_MAX);
+  machinery_->spill.release_dead_space();
+  return machinery_->slots.trim(0) + machinery_->buffers.trim();
+}
+
+Result<uint64_t> Pager::spill_pool() {
+  uint64_t freed = 0;
+  // Bounded, since other threads may keep adding to the pool.
+  for (uint64_t left = machinery_->pool.spillable_segments(); left > 0;) {
+    MEMX_ASSIGN(const size_t written, machinery_->spill.write_oldest(8));
+    freed += machinery_->slots.trim(0);
+    left = written == 0 ? 0 : left_after(left, written);
+  }
+  return freed;
+}
+
+PagerStats Pager::stats() const {
+  using Use = Budget::Use;
+  Machinery& machinery = *machinery_;
+  PagerStats stats{};
+  stats.pool = machinery.pool.stats();
+  stats.fault_backend = machinery.backend->name();
+  stats.io_engine = machinery.io->kind() == IoEngine::Kind::kUring ? "uring" : "pread";
+  stats.disk_read_bytes = machinery.disk_read_bytes;
+  stats.disk_written_bytes = machinery.spill.bytes_written();
+
+  const Lock lock(machinery.mutex);
+  machinery.divide_budget(Clock::now());
+  const Budget& budget = machinery.budget;
+  stats.budget_bytes = budget.limit();
+  stats.resident_bytes = budget.used(Use::kResident);
+  stats.pool_bytes = budget.used(Use::kPool);
+  stats.buffer_bytes = budget.used(Use::kBuffers);
+  stats.bookkeeping_bytes = budget.used(Use::kBookkeeping);
+  stats.used_bytes =
+      stats.resident_bytes + stats.pool_bytes + stats.buffer_bytes + stats.bookkeeping_bytes;
+  stats.peak_used_bytes = std::max(budget.peak(), stats.used_bytes);
+  stats.held_bytes = machinery.held_bytes;
+  for (const auto& [start, region] : machinery.regions)
+    stats.managed_bytes += region->managed_bytes();
+  stats.faults = machinery.counters.faults;
+  stats.stall_nanoseconds = std::chrono::nanoseconds(machinery.counters.stalled).count();
+  stats.read_ahead_frames = machinery.counters.read_ahead_frames;
+  stats.read_ahead_hits = machinery.counters.read_ahead_hits;
+  stats.evicted_bytes = machinery.counters.evicted_bytes;
+  stats.overdrafts = machinery.counters.overdrafts;
+  return stats;
+}
+
+void Pager::before_fork() { machinery_->mutex.lock(); }
+
+void Pager::after_fork_in_parent() { machinery_->mutex.unlock(); }
+
+void Pager::after_fork_in_child() {
+  for (const auto& [start, region] : machinery_->regions) sys::block_addresses(region->bytes());
+  machinery_->mutex.unlock();
+}
+
+}  // namespace memx

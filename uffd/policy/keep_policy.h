@@ -1,0 +1,100 @@
+// Which frames of models stay resident, which stay in the pool, and which are read every time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <set>
+
+namespace memx {
+
+/// A cyclic scan defeats LRU, so the kept frames are a fixed set: those of lowest rank, and ranks
+/// are spread evenly, so that misses come at an even pace and read-ahead can hide them. The pool
+/// takes the next ranks. Resident frames are used unseen, so the policy has some of them probed:
+/// one that stays untouched for longer than a missing frame's cycle gives up its place.
+///
+/// Time is counted in misses. Makes no system calls and reads no clock. Not thread-safe.
+class KeepPolicy {
+ public:
+  class Entry {
+   public:
+    /// Entries that are neighbours in memory should have consecutive numbers.
+    explicit Entry(uint32_t number) : rank_(number * 0x9E3779B9U) {}
+
+    bool kept() const { return place_ == Place::kKept || place_ == Place::kProbed; }
+    bool probed() const { return place_ == Place::kProbed; }
+    bool pooled() const { return place_ == Place::kPooled; }
+
+   private:
+    friend class KeepPolicy;
+    enum class Place : uint8_t { kOutside, kKept, kProbed, kPooled };
+
+    uint32_t rank_;
+    Place place_ = Place::kOutside;
+    /// The latest miss, touch or probe; 0 if there was none.
+    uint64_t seen_at_ = 0;
+    /// From that to the latest miss; 0 after a first miss.
+    uint64_t interval_ = 0;
+    std::list<Entry*>::iterator position_;
+  };
+
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    /// kept() or pooled() has changed. Must not call the policy.
+    virtual void moved(Entry& entry) = 0;
+  };
+
+  /// A probe is cheap if the frame can be unmapped and mapped again without reading it again.
+  KeepPolicy(Listener& listener, bool cheap_probes)
+      : listener_(listener), cheap_probes_(cheap_probes) {}
+
+  /// In frames. Those of highest rank leave at once if there are too many.
+  void set_quotas(size_t kept, size_t pooled);
+
+  /// The frame is about to be loaded. Returns how long ago it was last seen: 0 if never.
+  uint64_t miss(Entry& entry);
+  /// A resident frame was seen in use.
+  void touch(Entry& entry);
+  /// Keeps a resident frame if there is room, or with `force` in place of the stalest one.
+  void keep(Entry& entry, bool force);
+  void forget(Entry& entry);
+
+  /// A kept frame whose next touch should be made visible; null if none is due.
+  Entry* take_probe();
+  /// The pooled frame of highest rank, or null.
+  Entry* worst_pooled() const { return pooled_.worst(); }
+
+  bool has_room() const { return kept_.by_rank.size() < kept_.quota; }
+  size_t pooled_count() const { return pooled_.by_rank.size(); }
+  uint64_t now() const { return clock_; }
+
+ private:
+  using Place = Entry::Place;
+
+  struct Tier {
+    size_t quota = 0;
+    std::set<std::pair<uint32_t, Entry*>> by_rank;
+    /// The members whose use would be seen, by seen_at_.
+    std::list<Entry*> observed;
+
+    Entry* worst() const { return by_rank.empty() ? nullptr : by_rank.rbegin()->second; }
+  };
+
+  std::list<Entry*>& list_of(Place place);
+  Tier& tier_of(Place place) { return place == Place::kPooled ? pooled_ : kept_; }
+  void move(Entry& entry, Place place);
+  /// Whether `entry` may join the tier, perhaps after this has put another out.
+  bool clear_place(Tier& tier, const Entry& entry);
+
+  Listener& listener_;
+  const bool cheap_probes_;
+  Tier kept_;
+  Tier pooled_;
+  /// Kept and not probed, by seen_at_.
+  std::list<Entry*> unobserved_;
+  uint64_t clock_ = 0;
+  double probes_due_ = 0;
+};
+
+}  // namespace memx

@@ -1,0 +1,74 @@
+#include "uffd/policy/shares.h"
+
+#include <algorithm>
+
+#include "core/units.h"
+
+namespace memx {
+namespace {
+
+constexpr size_t kDeepestReadAhead = 6;
+// A load takes a frame and a buffer, and a reader's last frames stay for it to finish with.
+constexpr uint64_t kLoadSize = 2 * kFrameSize;
+constexpr uint64_t kFramesBehind = 2 * kFrameSize;
+constexpr uint64_t kLeastForFrames = kLoadSize + kFrameSize;
+constexpr uint64_t kFullShare = kFramesBehind + kDeepestReadAhead * kLoadSize;
+
+// A quarter of the budget at most. A small budget keeps too little of a model to matter, so there
+// one reader's full share comes first, and whole frames for all readers are worth up to half.
+uint64_t ring_size(uint64_t available, size_t readers) {
+  const uint64_t for_one = std::min(kFullShare, available / 4 * 3);
+  const uint64_t for_frames = std::min(readers * kLeastForFrames, available / 2);
+  return std::min(readers * kFullShare, std::max({available / 4, for_one, for_frames}));
+}
+
+// Each byte in the pool saves a read and costs resident bytes that must then be decoded. A pass is
+// shortest when the disk and the decoders take equally long.
+size_t frames_to_pool(const Demands& demands, uint64_t room) {
+  const double ratio = static_cast<double>(kFrameSize) /
+                       static_cast<double>(std::max<uint64_t>(demands.pooled_frame_size, 1));
+  if (demands.disk_rate <= 0 || demands.decode_rate <= demands.disk_rate || ratio < 1.1) return 0;
+  const auto missing = static_cast<double>(left_after(demands.models, room));
+  const double disk_per_pooled = demands.disk_rate / (demands.decode_rate - demands.disk_rate);
+  const double plain = std::min(missing / (disk_per_pooled + 1 - 1 / ratio),
+                                static_cast<double>(left_after(room, kFrameSize)) * ratio);
+  const auto frames = static_cast<size_t>(plain / kFrameSize);
+  // The rates are noisy, and every frame that leaves the pool has to be read again.
+  const bool close = frames <= demands.pooled_frames && frames >= demands.pooled_frames * 3 / 4;
+  const bool fits = demands.pooled_frames * demands.pooled_frame_size <= room;
+  return close && fits && frames > 0 ? demands.pooled_frames : frames;
+}
+
+}  // namespace
+
+Shares divide_budget(const Demands& demands) {
+  const size_t readers = std::max<size_t>(demands.readers, 1);
+  const uint64_t ring = ring_size(demands.available, readers);
+  const bool models_fit = demands.models + demands.owned + kLoadSize <= demands.available;
+  const bool streaming = demands.owned_streams || (demands.models > 0 && !models_fit);
+
+  Shares shares;
+  shares.ring = streaming ? ring : std::min(kLoadSize, demands.available);
+  // While everything fits, loads use the memory that is still free.
+  const uint64_t free = left_after(demands.available, demands.models + demands.owned);
+  const uint64_t each = std::max(ring, streaming ? 0 : free) / readers;
+  if (each >= kLeastForFrames) {
+    shares.window_pages = kPagesPerFrame;
+    shares.read_ahead = std::min<size_t>((each - kFramesBehind) / kLoadSize, kDeepestReadAhead);
+  } else {
+    // Two windows behind and a load make four; the other half absorbs those who fault twice.
+    shares.window_pages = std::max<size_t>(each / 8 / kPageSize, 1);
+  }
+
+  const uint64_t settled = demands.available - shares.ring;
+  const uint64_t claim = std::min({demands.models_claim, demands.models, settled / 4 * 3});
+  shares.owned_limit = settled - claim;
+  const uint64_t for_models = std::max(claim, left_after(settled, demands.owned));
+  shares.pooled_frames = frames_to_pool(demands, for_models);
+  const uint64_t in_pool =
+      std::min(demands.pooled_frames, shares.pooled_frames) * demands.pooled_frame_size;
+  shares.kept_frames = left_after(for_models, in_pool) / kFrameSize;
+  return shares;
+}
+
+}  // namespace memx

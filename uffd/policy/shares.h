@@ -1,0 +1,48 @@
+// How the budget is divided. Makes no system calls and reads no clock.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace memx {
+
+/// Sizes are in bytes.
+struct Demands {
+  /// The budget, less bookkeeping, the reserve for eviction and held or pinned pages.
+  uint64_t available = 0;
+  /// Threads that have faulted lately.
+  size_t readers = 0;
+
+  /// What the models in use would take if all of them were resident.
+  uint64_t models = 0;
+  /// The part of `available` that models have won from owned memory by missing.
+  uint64_t models_claim = 0;
+  /// Heap pages that are resident, and the pool apart from its copies of model pages.
+  uint64_t owned = 0;
+  /// Owned memory has lately been read through the ring.
+  bool owned_streams = false;
+
+  size_t pooled_frames = 0;
+  /// What a model's frame takes in the pool.
+  uint64_t pooled_frame_size = 0;
+  /// In plain bytes a second; 0 until measured.
+  double disk_rate = 0;
+  double decode_rate = 0;
+};
+
+struct Shares {
+  /// For frames that pass through, and the buffers they are read into.
+  uint64_t ring = 0;
+  /// The most pages that one fault restores, unless they are to be kept: up to a frame.
+  size_t window_pages = 1;
+  /// Frames that each reader may have read ahead.
+  size_t read_ahead = 0;
+
+  size_t kept_frames = 0;
+  size_t pooled_frames = 0;
+  uint64_t owned_limit = 0;
+};
+
+Shares divide_budget(const Demands& demands);
+
+}  // namespace memx

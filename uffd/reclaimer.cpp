@@ -1,0 +1,175 @@
+#include "uffd/reclaimer.h"
+
+#include "core/log.h"
+#include "uffd/eviction.h"
+#include "uffd/frame_moves.h"
+#include "uffd/machinery.h"
+
+namespace memx {
+
+using Victim = Residency::Victim;
+
+bool Reclaimer::fits(const Need& need) const {
+  const bool recycles = need.frame_on && machinery_.slots.has_spare(*need.frame_on);
+  const uint64_t cost =
+      (recycles ? 0 : need.resident_bytes) + machinery_.buffers.cost_of(need.buffer_size);
+  return machinery_.budget.used() + cost + machinery_.residency.reserve() <=
+         machinery_.budget.limit();
+}
+
+Residency::Moment Reclaimer::moment() const {
+  const Time now = Clock::now();
+  return {now, now >= spill_retry_at_};
+}
+
+Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
+  if (machinery_.governor.due()) {
+    const Unlocked unlocked(lock);
+    machinery_.governor.refresh();
+    return Room::kTryAgain;
+  }
+  if (machinery_.residency.owned_is_over_limit()) machinery_.keeper.wake_by(Time::min());
+  if (fits(need)) {
+    if (urgency == Urgency::kDemand) starved_since_.reset();
+    return Room::kEnough;
+  }
+  const Room room = free_some(lock, need, urgency);
+  if (room != Room::kNone || urgency != Urgency::kDemand || !is_hopeless()) return room;
+
+  ++machinery_.counters.overdrafts;
+  if (const Time now = Clock::now(); now >= next_warning_) {
+    next_warning_ = now + std::chrono::minutes(1);
+    log(LogLevel::kWarning,
+        fmt::format("going over the budget of {}: {}", format_size(machinery_.budget.limit()),
+                    spill_failure_.ok() ? "all that is resident is held or in use by a device"
+                                        : spill_failure_.message()));
+  }
+  return Room::kEnough;
+}
+
+bool Reclaimer::is_hopeless() {
+  const Residency::Moment present = moment();
+  if (!present.can_spill) return true;
+  if (spill_wanted_ || spilling_) return false;
+  // By then the waiting threads' grace has run out, and what they were using can go.
+  if (!starved_since_) starved_since_ = present.now;
+  return machinery_.claims == 0 && present.now - *starved_since_ > 3 * Readers::kGrace;
+}
+
+Room Reclaimer::free_some(Lock& lock, const Need& need, Urgency urgency) {
+  const bool wants_spare = need.frame_on && machinery_.slots.has_spare(*need.frame_on);
+  if (const size_t spares = machinery_.slots.spare_count(); spares > (wants_spare ? 1 : 0)) {
+    const Unlocked unlocked(lock);
+    machinery_.slots.trim(spares - 1, need.frame_on.value_or(Node{}));
+    return Room::kTryAgain;
+  }
+  const Victim easy = machinery_.residency.easy_victim(moment());
+  if (easy.kind != Victim::Kind::kNone && easy.kind != Victim::Kind::kSpill)
+    return take(lock, easy);
+
+  // A read-ahead that took another's buffer would only make that one map a new buffer.
+  if (urgency == Urgency::kDemand && machinery_.buffers.has_idle()) {
+    const Unlocked unlocked(lock);
+    machinery_.buffers.trim(1);
+    return Room::kTryAgain;
+  }
+  if (easy.kind == Victim::Kind::kSpill) return take(lock, easy);
+  if (urgency == Urgency::kSpeculative || spilling_) return Room::kNone;
+  return take(lock, machinery_.residency.any_victim(moment()));
+}
+
+Room Reclaimer::take(Lock& lock, const Victim& victim) {
+  if (victim.kind == Victim::Kind::kNone) return Room::kNone;
+  if (victim.kind == Victim::Kind::kSpill) {
+    spill_wanted_ = !spilling_;
+    machinery_.keeper.wake_by(Time::min());
+    return Room::kNone;
+  }
+  starved_since_.reset();
+  Frame& frame = *victim.frame;
+  Residency& residency = machinery_.residency;
+  if (victim.kind == Victim::Kind::kPages) {
+    if (frame.kept()) residency.policy().forget(frame);
+    evict(machinery_, lock, frame, {.pages = victim.pages, .only_if_smaller = !moment().can_spill});
+    return Room::kTryAgain;
+  }
+  if (frame.pooled()) residency.policy().forget(frame);
+  residency.drop_blobs(frame, frame.cached());
+  residency.refile(frame);
+  const Unlocked unlocked(lock);
+  if (machinery_.pool.dead_bytes() >= 2 * kFrameSize) machinery_.pool.compact(75, 1);
+  return Room::kTryAgain;
+}
+
+void Reclaimer::wait_for_room(Lock& lock, const Need& need) {
+  for (;;) {
+    machinery_.divide_budget(Clock::now());
+    const Room room = make_room(lock, need, Urgency::kDemand);
+    if (room == Room::kEnough) return;
+    if (room == Room::kNone) machinery_.changed.wait_for(lock, Keeper::kRetryDelay);
+  }
+}
+
+bool Reclaimer::relieve(Lock& lock) {
+  if (!spill_wanted_) {
+    machinery_.divide_budget(Clock::now());
+    const bool over = machinery_.budget.used() > machinery_.budget.limit();
+    const Room room = over ? free_some(lock, {}, Urgency::kDemand)
+                           : take(lock, machinery_.residency.owned_excess(moment()));
+    if (room == Room::kTryAgain) return true;
+  }
+  if (!spill_wanted_) return false;
+  spill(lock);
+  return true;
+}
+
+void Reclaimer::spill(Lock& lock) {
+  // Several writes at once keep the disk busy; too many would empty a small pool.
+  const size_t segments = std::clamp<size_t>(machinery_.pool.spillable_segments() / 2, 1, 4);
+  spill_wanted_ = false;
+  spilling_ = true;
+  lock.unlock();
+  const Result<size_t> written = machinery_.spill.write_oldest(segments);
+  lock.lock();
+  spilling_ = false;
+  spill_failure_ = written.status();
+  if (!written.ok()) spill_retry_at_ = Clock::now() + std::chrono::seconds(1);
+  if (written.ok() && *written > 0) starved_since_.reset();
+  machinery_.changed.notify_all();
+  machinery_.faults.memory_may_be_free();
+}
+
+void Reclaimer::probe(Lock& lock) {
+  KeepPolicy& policy = machinery_.residency.policy();
+  while (KeepPolicy::Entry* entry = policy.take_probe()) {
+    auto& frame = static_cast<Frame&>(*entry);
+    if (frame.busy || Readers::spared(frame, Clock::now()).any()) {
+      policy.touch(frame);
+    } else if (frame.parked == nullptr && !park(machinery_, lock, frame)) {
+      evict(machinery_, lock, frame, {.pages = frame.present - frame.held});
+    }
+  }
+}
+
+void Reclaimer::limit_spares(Lock& lock) {
+  const size_t enough = 4 * machinery_.numa.node_count();
+  if (machinery_.slots.spare_count() <= enough) return;
+  const Unlocked unlocked(lock);
+  machinery_.slots.trim(enough);
+}
+
+Status Reclaimer::check_room() const {
+  if (spill_failure_.ok()) return {};
+  if (!machinery_.residency.owned_is_over_limit() &&
+      fits({.resident_bytes = kFrameSize, .frame_on = {}}))
+    return {};
+  return fail(ENOMEM, "the budget of {} is used up and spilling fails: {}",
+              format_size(machinery_.budget.limit()), spill_failure_.message());
+}
+
+void Reclaimer::forget_spill_failure() {
+  spill_failure_ = {};
+  spill_retry_at_ = {};
+}
+
+}  // namespace memx

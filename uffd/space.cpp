@@ -1,0 +1,165 @@
+// A space's life, its allocations, and the calls that bring pages in.
+#include "uffd/space.h"
+
+#include "uffd/frame_moves.h"
+#include "uffd/machinery.h"
+
+namespace memx {
+namespace {
+
+/// Returns pages to the state in which they have never been touched.
+void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
+  pages.full() ? machinery.wait_for_claim(lock, frame) : settle(machinery, lock, frame);
+  machinery.claim(frame);
+  if (const PageMask mapped = pages & (frame.present | frame.poisoned); mapped.any()) {
+    const Unlocked unlocked(lock);
+    if (frame.parked != nullptr) {
+      sys::discard({frame.parked, kFrameSize});
+      machinery.slots.give(frame.parked,
+                           frame.huge ? FrameSlots::State::kEmpty : FrameSlots::State::kWindow,
+                           frame.node);
+    } else {
+      discard_pages(frame, pages, frame.present);
+    }
+  }
+  if ((pages & frame.present).any()) {
+    frame.parked = nullptr;
+    frame.huge = frame.ahead = false;
+  }
+  machinery.residency.drop_blobs(frame, pages);
+  machinery.held_bytes -= (frame.held & pages).bytes();
+  for (const size_t page : frame.held& pages) (*frame.hold_counts)[page] = 0;
+  for (PageMask* mask :
+       {&frame.present, &frame.pinned, &frame.held, &frame.poisoned, &frame.watched,
+        &frame.stubborn, &frame.bounced, &frame.prefetched, &frame.sealing, &frame.slept}) {
+    *mask -= pages;
+  }
+  if (frame.present.none()) {
+    machinery.sweep.cancel(frame);
+    machinery.residency.policy().forget(frame);
+  }
+  machinery.release(lock, frame);
+}
+
+void count_prefetch(Region& region, PageRange pages) {
+  bool restores = !region.is_heap();
+  region.for_each_frame(pages, [&](const Frame& frame, PageMask here) {
+    restores = restores || (here & frame.restorable()).any();
+  });
+  if (restores) ++region.counters.prefetches;
+}
+
+}  // namespace
+
+Space::Space(Machinery& machinery, std::shared_ptr<Region> region)
+    : machinery_(machinery), region_(std::move(region)) {}
+
+Space::~Space() {
+  Lock lock(machinery_.mutex);
+  Region& region = *region_;
+  region.closed = true;
+  region.for_each_frame(region.all_pages(), [&](Frame& frame, PageMask pages) {
+    clear(machinery_, lock, frame, pages);
+  });
+  machinery_.changed.wait(lock, [&] { return region.claims == 0; });
+  machinery_.readers.forget(region);
+  machinery_.residency.remove_model(region);
+  machinery_.budget.recharge(Budget::Use::kBookkeeping, region.charged, 0);
+  machinery_.regions.erase(region.bytes().data());
+  {
+    const Unlocked unlocked(lock);
+    region.unmap();
+    // A thread that was still waiting here now gets SIGSEGV.
+    machinery_.backend->wake(region.bytes());
+  }
+  machinery_.reclaimer.limit_spares(lock);
+}
+
+std::byte* Space::data() const { return region_->bytes().data(); }
+
+SpaceCounters Space::counters() const {
+  const Lock lock(machinery_.mutex);
+  return region_->counters;
+}
+
+StoredSummary Space::summarize(PageRange pages) const {
+  StoredSummary summary;
+  Lock lock(machinery_.mutex);
+  region_->for_each_frame(pages, [&](const Frame& frame, PageMask here) {
+    machinery_.wait_for_claim(lock, frame);
+    for (const size_t page : (here & frame.stored) - frame.present) {
+      const Pool::Info info = machinery_.pool.info((*frame.blobs)[page]);
+      const uint8_t family = codec_family(info.codec);
+      ++summary.pages;
+      summary.bytes += info.size;
+      if (family != 0 && summary.family_pages++ == 0) summary.first_family = family;
+    }
+  });
+  return summary;
+}
+
+void Space::allocate(PageRange pages, Hint hint) {
+  const Lock lock(machinery_.mutex);
+  region_->add_allocation(pages, hint);
+}
+
+void Space::free(PageRange pages) {
+  Lock lock(machinery_.mutex);
+  region_->remove_allocation(pages);
+  region_->for_each_frame(
+      pages, [&](Frame& frame, PageMask here) { clear(machinery_, lock, frame, here); });
+  machinery_.reclaimer.limit_spares(lock);
+}
+
+Status Space::adopt(uint64_t page, EncodedPage encoded) {
+  Lock lock(machinery_.mutex);
+  machinery_.reclaimer.wait_for_room(lock, {.resident_bytes = kPageSize, .frame_on = {}});
+  MEMX_TRY(machinery_.reclaimer.check_room());
+  lock.unlock();
+  const auto blob =
+      machinery_.pool.put(encoded, Pool::Kind::kOwned, machinery_.numa.current_node());
+  if (!blob) return fail(ENOMEM, "no addresses are left for the compressed pool");
+  lock.lock();
+
+  Frame& frame = region_->frame(page / kPagesPerFrame);
+  machinery_.wait_for_claim(lock, frame);
+  const size_t index = page % kPagesPerFrame;
+  if (!(region_->usable_pages(frame.index) - frame.present - frame.stored).has(index)) {
+    machinery_.pool.release({&blob->id, 1});
+    return fail(EINVAL, "the allocation was used or freed while it was being filled");
+  }
+  machinery_.residency.attach_blobs(frame, PageMask::only(index), {&*blob, 1});
+  machinery_.residency.refile(frame);
+  region_->counters.count_compression(blob->codec, blob->size,
+                                      region_->hints(frame.index)[index].role, blob->duplicate);
+  return {};
+}
+
+Status Space::restore(PageRange pages) {
+  Lock lock(machinery_.mutex);
+  count_prefetch(*region_, pages);
+  return std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kPrefetch)
+      ->complete(lock);
+}
+
+void Space::prefetch(PageRange pages) {
+  const Lock lock(machinery_.mutex);
+  count_prefetch(*region_, pages);
+  machinery_.keeper.add_prefetch(
+      std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kBackgroundPrefetch));
+}
+
+void Space::mark_accessed(PageRange pages) {
+  const Lock lock(machinery_.mutex);
+  region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
+    region_->counters.prefetch_hits += (frame.prefetched & here).count();
+    frame.prefetched -= here;
+  });
+}
+
+Status Space::wake(PageRange pages) {
+  Lock lock(machinery_.mutex);
+  return std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kWake)->complete(lock);
+}
+
+}  // namespace memx
