@@ -10,21 +10,21 @@
 
 namespace memx::test {
 
-inline const Status& status_of(const Status& status) { return status; }
+inline Status status_of(const Status& status) { return status; }
 
 template <class T>
-const Status& status_of(const Result<T>& result) {
+Status status_of(const Result<T>& result) {
   return result.status();
 }
 
 MATCHER(Succeeds, "") {
-  *result_listener << status_of(arg).message();
+  *result_listener << std::string(status_of(arg).message());
   return status_of(arg).ok();
 }
 
 /// Matches a failure with that errno whose message contains `words`.
 MATCHER_P2(FailsWith, code, words, "") {
-  const Status& status = status_of(arg);
+  const Status status = status_of(arg);
   *result_listener << "code " << status.code() << ": " << status.message();
   return status.code() == code && status.message().find(words) != std::string_view::npos;
 }
