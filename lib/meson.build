@@ -1,4 +1,10 @@
-lib_sources = files('boundary.cpp', 'version.cpp')
+lib_sources = files(
+  'boundary.cpp',
+  'model.cpp',
+  'model_calls.cpp',
+  'process.cpp',
+  'process_calls.cpp',
+)
 subdir('runtime')
 
 public_include = include_directories('include')

@@ -1,4 +1,4 @@
-// The one pager of the process.
+// The one pager of the process, and the settings that it starts with. All of it is thread-safe.
 #pragma once
 
 #include "uffd/pager.h"
@@ -6,10 +6,17 @@
 namespace memx {
 
 /// Starts the pager on first use. It is never stopped: tensors are used and freed during exit.
-/// Fails in a child that was forked after the start.
+/// A start that failed is tried again by the next call. Fails in a child that was forked after
+/// the start.
 Result<Pager*> process_pager();
+
+/// The same, but null where that would start it.
+Result<Pager*> running_pager();
 
 /// True in such a child, where handles that it inherited must be left alone.
 bool pager_left_in_parent();
+
+/// Changes the running pager, or overrides the environment for the one to come.
+Status change_setting(const std::string& name, const std::string& value);
 
 }  // namespace memx

@@ -17,13 +17,13 @@
  *           failure. A null pointer is EINVAL unless the call says otherwise.
  * Threads   Every call may be made from any thread at any time, but nothing may use a model while
  *           or after it is closed.
- * Structs   The caller sets `struct_size` to the struct's sizeof. Structs only grow at their end;
- *           the library fills what both sides know and zeroes the rest.
+ * Structs   The caller sets `struct_size` to the struct's sizeof, or gets EINVAL. Structs only grow
+ *           at their end; the library fills what both sides know and zeroes the rest.
  * Pointers  Managed memory takes loads, and stores if it is writable. Hold a range before giving
  *           it to a system call or a device. Never mmap, munmap, mremap, mprotect or madvise it.
  *           Touching a page that is damaged on disk raises SIGBUS; it never shows other bytes.
  * Fork      A child forked after memx has started gets no managed memory: a touch raises SIGSEGV,
- *           calls that need the pager give ENOTSUP, and closing an inherited model does nothing.
+ *           calls that return int give ENOTSUP, and closing an inherited model does nothing.
  *           The parent is not affected, and exec and posix_spawn work as ever.
  */
 #ifndef MEMX_H
@@ -108,7 +108,7 @@ int memx_model_hold(memx_model_t* model, const void* data, size_t size);
 int memx_model_release(memx_model_t* model, const void* data, size_t size);
 
 /* Copies the range, with any changes made to it, to `out` without making it resident. `out` may be
- * managed memory but must not overlap the range.
+ * managed memory but must not overlap the range, and may be null if `size` is 0.
  * EIO: a page is damaged or unreadable; `out` may then be partly written. */
 int memx_model_copy(const memx_model_t* model, const void* data, size_t size, void* out);
 
@@ -155,7 +155,8 @@ int memx_release(const void* data, size_t size);
 /* Sets one setting; "auto" or "" gives its default. The first three can change at any time, and a
  * lower budget is reached, as far as it can be, before the call returns. A failure changes nothing.
  * EINVAL: an unknown name or a bad value. EBUSY: the setting is fixed because memx has started, or
- * holds would leave the new budget no room to work in. */
+ * holds would leave the new budget no room to work in. A folder that is set before the start is
+ * only checked by the start. */
 int memx_set(const char* name, const char* value);
 
 /* memx_set("budget", ...) in bytes. 0 gives the default. */

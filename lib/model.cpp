@@ -1,0 +1,123 @@
+#include "lib/model.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "capsule/printable.h"
+#include "lib/process.h"
+
+namespace memx {
+namespace {
+
+/// The pager names the file in failures that come from it, but not in those of the budget.
+Status naming(const std::string& path, const Status& status) {
+  return status.message().find(path) == std::string_view::npos ? status.in(path) : status;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Model>> Model::open(const std::string& path, bool writable) {
+  // The file comes first, so that a bad one starts no threads and fixes no settings.
+  MEMX_ASSIGN(std::unique_ptr<Image> image, open_image(path));
+  for (const Tensor& tensor : image->tensors()) {
+    // As a C string it would be some other tensor's name.
+    if (tensor.name.find('\0') != std::string::npos) {
+      return fail(EINVAL, "{}: the tensor name \"{}\" contains a NUL", path,
+                  printable(tensor.name));
+    }
+  }
+  const Result<Pager*> pager = process_pager();
+  if (!pager.ok()) return pager.status().in(path);
+  const Image& shown = *image;
+  Result<std::unique_ptr<Space>> space = (*pager)->map_image(std::move(image), writable);
+  if (!space.ok()) return naming(path, space.status());
+  return std::unique_ptr<Model>(new Model(**pager, shown, *std::move(space)));
+}
+
+Model::Model(Pager& pager, const Image& image, std::unique_ptr<Space> space)
+    : pager_(pager), image_(image), space_(std::move(space)), by_name_(tensor_count()) {
+  std::iota(by_name_.begin(), by_name_.end(), size_t{0});
+  std::ranges::sort(by_name_, {}, [this](size_t index) { return name_at(index); });
+}
+
+Result<memx_tensor_info_t> Model::tensor_at(size_t index) const {
+  if (index >= tensor_count()) {
+    return fail(ERANGE, "{}: there is no tensor {}; the model has {}", image_.path(), index,
+                tensor_count());
+  }
+  const Tensor& tensor = tensors()[index];
+  return memx_tensor_info_t{.struct_size = sizeof(memx_tensor_info_t),
+                            .name = tensor.name.c_str(),
+                            .dtype = tensor.dtype.c_str(),
+                            .rank = tensor.shape.size(),
+                            .shape = tensor.shape.data(),
+                            .data = space_->data() + tensor.offset,
+                            .size = tensor.size};
+}
+
+Result<memx_tensor_info_t> Model::find_tensor(std::string_view name) const {
+  const auto found =
+      std::ranges::lower_bound(by_name_, name, {}, [this](size_t index) { return name_at(index); });
+  if (found == by_name_.end() || name_at(*found) != name) {
+    return fail(ENOENT, "{}: there is no tensor \"{}\"; memx-capsule info lists the names",
+                image_.path(), printable(name));
+  }
+  return tensor_at(*found);
+}
+
+Result<uint64_t> Model::offset_of(const void* data, size_t size) const {
+  const uint64_t extent = image_.page_count() * kPageSize;
+  // An address below the model wraps to a huge offset.
+  const uint64_t offset =
+      reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(space_->data());
+  if (offset <= extent && size <= extent - offset) return offset;
+  return fail(EINVAL, "{}: the {} bytes at {} are not inside this model, which has {} at {}",
+              image_.path(), size, data, extent, static_cast<const void*>(space_->data()));
+}
+
+Status Model::prefetch(const void* data, size_t size) {
+  MEMX_ASSIGN(const uint64_t offset, offset_of(data, size));
+  if (size != 0) space_->prefetch(PageRange::covering(offset, size));
+  return {};
+}
+
+Status Model::hold(const void* data, size_t size) {
+  MEMX_ASSIGN(const uint64_t offset, offset_of(data, size));
+  if (size == 0) return {};
+  return naming(image_.path(), space_->hold(PageRange::covering(offset, size)));
+}
+
+Status Model::release(const void* data, size_t size) {
+  MEMX_ASSIGN(const uint64_t offset, offset_of(data, size));
+  if (size == 0) return {};
+  return naming(image_.path(), space_->release(PageRange::covering(offset, size)));
+}
+
+Status Model::copy(const void* data, size_t size, void* out) const {
+  MEMX_ASSIGN(const uint64_t offset, offset_of(data, size));
+  if (size == 0) return {};
+  const auto from = reinterpret_cast<uintptr_t>(data);
+  const auto to = reinterpret_cast<uintptr_t>(out);
+  if (std::max(from, to) - std::min(from, to) < size) {
+    return fail(EINVAL, "{}: the copy's destination overlaps its source", image_.path());
+  }
+  return naming(image_.path(), space_->read(offset, {static_cast<std::byte*>(out), size}));
+}
+
+Status Model::sleep(uint32_t depth) {
+  switch (depth) {
+    case MEMX_SLEEP_POOL:
+      space_->sleep(all_pages(), Space::Depth::kPool);
+      return {};
+    case MEMX_SLEEP_DISK:
+      space_->sleep(all_pages(), Space::Depth::kDisk);
+      return naming(image_.path(), pager_.spill_pool().status());
+    default:
+      return fail(EINVAL, "{}: {} is not a depth of sleep; use MEMX_SLEEP_POOL or MEMX_SLEEP_DISK",
+                  image_.path(), depth);
+  }
+}
+
+Status Model::wake() { return naming(image_.path(), space_->wake(all_pages())); }
+
+}  // namespace memx

@@ -1,0 +1,44 @@
+// What stands behind a memx_model_t.
+#pragma once
+
+#include "memx.h"
+#include "uffd/pager.h"
+
+namespace memx {
+
+/// An image at its addresses, with its tensors by name. Thread-safe. Failures name the file.
+class Model {
+ public:
+  static Result<std::unique_ptr<Model>> open(const std::string& path, bool writable);
+
+  size_t tensor_count() const { return tensors().size(); }
+  Result<memx_tensor_info_t> tensor_at(size_t index) const;
+  Result<memx_tensor_info_t> find_tensor(std::string_view name) const;
+
+  Status prefetch(const void* data, size_t size);
+  Status hold(const void* data, size_t size);
+  Status release(const void* data, size_t size);
+  Status copy(const void* data, size_t size, void* out) const;
+
+  Status sleep(uint32_t depth);
+  Status wake();
+
+ private:
+  Model(Pager& pager, const Image& image, std::unique_ptr<Space> space);
+
+  const std::vector<Tensor>& tensors() const { return image_.tensors(); }
+  std::string_view name_at(size_t index) const { return tensors()[index].name; }
+  /// With the rest of the last frame, which becomes resident along with it.
+  PageRange all_pages() const { return {0, round_up(image_.page_count(), kPagesPerFrame)}; }
+  /// EINVAL unless the whole range is inside the model.
+  Result<uint64_t> offset_of(const void* data, size_t size) const;
+
+  Pager& pager_;
+  /// Owned by space_.
+  const Image& image_;
+  std::unique_ptr<Space> space_;
+  /// Indices of tensors(), sorted by name.
+  std::vector<size_t> by_name_;
+};
+
+}  // namespace memx

@@ -1,3 +1,0 @@
-#include "memx.h"
-
-const char* memx_version() { return MEMX_VERSION; }
