@@ -1,0 +1,17 @@
+# Declared here because the demo needs it before bench/ is read.
+bench_support_dep = declare_dependency(
+  link_with: static_library(
+    'memx_bench_support',
+    files('../bench/support/direct_reader.cpp', '../bench/support/read_bytes.cpp'),
+    dependencies: capsule_dep,
+  ),
+  dependencies: capsule_dep,
+)
+
+executable('read_model', 'read_model.c', dependencies: memx_dep)
+demo = executable('demo', 'demo.cpp', dependencies: [memx_dep, bench_support_dep])
+executable(
+  'generate_model',
+  files('generate_model.cpp', '../tests/support/weights.cpp'),
+  dependencies: core_dep,
+)
