@@ -18,6 +18,7 @@ Command add_build(CLI::App& app);
 Command add_extract(CLI::App& app);
 Command add_verify(CLI::App& app);
 Command add_info(CLI::App& app);
+Command add_scan(CLI::App& app);
 
 /// Writes a line to standard output with control characters escaped, since names come from files.
 void print_line(std::string_view line);

@@ -18,7 +18,8 @@ int run(int argc, char** argv) {
                "memx-capsule");
   app.set_version_flag("--version", "memx-capsule " MEMX_VERSION);
   app.require_subcommand(0, 1);
-  const Command commands[] = {add_build(app), add_extract(app), add_verify(app), add_info(app)};
+  const Command commands[] = {add_build(app), add_extract(app), add_verify(app), add_info(app),
+                              add_scan(app)};
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
