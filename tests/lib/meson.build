@@ -1,1 +1,21 @@
+sanitizers = get_option('b_sanitize')
+suites += {
+  'api': {
+    'sources': files('bench_support_test.cpp', 'model_test.cpp', 'process_test.cpp'),
+    'dependencies': [memx_dep, bench_support_dep],
+  },
+  'installed': {
+    'sources': files('installed_test.cpp'),
+    'dependencies': [memx_dep, capsule_dep],
+    'depends': [memx_lib, memx_capsule, demo],
+    'env': {
+      'MEMX_TEST_BUILD': meson.project_build_root(),
+      'MEMX_TEST_BINDIR': get_option('prefix') / get_option('bindir'),
+      'MEMX_TEST_LIBDIR': get_option('prefix') / get_option('libdir'),
+      'MEMX_TEST_CC': ' '.join(meson.get_compiler('c').cmd_array()),
+      'MEMX_TEST_CXX': ' '.join(cxx.cmd_array()),
+      'MEMX_TEST_FLAGS': sanitizers == 'none' ? '' : '-fsanitize=@0@'.format(sanitizers),
+    },
+  },
+}
 subdir('runtime')
