@@ -13,12 +13,10 @@ def outcome_of(case: ElementTree.Element) -> str:
     return "passed" if case.get("result") == "completed" else "skipped"
 
 
-def count_program(folder: Path, command: list[str], result: str) -> Counter[str]:
+def count_program(cases: Path, result: str) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for argument in command:
-        option, _, name = argument.partition("=xml:")
-        if option == "--gtest_output" and (folder / name).is_file():
-            counts.update(map(outcome_of, ElementTree.parse(folder / name).iter("testcase")))
+    if cases.is_file():
+        counts.update(map(outcome_of, ElementTree.parse(cases).iter("testcase")))
     # A program can fail with no failed case: by a crash, a timeout or a sanitizer's last report.
     outcome = {"OK": "passed", "SKIP": "skipped"}.get(result, "failed")
     if not counts or (outcome == "failed" and not counts["failed"]):
@@ -32,7 +30,9 @@ def main() -> int:
     counts: Counter[str] = Counter()
     for line in log.read_text("utf-8").splitlines() if log.is_file() else []:
         program = json.loads(line)
-        counts += count_program(folder, program["command"], program["result"])
+        # The logged name may be led by "suite / project:", which the file's name is not.
+        name = program["name"].replace(" / ", ":").rpartition(":")[2]
+        counts += count_program(folder / f"{name}.xml", program["result"])
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 0 if counts["passed"] and not counts["failed"] else 1
 

@@ -42,7 +42,7 @@ class CountTests(unittest.TestCase):
     SKIPPED = '<testcase result="skipped"/>'
 
     def count(self, result, cases):
-        log = {"result": result, "command": ["a_test", "--gtest_output=xml:a.xml"]}
+        log = {"result": result, "name": "a"}
         files = {"meson-logs/testlog.json": json.dumps(log)}
         if cases:
             files["a.xml"] = f"<testsuites><testsuite>{cases}</testsuite></testsuites>"
