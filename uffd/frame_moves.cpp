@@ -13,11 +13,11 @@ bool map_slot(Machinery& machinery, const Frame& frame, std::byte* slot, bool hu
   if (moved > 0 && protect) backend.write_protect(frame.bytes().first(moved), true);
   if (moved < kFrameSize) backend.copy(frame.address + moved, source.subspan(moved), protect);
 
-  huge = huge && moved == kFrameSize;
-  if (moved > 0 && moved < kFrameSize) sys::discard(source);
-  const SlotState emptied = huge ? SlotState::kEmpty : SlotState::kWindow;
-  machinery.slots.give(slot, moved == 0 ? SlotState::kSpare : emptied, frame.node);
-  return huge;
+  // The budget has room for only one of the two copies.
+  if (moved < kFrameSize) sys::discard(source);
+  const bool whole = huge && moved % kFrameSize == 0;
+  machinery.slots.give(slot, whole ? SlotState::kEmpty : SlotState::kWindow, frame.node);
+  return huge && moved == kFrameSize;
 }
 
 PageMask move_out(Machinery& machinery, const Frame& frame, PageMask pages, std::byte* slot) {

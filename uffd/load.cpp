@@ -54,7 +54,10 @@ class Load : public std::enable_shared_from_this<Load> {
   }
 
   void take_memory() {
-    if (order_.pages.full()) slot_ = machinery_.slots.take(FrameSlots::State::kSpare, frame_.node);
+    // What will be copied in any case is best copied from the cache, a few pages at a time.
+    if (order_.pages.full() && (order_.park || machinery_.backend->moves())) {
+      slot_ = machinery_.slots.take(FrameSlots::State::kSpare, frame_.node);
+    }
     machinery_.budget.charge(Budget::Use::kResident, order_.pages.bytes());
     if (sources_->on_disk().any()) read_status_ = take_buffer(sources_->usual_buffer_size());
   }
@@ -223,7 +226,7 @@ Room start_load(Machinery& machinery, Lock& lock, Frame& frame, const LoadOrder&
   MEMX_CHECK(order.pages.any() && (order.pages & (frame.present | frame.poisoned)).none());
   PageSources sources(machinery.pool, frame, order.pages);
   Need need{order.pages.bytes(), std::nullopt, sources.usual_buffer_size()};
-  if (order.pages.full()) need.frame_on = order.node;
+  if (order.pages.full() && (order.park || machinery.backend->moves())) need.frame_on = order.node;
   const Room room = machinery.reclaimer.make_room(lock, need, order.urgency);
   if (room != Room::kEnough) return room;
 

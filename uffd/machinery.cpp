@@ -25,6 +25,8 @@ Machinery::Machinery(std::unique_ptr<FaultBackend> fault_backend,
 Machinery::~Machinery() {
   keeper.stop();
   workers.stop();
+  // Its thread may still be on its way out of posting a task.
+  io.reset();
 }
 
 std::shared_ptr<Region> Machinery::region_at(const std::byte* address) const {

@@ -46,7 +46,7 @@ struct Machinery {
   /// Random, so that no data is bound to fool the stamps.
   const uint64_t stamp_seed;
   const std::unique_ptr<FaultBackend> backend;
-  const std::unique_ptr<IoEngine> io;
+  std::unique_ptr<IoEngine> io;
   Budget budget;
   Governor governor{budget, MemoryProbe()};
   FrameSlots slots{*backend, numa, budget};

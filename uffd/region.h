@@ -43,6 +43,11 @@ class Region {
     }
   }
   PageRange all_pages() const { return {0, bytes_.size() / kPageSize}; }
+  /// A range that reaches a model's end, with the zeros that fill its last frame.
+  PageRange with_padding(PageRange pages) const {
+    if (is_heap() || pages.end() < managed_pages_) return pages;
+    return {pages.first, all_pages().end() - pages.first};
+  }
 
   void add_allocation(PageRange pages, Hint hint);
   void remove_allocation(PageRange pages);

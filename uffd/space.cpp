@@ -159,6 +159,7 @@ void Space::mark_accessed(PageRange pages) {
 
 Status Space::wake(PageRange pages) {
   Lock lock(machinery_.mutex);
+  pages = region_->with_padding(pages);
   return std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kWake)->complete(lock);
 }
 

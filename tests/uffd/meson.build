@@ -1,1 +1,9 @@
 subdir('spill')
+
+suites += {
+  'policy': {'sources': files('policy_test.cpp'), 'dependencies': [uffd_dep]},
+  'pager': {
+    'sources': files('heap_test.cpp', 'model_test.cpp', 'stress_test.cpp'),
+    'dependencies': [uffd_dep],
+  },
+}
