@@ -1,0 +1,78 @@
+#include "lib/runtime/capsule_pages.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/sys/memory.h"
+
+namespace memx::runtime {
+namespace {
+
+constexpr uint64_t kBatchPages = 64;
+constexpr uint64_t kBufferSize = kBatchPages * (kPageSize + 2 * kDiskBlock);
+
+Result<uint64_t> read_batch(const Capsule& capsule, const PageSet& pages, MutableBytes buffer,
+                            PageOut scratch, const StoredPageVisitor& visitor) {
+  std::vector<Piece> pieces;
+  for (const PageRange run : pages) MEMX_TRY(capsule.locate(run, pieces));
+  const PageBatch batch(std::move(pieces));
+  const std::vector<Transfer> reads = batch.reads(buffer);
+  for (const Transfer& read : reads) {
+    const Result<size_t> count = read.file->read_some(read.offset, read.buffer);
+    MEMX_TRY(as_io_failure(count.status()));
+    if (*count < read.needed) return fail(EIO, "{}: truncated since it was opened", capsule.path());
+  }
+  for (const PageRange run : pages) {
+    for (uint64_t page = run.first; page < run.end(); ++page) {
+      MEMX_ASSIGN(const EncodedPage stored, batch.page(page, buffer, scratch));
+      MEMX_TRY(visitor(page, stored));
+    }
+  }
+  return reads.size();
+}
+
+}  // namespace
+
+Status as_io_failure(const Status& status) {
+  return status.ok() ? status : Status(EIO, std::string(status.message()));
+}
+
+Status write_pages(const Allocation& allocation, CapsuleWriter& writer) {
+  const Hint hint = allocation.tensor() ? hint_of(*allocation.tensor()) : Hint();
+  const PageRange pages = allocation.in_heap();
+  Encoder encoder;
+  std::vector<std::byte> plain(kPageSize);
+  return allocation.space().visit(pages, [&](uint64_t page, std::optional<EncodedPage> stored) {
+    if (stored) return writer.append(*stored);
+    // Another thread may be writing the page, and the encoder and the checksum both need it still.
+    std::memcpy(plain.data(), allocation.data() + (page - pages.first) * kPageSize, kPageSize);
+    return writer.append(encoder.encode(plain, hint));
+  });
+}
+
+Result<uint64_t> read_pages(const Capsule& capsule, const PageSet& pages,
+                            const StoredPageVisitor& visitor) {
+  MEMX_ASSIGN(const sys::Mapping memory, sys::Mapping::create(kBufferSize + kPageSize));
+  MEMX_TRY(sys::keep_from_children(memory.bytes()));
+  uint64_t reads = 0;
+  PageSet batch;
+  uint64_t room = kBatchPages;
+  const auto flush = [&]() -> Status {
+    MEMX_ASSIGN(const uint64_t count,
+                read_batch(capsule, std::exchange(batch, {}), memory.bytes().first(kBufferSize),
+                           memory.bytes().last<kPageSize>(), visitor));
+    reads += count;
+    room = kBatchPages;
+    return {};
+  };
+  for (const PageRange run : pages) {
+    for (uint64_t page = run.first; page < run.end(); ++page) {
+      batch.append({page, 1});
+      if (--room == 0) MEMX_TRY(flush());
+    }
+  }
+  MEMX_TRY(flush());
+  return reads;
+}
+
+}  // namespace memx::runtime

@@ -1,0 +1,113 @@
+#include "lib/runtime/heap.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/host/memory_facts.h"
+#include "lib/runtime/allocation.h"
+#include "uffd/pager.h"
+
+namespace memx::runtime {
+namespace {
+
+constexpr uint64_t kUsualPages = 1024 * kGiB / kPageSize;
+/// A page's number must fit the 32 bits of a pidx.
+constexpr uint64_t kMostPages = uint64_t{1} << 32;
+constexpr uint64_t kFewestPages = 64 * kMiB / kPageSize;
+
+uint64_t wanted_pages() {
+  const Result<MemoryFacts> facts = MemoryProbe().read();
+  const uint64_t memory_pages = facts.ok() ? facts->limit / kPageSize : 0;
+  return std::clamp(std::bit_ceil(4 * memory_pages), kUsualPages, kMostPages);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Heap>> Heap::create(Pager& pager) {
+  // RLIMIT_AS, sanitizers and 39-bit kernels all refuse large reservations.
+  for (uint64_t pages = wanted_pages();; pages /= 2) {
+    Result<std::unique_ptr<Space>> space = pager.map_heap(pages);
+    if (space.ok()) return std::make_shared<Heap>(pager, *std::move(space), pages);
+    if (pages <= kFewestPages) return space.status();
+  }
+}
+
+Heap::Heap(Pager& pager, std::unique_ptr<Space> space, uint64_t page_count)
+    : pager_(pager),
+      space_(std::move(space)),
+      page_count_(page_count),
+      pool_(pager),
+      addresses_(reinterpret_cast<uintptr_t>(space_->data()) / kPageSize, page_count) {}
+
+uint64_t Heap::page_of(const void* address) const {
+  return (reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(space_->data())) /
+         kPageSize;
+}
+
+uint64_t Heap::free_pages() const {
+  const std::lock_guard lock(mutex_);
+  return addresses_.free_pages();
+}
+
+Result<PageRange> Heap::take_addresses(uint64_t size, uint64_t alignment) {
+  MEMX_TRY(pager_.check_room());
+  const std::lock_guard lock(mutex_);
+  const auto pages = addresses_.take(divide_up(size, kPageSize), divide_up(alignment, kPageSize));
+  if (pages) return *pages;
+  return fail(ENOMEM, "no run of addresses holds {} bytes aligned to {}; {} of {} are free", size,
+              alignment, format_size(addresses_.free_pages() * kPageSize),
+              format_size(page_count_ * kPageSize));
+}
+
+void Heap::give_back(PageRange pages) {
+  const std::lock_guard lock(mutex_);
+  addresses_.give_back(pages);
+}
+
+Status Heap::add(const std::shared_ptr<Allocation>& allocation) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return fail(ENOMEM, "the runtime was shut down during the allocation");
+  by_first_page_.emplace(allocation->in_heap().first, allocation);
+  return {};
+}
+
+void Heap::remove(const Allocation& allocation) {
+  // The caller's reference keeps the allocation, and so its addresses, from going meanwhile.
+  const std::lock_guard lock(mutex_);
+  by_first_page_.erase(allocation.in_heap().first);
+}
+
+std::shared_ptr<Allocation> Heap::find(const void* address) const {
+  const std::lock_guard lock(mutex_);
+  const auto next = by_first_page_.upper_bound(page_of(address));
+  if (next == by_first_page_.begin()) return nullptr;
+  const std::shared_ptr<Allocation>& candidate = std::prev(next)->second;
+  return candidate->offset_of(address) < candidate->size() ? candidate : nullptr;
+}
+
+std::vector<std::weak_ptr<Allocation>> Heap::allocations() const {
+  std::vector<std::weak_ptr<Allocation>> all;
+  const std::lock_guard lock(mutex_);
+  all.reserve(by_first_page_.size());
+  for (const auto& entry : by_first_page_) all.emplace_back(entry.second);
+  return all;
+}
+
+SpaceCounters Heap::counters() {
+  SpaceCounters counters = space_->counters();
+  counters.prefetches -= std::min<uint64_t>(counters.prefetches, further_prefetch_parts_);
+  // A part that is announced but not yet made must not show as a fall.
+  const std::lock_guard lock(mutex_);
+  counters.prefetches = prefetches_shown_ = std::max(prefetches_shown_, counters.prefetches);
+  return counters;
+}
+
+void Heap::close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  const auto remaining = std::exchange(by_first_page_, {});
+  lock.unlock();
+  for (const auto& entry : remaining) entry.second->free();
+}
+
+}  // namespace memx::runtime

@@ -1,0 +1,69 @@
+// The calls of memx.h that act on allocations: sleep, wake and holds.
+#include "lib/boundary.h"
+#include "lib/include/memx.h"
+#include "lib/process.h"
+#include "lib/runtime/arguments.h"
+#include "lib/runtime/lifecycle.h"
+#include "lib/runtime/lookup.h"
+
+using namespace memx;
+using namespace memx::runtime;
+
+namespace {
+
+Status for_each_allocation(const memx_runtime_context_t* handle,
+                           const std::function<Status(Space&, PageRange)>& action) {
+  MEMX_ASSIGN(const auto context, Context::find(handle));
+  const auto heap = current_heap();
+  if (heap == nullptr) return {};
+  for (const auto& listed : heap->allocations()) {
+    const auto allocation = listed.lock();
+    if (allocation == nullptr || allocation->owner() != context) continue;
+    MEMX_TRY(action(heap->space(), allocation->in_heap()));
+  }
+  return {};
+}
+
+Status on_bytes(const void* data, size_t size, Status (Space::*action)(PageRange)) {
+  MEMX_TRY(running_pager().status());
+  MEMX_TRY(check_not_null(data, "data"));
+  const auto heap = current_heap();
+  auto allocation = heap ? heap->find(data) : nullptr;
+  // An empty range may sit at an allocation's very end.
+  if (heap && !allocation && size == 0) allocation = heap->find(static_cast<const char*>(data) - 1);
+  if (allocation == nullptr) return fail(EINVAL, "{} is not inside a managed allocation", data);
+  if (size == 0) return {};
+  MEMX_ASSIGN(const PageRange pages, pages_of(*allocation, allocation->offset_of(data), size));
+  return (heap->space().*action)(allocation->in_heap(pages));
+}
+
+}  // namespace
+
+int memx_context_sleep(memx_runtime_context_t* context, uint32_t depth) {
+  return guarded([&]() -> Status {
+    if (depth != MEMX_SLEEP_POOL && depth != MEMX_SLEEP_DISK) {
+      return fail(EINVAL, "depth {} is neither MEMX_SLEEP_POOL nor MEMX_SLEEP_DISK", depth);
+    }
+    const bool to_disk = depth == MEMX_SLEEP_DISK;
+    MEMX_TRY(for_each_allocation(context, [to_disk](Space& space, PageRange pages) {
+      space.sleep(pages, to_disk ? Space::Depth::kDisk : Space::Depth::kPool);
+      return Status();
+    }));
+    MEMX_ASSIGN(Pager* const pager, process_pager());
+    Status spilled = to_disk ? pager->spill_pool().status() : Status();
+    pager->trim();
+    return spilled;
+  });
+}
+
+int memx_context_wake(memx_runtime_context_t* context) {
+  return guarded([&] { return for_each_allocation(context, &Space::wake); });
+}
+
+int memx_hold(const void* data, size_t size) {
+  return guarded([&] { return on_bytes(data, size, &Space::hold); });
+}
+
+int memx_release(const void* data, size_t size) {
+  return guarded([&] { return on_bytes(data, size, &Space::release); });
+}
