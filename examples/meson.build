@@ -15,3 +15,4 @@ executable(
   files('generate_model.cpp', '../tests/support/weights.cpp'),
   dependencies: core_dep,
 )
+test('kv_cache_example', executable('kv_cache', 'kv_cache.c', dependencies: memx_dep))
