@@ -9,7 +9,8 @@ namespace {
 
 constexpr int kRounds = 9;
 
-double seconds_of(const std::function<void()>& work) {
+double seconds_of(const std::function<void()>& before, const std::function<void()>& work) {
+  if (before) before();
   const auto start = std::chrono::steady_clock::now();
   work();
   benchmark::ClobberMemory();
@@ -24,15 +25,21 @@ double median(std::vector<double> values) {
 }  // namespace
 
 void compare(benchmark::State& state, const Comparison& comparison) {
-  comparison.baseline();
-  comparison.subject();
+  const auto time_subject = [&] {
+    return seconds_of(comparison.before_subject, comparison.subject);
+  };
+  const auto time_baseline = [&] {
+    return seconds_of(comparison.before_baseline, comparison.baseline);
+  };
+  time_baseline();
+  time_subject();
 
   std::vector<double> subject, baseline, ratios;
   while (state.KeepRunning()) {
     const bool baseline_first = ratios.size() % 2 == 0;
-    if (baseline_first) baseline.push_back(seconds_of(comparison.baseline));
-    subject.push_back(seconds_of(comparison.subject));
-    if (!baseline_first) baseline.push_back(seconds_of(comparison.baseline));
+    if (baseline_first) baseline.push_back(time_baseline());
+    subject.push_back(time_subject());
+    if (!baseline_first) baseline.push_back(time_baseline());
     ratios.push_back(baseline.back() / subject.back());
     state.SetIterationTime(subject.back());
   }

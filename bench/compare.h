@@ -15,6 +15,9 @@ struct Comparison {
   std::function<void()> baseline;
   /// The least ratio that is aimed for; 0 if there is none.
   double target = 0;
+  /// Run before each call, and not timed.
+  std::function<void()> before_subject = {};
+  std::function<void()> before_baseline = {};
 };
 
 /// Runs both once to warm up, then once per iteration, taking turns to go first. Reports medians

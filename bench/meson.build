@@ -1,12 +1,20 @@
-bench_sources = files('codec_bench.cpp', 'compare.cpp')
+executable('memx-footprint', 'footprint.cpp', dependencies: [memx_dep, bench_support_dep])
 
 executable(
   'memx-bench',
-  bench_sources,
+  files(
+    'codec_bench.cpp',
+    'compare.cpp',
+    'files.cpp',
+    'heap_bench.cpp',
+    'memory_bench.cpp',
+    'model_bench.cpp',
+  ),
   dependencies: [
+    bench_support_dep,
+    memx_dep,
     support_dep,
     dependency('benchmark'),
     cxx.find_library('benchmark_main'),
-    dependency('nlohmann_json'),
   ],
 )
