@@ -23,6 +23,10 @@ subdir('uffd')
 subdir('lib')
 subdir('tools')
 
+if get_option('python')
+  subdir('python')
+endif
+
 if get_option('developer')
   subdir('examples')
   subdir('tests')

@@ -8,9 +8,11 @@ from xml.etree import ElementTree
 
 
 def outcome_of(case: ElementTree.Element) -> str:
-    if case.find("failure") is not None:
+    """Reads a case as GoogleTest or pytest writes it."""
+    if case.find("failure") is not None or case.find("error") is not None:
         return "failed"
-    return "passed" if case.get("result") == "completed" else "skipped"
+    ran = case.find("skipped") is None and case.get("result", "completed") == "completed"
+    return "passed" if ran else "skipped"
 
 
 def count_program(cases: Path, result: str) -> Counter[str]:

@@ -43,6 +43,7 @@ tidy_in_parallel() {
 # Every check runs, so that one pass shows all there is to mend.
 lint() {
   install_linters
+  install_venv
   local failed=()
   check() {
     say "$1"
@@ -53,7 +54,8 @@ lint() {
   check shellcheck with_files dev .ci/run '*.sh' -- shellcheck --external-sources
   check ruff with_files '*.py' -- "${RUFF[@]}" check --quiet
   check ruff-format with_files '*.py' -- "${RUFF[@]}" format --quiet --diff
-  check mypy with_files '*.py' "${PYTHON_TESTS[@]}" -- "$PYTHON_TOOLS/bin/mypy" --strict
+  check mypy with_files '*.py' "${PYTHON_TESTS[@]}" -- \
+    env MYPYPATH=python "$PYTHON_TOOLS/bin/mypy" --strict --python-executable "$VENV/bin/python"
   check clang-format with_files "${C_FILES[@]}" -- "clang-format-$llvm" --dry-run --Werror
   check clang-tidy with_files '*.c' '*.cpp' -- tidy_in_parallel
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

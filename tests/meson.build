@@ -14,6 +14,7 @@ subdir('capsule')
 subdir('uffd')
 subdir('lib')
 subdir('tools')
+subdir('python')
 
 foreach name, suite : suites
   program = executable(

@@ -1,0 +1,62 @@
+"""The one door to libmemx_runtime. ctypes releases the GIL for the length of every call."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+PATH = Path(os.environ.get("MEMX_LIBRARY") or Path(__file__).with_name("libmemx_runtime.so.0"))
+
+
+class Error(OSError):
+    """A failure in memx. `errno` gives its kind, and the text says what, where and what to do."""
+
+    __module__ = "memx"
+
+    def __str__(self) -> str:
+        return self.strerror or super().__str__()
+
+
+def _load() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(PATH))
+    except OSError as error:
+        raise ImportError(
+            f"memx cannot load its library: {error}. Install the package with pip, "
+            "or set MEMX_LIBRARY to the path of a libmemx_runtime.so"
+        ) from error
+
+
+_library = _load()
+
+
+def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    """A C function with the given ctypes signature. Its result is not checked."""
+    return ctypes.CFUNCTYPE(result, *arguments)((name, _library))
+
+
+_last_error = function("memx_last_error", ctypes.c_char_p)
+_version = function("memx_version", ctypes.c_char_p)
+
+
+def last_error() -> str:
+    """This thread's last failure in the library."""
+    message: bytes = _last_error()
+    return message.decode(errors="replace")
+
+
+def checked(name: str, *arguments: Any) -> Callable[..., None]:
+    """A C function that returns 0 or an errno, as a function that raises Error."""
+    call = function(name, ctypes.c_int, *arguments)
+
+    def checked_call(*values: Any) -> None:
+        if code := call(*values):
+            raise Error(code, last_error())
+
+    return checked_call
+
+
+def version() -> str:
+    text: bytes = _version()
+    return text.decode()

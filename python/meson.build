@@ -1,0 +1,33 @@
+site_packages = import('python').find_installation().get_install_dir(pure: false)
+
+install_subdir(
+  'memx',
+  install_dir: site_packages,
+  install_tag: 'python-runtime',
+  exclude_directories: ['__pycache__', 'runtime/__pycache__', 'ram/__pycache__'],
+)
+
+# A wheel holds no symbolic links, so the library is linked once more, as one file named after its
+# soname. An extension that links to memx then shares this copy, and with it the one budget.
+carried_lib = shared_library(
+  'memx_runtime',
+  name_suffix: 'so.' + meson.project_version().split('.')[0],
+  objects: memx_lib.extract_all_objects(recursive: true),
+  dependencies: uffd_dep,
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + export_map],
+  link_depends: export_map,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_tag: 'python-runtime',
+)
+
+executable(
+  'memx-capsule',
+  objects: memx_capsule.extract_all_objects(recursive: true),
+  dependencies: capsule_dep,
+  link_with: carried_lib,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_rpath: '$ORIGIN',
+  install_tag: 'python-runtime',
+)

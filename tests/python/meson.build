@@ -1,0 +1,12 @@
+# A sanitized library cannot be loaded into an ordinary interpreter.
+if get_option('b_sanitize') == 'none'
+  test(
+    'python',
+    find_program(meson.project_source_root() / 'scripts/python.sh'),
+    args: ['-m', 'pytest', '--junitxml', meson.project_build_root() / 'python.xml'],
+    workdir: meson.project_source_root(),
+    depends: [memx_lib, memx_capsule],
+    priority: 1,
+    timeout: 1800,
+  )
+endif
