@@ -1,6 +1,7 @@
 """The one door to libmemx_runtime. ctypes releases the GIL for the length of every call."""
 
 import ctypes
+import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -55,6 +56,25 @@ def checked(name: str, *arguments: Any) -> Callable[..., None]:
             raise Error(code, last_error())
 
     return checked_call
+
+
+def allocating(name: str, *arguments: Any) -> Callable[..., int]:
+    """A C function that returns an address or sets errno, as a function that raises Error."""
+    call = ctypes.CFUNCTYPE(ctypes.c_void_p, *arguments, use_errno=True)((name, _library))
+
+    def checked_call(*values: Any) -> int:
+        address: int | None = call(*values)
+        if address is None:
+            raise Error(ctypes.get_errno(), last_error())
+        return address
+
+    return checked_call
+
+
+def require(package: str, purpose: str) -> None:
+    """Raises ImportError, with the cure, unless an optional package is installed."""
+    if importlib.util.find_spec(package) is None:
+        raise ImportError(f"{purpose} needs {package}: pip install {package}", name=package)
 
 
 def version() -> str:

@@ -1,0 +1,68 @@
+"""The process's one budget and its counters."""
+
+import ctypes
+import dataclasses
+import operator
+
+from memx import _library
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """The process's counters, as memx.h describes them. All are 0 until memx has started."""
+
+    fault_backend: str
+    io_engine: str
+    budget_bytes: int
+    managed_bytes: int
+    used_bytes: int
+    resident_bytes: int
+    pool_bytes: int
+    buffer_bytes: int
+    bookkeeping_bytes: int
+    held_bytes: int
+    spilled_bytes: int
+    peak_used_bytes: int
+    faults: int
+    stall_nanoseconds: int
+    disk_read_bytes: int
+    disk_written_bytes: int
+    evicted_bytes: int
+    read_ahead_frames: int
+    read_ahead_hits: int
+    overdrafts: int
+
+
+class _Counters(ctypes.Structure):
+    _fields_ = [("struct_size", ctypes.c_size_t)] + [
+        (field.name, ctypes.c_char_p if field.type is str else ctypes.c_uint64)
+        for field in dataclasses.fields(Stats)
+    ]
+
+
+_get_counters = _library.checked("memx_get_counters", ctypes.POINTER(_Counters))
+_set = _library.checked("memx_set", ctypes.c_char_p, ctypes.c_char_p)
+
+
+def stats() -> Stats:
+    """What memx uses now and has done so far, in the whole process."""
+    counters = _Counters(struct_size=ctypes.sizeof(_Counters))
+    _get_counters(counters)
+    values = [getattr(counters, field.name) for field in dataclasses.fields(Stats)]
+    values = [value.decode() if isinstance(value, bytes) else value for value in values]
+    return Stats(*values)
+
+
+def set_budget(budget: int | str) -> None:
+    """Sets the process's one budget: bytes, or text such as "2GiB", "50%" or "auto".
+
+    A lower budget is reached, as far as it can be, before the call returns.
+    """
+    # As text, so that the library judges a negative or huge number before it can wrap.
+    text = budget if isinstance(budget, str) else str(operator.index(budget))
+    _set(b"budget", text.encode())
+
+
+def apply_budget(budget: int | str | None) -> None:
+    if budget is not None:
+        set_budget(budget)

@@ -1,0 +1,94 @@
+"""Sleep, wake and hold, for anything that contains managed tensors."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from memx import _memory
+
+_SLEEP_POOL = 0
+_SLEEP_DISK = 1
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    torch = sys.modules.get("torch")
+    if isinstance(value, np.ndarray) or (torch and isinstance(value, torch.Tensor)):
+        yield value
+    elif torch and isinstance(value, torch.nn.Module):
+        yield from value.parameters()
+        yield from value.buffers()
+    elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors_in(item)
+    elif value is not None:
+        raise TypeError(
+            f"expected tensors, arrays, modules, caches or collections of them, "
+            f"not {type(value).__name__}"
+        )
+
+
+def _span(tensor: Any) -> range:
+    """The addresses from a tensor's lowest byte to its highest, or none if it has none in RAM."""
+    if isinstance(tensor, np.ndarray):
+        first, item, strides = tensor.ctypes.data, tensor.itemsize, list(tensor.strides)
+    elif tensor.is_cpu and tensor.layout is sys.modules["torch"].strided:
+        first, item = tensor.data_ptr(), tensor.element_size()
+        strides = [stride * item for stride in tensor.stride()]
+    else:
+        return range(0)
+    if 0 in tensor.shape:
+        return range(0)
+    reaches = [(extent - 1) * stride for extent, stride in zip(tensor.shape, strides, strict=True)]
+    below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    return range(first + below, first + above + item)
+
+
+def _owners(value: object) -> set[_memory.ModelFile | _memory.Heap]:
+    starts = sorted(span.start for span in map(_span, _tensors_in(value)) if span)
+
+    def is_used(region: _memory.ModelFile | _memory.Block) -> bool:
+        return bisect.bisect_left(starts, region.start) < bisect.bisect_left(starts, region.end)
+
+    owners: set[_memory.ModelFile | _memory.Heap] = set(filter(is_used, _memory.open_files()))
+    owners.update(block.heap for block in _memory.live_blocks() if is_used(block))
+    if starts and not owners:
+        raise ValueError("none of these tensors was loaded by memx or moved with memx.manage()")
+    return owners
+
+
+def sleep(tensors: object, *, disk: bool = False) -> None:
+    """Gives up the resident memory of a module, a cache, a tensor or a collection of them.
+
+    It goes to the compressed pool as far as the budget allows, or with `disk` out of memory
+    altogether. Tensors that came from one file, cache or call to manage() sleep together. They
+    stay usable: what is touched comes back.
+    """
+    for owner in _owners(tensors):
+        owner.sleep(_SLEEP_DISK if disk else _SLEEP_POOL)
+
+
+def wake(tensors: object) -> None:
+    """Restores what sleep() took, as far as the budget has room."""
+    for owner in _owners(tensors):
+        owner.wake()
+
+
+@contextlib.contextmanager
+def hold(*tensors: object) -> Iterator[None]:
+    """Keeps tensors resident, and so fit for system calls and devices, inside a `with` block.
+
+    Takes what sleep() takes, and ignores ordinary memory. Raises Error with ENOMEM, and holds
+    nothing, if the budget would have no room left to work in.
+    """
+    # This list keeps the memory alive until it is released.
+    held = list(_tensors_in(tensors))
+    with contextlib.ExitStack() as releases:
+        for span in filter(None, map(_span, held)):
+            releases.callback(_memory.hold(span.start, len(span)))
+        yield

@@ -1,0 +1,148 @@
+"""Makes the usual ways to save a model work on managed tensors.
+
+Two things would go wrong otherwise. torch.save and safetensors give a tensor's address to write(),
+which fails with EFAULT for a page that is not resident, unless the process is privileged. And a
+writer that truncates an open model's file destroys the weights that it is about to save. Neither
+library has a hook for this, so one function of each is wrapped.
+"""
+
+import contextlib
+import errno
+import functools
+import importlib
+import importlib.util
+import json
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, BinaryIO
+
+from memx import _memory
+from memx._library import Error
+
+_CHUNK_SIZE = 1 << 20
+
+
+def _is_open_model(path: Any) -> bool:
+    files = _memory.open_files()
+    try:
+        return bool(files) and any(os.path.samestat(os.stat(path), f.identity) for f in files)
+    except (OSError, ValueError):
+        return False
+
+
+@contextlib.contextmanager
+def _replacing(path: _memory.StrPath) -> Iterator[str]:
+    """Yields a new name that then replaces `path`. Open models go on reading the old file."""
+    temporary = os.path.join(os.path.dirname(path), f".memx-{secrets.token_hex(8)}.partial")
+    try:
+        yield temporary
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, temporary)
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)
+
+
+class _CopyingFile:
+    """Writes from a copy, so that pages are touched by this process and not by the kernel."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        for start in range(0, len(view), _CHUNK_SIZE):
+            self._file.write(bytes(view[start : start + _CHUNK_SIZE]))
+        return len(view)
+
+
+def _wrap_zip_writer(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @contextlib.contextmanager
+    def open_copying(target: Any) -> Iterator[Any]:
+        with contextlib.ExitStack() as stack:
+            if isinstance(target, str | os.PathLike):
+                if _is_open_model(target):
+                    target = stack.enter_context(_replacing(target))
+                target = stack.enter_context(open(target, "wb"))
+            yield stack.enter_context(original(_CopyingFile(target)))
+
+    def open_writer(target: Any) -> Any:
+        in_use = _memory.open_files() or _memory.live_blocks()
+        return open_copying(target) if in_use else original(target)
+
+    return open_writer
+
+
+def _write_safetensors(specs: Mapping[str, Any], path: str, metadata: Any) -> None:
+    def alignment(size: int) -> int:
+        return min(size & -size, 8) or 8
+
+    # In this order every tensor starts at a multiple of its element's size.
+    names = sorted(specs, key=lambda name: (-alignment(specs[name].data_len), name))
+    header: dict[str, Any] = {} if metadata is None else {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        spec = specs[name]
+        start, end = end, end + spec.data_len
+        header[name] = {"dtype": spec.dtype, "shape": spec.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with open(path, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for spec in (specs[name] for name in names if specs[name].data_len):
+            _CopyingFile(file).write(_memory.bytes_at(None, spec.data_ptr, spec.data_len, False))
+
+
+def _wrap_serialize_file(original: Callable[..., None]) -> Callable[..., None]:
+    def serialize_file(specs: Mapping[str, Any], filename: Any, metadata: Any = None) -> None:
+        # Before 0.8, safetensors passes copies instead of addresses, and writes in place.
+        managed = any(_memory.is_managed(getattr(spec, "data_ptr", 0)) for spec in specs.values())
+        if not managed and not _is_open_model(filename):
+            return original(specs, filename, metadata)
+        with _replacing(filename) as temporary:
+            if managed:
+                # With no tensors, the library only checks the metadata.
+                original({}, temporary, metadata)
+            (_write_safetensors if managed else original)(specs, temporary, metadata)
+
+    return serialize_file
+
+
+def _refuse_writing_to_models(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        path = arguments[0]
+        if not arguments[2] & os.O_EXCL and _is_open_model(path):
+            raise Error(
+                errno.ETXTBSY,
+                f"{path}: memx is reading a model from this file, so it cannot be written in "
+                "place. Write another file and os.replace() this one",
+            )
+
+
+@functools.cache
+def _guard_open() -> None:
+    sys.addaudithook(_refuse_writing_to_models)
+
+
+@functools.cache
+def _wrap(module_name: str, name: str, wrapper: Callable[[Any], Any]) -> None:
+    if importlib.util.find_spec(module_name.partition(".")[0]) is not None:
+        module = importlib.import_module(module_name)
+        if hasattr(module, name):
+            setattr(module, name, wrapper(getattr(module, name)))
+
+
+def protect() -> None:
+    """Call before handing out managed tensors. Only the first call does any work."""
+    _guard_open()
+    _wrap("safetensors.numpy", "serialize_file", _wrap_serialize_file)
+    if sys.modules.get("torch"):
+        _wrap("safetensors.torch", "serialize_file", _wrap_serialize_file)
+        _wrap("torch.serialization", "_open_zipfile_writer", _wrap_zip_writer)

@@ -1,0 +1,77 @@
+"""PyTorch tensors over managed memory. Each has a storage of its own, which keeps its owner."""
+
+from collections.abc import Sequence
+
+import torch
+
+from memx import _loading, _saving
+from memx._memory import PAGE_SIZE, Block, Entry, Heap, ModelFile, bytes_at, is_managed
+
+_CODEC_DTYPES = {
+    torch.float16: 1,
+    torch.bfloat16: 2,
+    torch.float32: 3,
+    torch.int8: 4,
+    torch.uint8: 5,
+    torch.int32: 6,
+}
+
+
+def _storage(owner: object, address: int, size: int) -> torch.UntypedStorage:
+    array = bytes_at(owner, address, size, writable=True)
+    return torch.frombuffer(array, dtype=torch.uint8).untyped_storage()
+
+
+def _tensor(
+    storage: torch.UntypedStorage,
+    dtype: torch.dtype,
+    shape: Sequence[int],
+    strides: Sequence[int] = (),
+    offset: int = 0,
+) -> torch.Tensor:
+    # A tensor made in inference mode could not be written outside it.
+    with torch.inference_mode(False):
+        return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+
+
+def _new_storage(heap: Heap, size: int, dtype: torch.dtype) -> torch.UntypedStorage:
+    _saving.protect()
+    block = Block(heap, size, _CODEC_DTYPES.get(dtype, 0))
+    return _storage(block, block.start, size)
+
+
+def tensor_of(file: ModelFile, entry: Entry) -> torch.Tensor:
+    name, shape = _loading.layout_of(file, entry)
+    dtype = getattr(torch, name, None)
+    if dtype is None:
+        raise _loading.unusable(file, entry, "which needs a newer PyTorch")
+    if entry.size == 0:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    return _tensor(_storage(file, entry.address, entry.size), dtype, shape)
+
+
+def zeros(heap: Heap, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    size = torch.Size(shape).numel() * dtype.itemsize
+    return _tensor(_new_storage(heap, max(size, 1), dtype), dtype, shape)
+
+
+def is_worth_moving(tensor: torch.Tensor) -> bool:
+    """Whether it is a plain tensor in ordinary memory that fills a page."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        and tensor.untyped_storage().nbytes() >= PAGE_SIZE
+        and not is_managed(tensor.untyped_storage().data_ptr())
+    )
+
+
+def move(heap: Heap, sharers: Sequence[torch.Tensor]) -> None:
+    """Moves the one storage of these tensors into the heap. They go on sharing it."""
+    old = sharers[0].untyped_storage()
+    new = _new_storage(heap, old.nbytes(), sharers[0].dtype)
+    new.copy_(old)
+    for tensor in sharers:
+        offset = int(tensor.storage_offset())
+        tensor.data = _tensor(new, tensor.dtype, tensor.shape, tensor.stride(), offset)
