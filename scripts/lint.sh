@@ -4,7 +4,7 @@
 
 readonly PYTHON_TOOLS=build/lint-venv
 readonly RUFF=("$PYTHON_TOOLS/bin/ruff" --config scripts/ruff.toml)
-readonly C_FILES=('*.c' '*.cpp' '*.h')
+readonly C_FILES=('*.c' '*.cpp' '*.h' '*.hpp')
 readonly PYTHON_TESTS=(':!tests/' ':!*/tests/*')
 
 # with_files PATHSPEC... -- COMMAND...: runs the command on the files that match, new ones too.

@@ -64,6 +64,14 @@ TEST_F(Installed, EachHeaderCompilesAloneAsCAndAsCxx) {
       done)sh");
 }
 
+TEST_F(Installed, TheAllocatorNeedsOnlyPkgConfig) {
+  write_file(*root / "allocate.cpp", std::string(R"(#include <memx/allocator.hpp>
+      int main() { return memx::Allocator::managed().allocate<int>(9).size(); })"));
+  run(R"($MEMX_TEST_CXX $MEMX_TEST_FLAGS -std=c++20 -Wall -Wextra -Wpedantic -Werror allocate.cpp \
+         -o allocate $(pkg-config --cflags --libs memx))");
+  run("./allocate", 9);
+}
+
 TEST_F(Installed, TheLibraryExportsExactlyWhatTheHeadersDeclare) {
   const auto names_in = [](const std::string& text, const char* pattern) {
     const std::regex regex(pattern);

@@ -19,3 +19,4 @@ suites += {
   },
 }
 subdir('runtime')
+subdir('allocator')
