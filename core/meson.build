@@ -3,6 +3,7 @@ subdir('sys')
 subdir('codec')
 subdir('host')
 subdir('pool')
+subdir('ram')
 
 core_needs = [
   dependency('fmt'),

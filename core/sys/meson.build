@@ -1,4 +1,5 @@
 core_sources += files(
+  'committed_pages.cpp',
   'doorbell.cpp',
   'file.cpp',
   'foreign_memory.cpp',

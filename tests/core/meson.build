@@ -1,3 +1,4 @@
 subdir('codec')
 subdir('host')
 subdir('pool')
+subdir('ram')

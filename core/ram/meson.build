@@ -1,0 +1,1 @@
+core_sources += files('block_cache.cpp', 'limits.cpp')
