@@ -4,6 +4,7 @@ lib_sources = files(
   'model_calls.cpp',
   'process.cpp',
   'process_calls.cpp',
+  'ram_calls.cpp',
 )
 subdir('runtime')
 

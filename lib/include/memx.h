@@ -196,6 +196,72 @@ typedef struct memx_counters {
 /* The whole process's counters. Does not start memx: until then numbers are 0 and names empty. */
 int memx_get_counters(memx_counters_t* counters);
 
+/* ---- Large blocks ---------------------------------------------------------------------------
+ *
+ * An allocator for large tensors. Each block has pages of its own, so freeing it can give them
+ * back to the system, which malloc often cannot. Freed blocks are kept for reuse up to a cap, and
+ * not at all while memory is short. All work is done in the calling thread.
+ *
+ * Blocks are ordinary memory, outside the budget, and do not start memx, unless they are managed.
+ * These calls work in any forked child, which inherits the ordinary blocks and an empty cache. */
+
+/* Under the budget, like an allocation of memx_runtime.h, but not freed by a shutdown. Never
+ * cached. In a child that has no managed memory the block is an ordinary one. */
+#define MEMX_RAM_MANAGED 1U
+
+/* Gives a block of `size` bytes, aligned to at least 4096, with unspecified contents. `flags` is 0
+ * or MEMX_RAM_MANAGED. A failure sets *out to null. ENOMEM: the system or the budget has no room,
+ * or an ordinary block is wanted while 32768 blocks are live. */
+int memx_ram_alloc(size_t size, uint32_t flags, void** out);
+
+/* Null does nothing. ENOENT, with nothing touched: no live block starts at `data`. So any pointer
+ * may be tried here first, and then given to another allocator. */
+int memx_ram_free(void* data);
+
+/* Gives the cached blocks back to the system, and returns their bytes. */
+uint64_t memx_ram_release(void);
+
+#define MEMX_RAM_DEFAULT UINT64_MAX
+
+/* `cache_bytes` caps the cache, whose oldest blocks go first. By default it is 5% of RAM and at
+ * most 2 GiB. The cache is emptied while less than `pressure_bytes` is available: by default the
+ * cap plus a margin of 10% of RAM and at least 4 GiB. A cgroup's limit counts as the RAM, and keeps
+ * that margin within a quarter of it. Either may be MEMX_RAM_DEFAULT. Both apply at once. */
+int memx_ram_set_limits(uint64_t cache_bytes, uint64_t pressure_bytes);
+
+typedef struct memx_ram_stats {
+  size_t struct_size;
+
+  uint64_t cache_limit_bytes; /* the limits in force */
+  uint64_t pressure_bytes;
+
+  /* In whole pages of the kernel. */
+  uint64_t live_bytes;
+  uint64_t cached_bytes;
+  uint64_t peak_bytes; /* of live_bytes + cached_bytes */
+
+  /* Since the first call. */
+  uint64_t hits;           /* allocations that reused a cached block */
+  uint64_t fresh;          /* the other allocations */
+  uint64_t trims;          /* freed blocks that the cap had no room for */
+  uint64_t releases;       /* times the cache was emptied, on demand or by pressure */
+  uint64_t released_bytes; /* by trims and releases */
+} memx_ram_stats_t;
+
+int memx_ram_get_stats(memx_ram_stats_t* stats);
+
+/* Starts peak_bytes again from the present. */
+void memx_ram_reset_peak(void);
+
+typedef struct memx_ram_range {
+  const void* data;
+  size_t size;
+} memx_ram_range_t;
+
+/* Sets *count to the number of live and cached blocks, and lists the first `capacity` of them in
+ * the order of their addresses. `ranges` may be null if `capacity` is 0. */
+int memx_ram_ranges(memx_ram_range_t* ranges, size_t capacity, size_t* count);
+
 #ifdef __cplusplus
 }
 #endif

@@ -18,5 +18,6 @@ suites += {
     },
   },
 }
+suites += {'ram': {'sources': files('ram_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}
 subdir('runtime')
 subdir('allocator')
