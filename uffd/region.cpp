@@ -13,6 +13,7 @@ Region::Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> ima
       writable_(writable) {
   if (is_heap()) return;
   managed_pages_ = image_->page_count();
+  fixed_footprint_ += image_->footprint() + bytes_.size() / kFrameSize * sizeof(uint64_t);
   for (const Tensor& tensor : image_->tensors()) {
     if (tensor.size < kPageSize) continue;
     const PageRange pages = PageRange::covering(tensor.offset, tensor.size);
@@ -27,9 +28,7 @@ std::string_view Region::name() const {
 uint64_t Region::footprint() const {
   // Nodes of the maps and lists that an extent or a frame is in, with the allocator's headers.
   constexpr size_t kNodeSize = 64;
-  const uint64_t of_model =
-      is_heap() ? 0 : image_->footprint() + bytes_.size() / kFrameSize * sizeof(uint64_t);
-  return sizeof(Region) + of_model + frames_.capacity() * sizeof(void*) +
+  return fixed_footprint_ + frames_.capacity() * sizeof(void*) +
          frame_count_ * (sizeof(Frame) + 3 * kNodeSize) + extents_.size() * kNodeSize;
 }
 

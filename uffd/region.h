@@ -87,6 +87,7 @@ class Region {
   const MutableBytes bytes_;
   const std::unique_ptr<Image> image_;
   const bool writable_;
+  uint64_t fixed_footprint_ = sizeof(Region);
   std::vector<std::unique_ptr<Frame>> frames_;
   size_t frame_count_ = 0;
   /// By first page.
