@@ -26,6 +26,7 @@ void FaultHandler::handle(const Fault& fault, Node node) {
                      std::exchange(reader.sent_back, false);
   if (frame.restorable().has(request.page) && !again) ++region->counters.faults;
   reader.sent_back = frame.busy;
+  region->asleep = false;
   machinery_.divide_budget(now);
   Reader::Stream& stream = reader.stream_for(*region, page);
   region->is_heap() ? follow_heap(request, stream) : follow_model(request, stream);

@@ -45,8 +45,9 @@ bool Fetch::advance(Lock& lock) {
   while (pages_.count > 0 && next_frame_ * kPagesPerFrame < pages_.end() && !region_->closed) {
     Frame* frame =
         region_->is_heap() ? region_->find_frame(next_frame_) : &region_->frame(next_frame_);
-    const Shares& shares = machinery_.divide_budget(Clock::now());
-    if (frame != nullptr && (frame->busy || under_way_ > shares.read_ahead)) return false;
+    machinery_.divide_budget(Clock::now());
+    if (frame != nullptr && (frame->busy || under_way_ > machinery_.read_ahead_depth(*region_)))
+      return false;
     if (frame != nullptr && frame->parked != nullptr) {
       settle(machinery_, lock, *frame);
       continue;

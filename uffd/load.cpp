@@ -9,6 +9,18 @@
 namespace memx {
 namespace {
 
+/// What will be copied in any case is best copied from the cache, a few pages at a time.
+bool uses_slot(const Machinery& machinery, const LoadOrder& order) {
+  return order.pages.full() && (order.park || machinery.backend->moves());
+}
+
+/// A packed frame is read into its slot and decoded into another from the reserve, so a read in
+/// flight costs one frame and not two.
+size_t buffer_size_for(const Machinery& machinery, const Frame& frame, const LoadOrder& order,
+                       const PageSources& sources) {
+  return frame.region.is_packed() && uses_slot(machinery, order) ? 0 : sources.usual_buffer_size();
+}
+
 /// Has the claim on its frame, and so keeps the region open. Used by one thread at a time.
 class Load : public std::enable_shared_from_this<Load> {
  public:
@@ -29,7 +41,12 @@ class Load : public std::enable_shared_from_this<Load> {
     machinery.residency.place(frame, order_.pages, order_.in_stream, Clock::now());
     if (order_.force_keep && frame.held.none()) machinery.residency.policy().keep(frame, true);
     if (frame.pooled()) to_cache_ = (order_.pages & frame.in_file) - frame.stored;
-    if (to_cache_.any()) hints_ = frame.region.hints(frame.index);
+    if (to_cache_.any()) {
+      hints_ = frame.region.hints(frame.index);
+      // The pool takes its memory unasked, so later loads must know of it now.
+      machinery.budget.recharge(Budget::Use::kResident, charged_,
+                                charged_ + to_cache_.bytes() / 4 * 3);
+    }
     if (frame.region.writable()) {
       const bool keep_all = parks_ || keeps_copies(frame);
       to_stamp_ =
@@ -54,17 +71,17 @@ class Load : public std::enable_shared_from_this<Load> {
   }
 
   void take_memory() {
-    // What will be copied in any case is best copied from the cache, a few pages at a time.
-    if (order_.pages.full() && (order_.park || machinery_.backend->moves())) {
+    if (uses_slot(machinery_, order_))
       slot_ = machinery_.slots.take(FrameSlots::State::kSpare, frame_.node);
-    }
-    machinery_.budget.charge(Budget::Use::kResident, order_.pages.bytes());
-    if (sources_->on_disk().any()) read_status_ = take_buffer(sources_->usual_buffer_size());
+    machinery_.budget.recharge(Budget::Use::kResident, charged_, order_.pages.bytes());
+    const size_t size = buffer_size_for(machinery_, frame_, order_, *sources_);
+    if (size > 0) read_status_ = take_buffer(size);
   }
 
   Status take_buffer(size_t size) {
     buffer_ = {};
     MEMX_ASSIGN(buffer_, machinery_.buffers.take(size));
+    stored_bytes_ = buffer_.bytes();
     return {};
   }
 
@@ -72,7 +89,10 @@ class Load : public std::enable_shared_from_this<Load> {
     MEMX_TRY(read_status_);
     MEMX_TRY(sources_->locate(machinery_.spill));
     const size_t size = sources_->batch().buffer_size();
-    return size > buffer_.bytes().size() ? take_buffer(size) : Status();
+    if (size <= stored_bytes_.size()) return {};
+    if (slot_ == nullptr || size > kFrameSize) return take_buffer(size);
+    stored_bytes_ = {slot_, kFrameSize};
+    return {};
   }
 
   void read() {
@@ -81,7 +101,7 @@ class Load : public std::enable_shared_from_this<Load> {
     const bool measured = order_.pages.full();
     if (measured) machinery_.disk_rate.begin();
     machinery_.disk_read_bytes += sources_->batch().buffer_size();
-    machinery_.io->submit(IoEngine::Direction::kRead, sources_->batch().reads(buffer_.bytes()),
+    machinery_.io->submit(IoEngine::Direction::kRead, sources_->batch().reads(stored_bytes_),
                           [self = shared_from_this(), measured](Status status) {
                             if (measured)
                               self->machinery_.disk_rate.end(self->sources_->on_disk().bytes());
@@ -93,7 +113,7 @@ class Load : public std::enable_shared_from_this<Load> {
   Status decode_page(size_t page, PageOut out, Decoder::Stores stores) {
     if (sources_->on_disk().has(page)) MEMX_TRY(read_status_);
     Workbench& bench = Workbench::of_this_thread();
-    MEMX_ASSIGN(EncodedPage encoded, sources_->page(page, buffer_.bytes(), bench.scratch));
+    MEMX_ASSIGN(EncodedPage encoded, sources_->page(page, stored_bytes_, bench.scratch));
     // A stamp reads the page back, which is quick only from the cache.
     if (to_stamp_.has(page)) stores = Decoder::Stores::kCached;
     MEMX_TRY(bench.decoder.decode(encoded, out, stores).in(frame_.region.name()));
@@ -149,7 +169,18 @@ class Load : public std::enable_shared_from_this<Load> {
   }
 
   void finish() {
+    Budget& budget = machinery_.budget;
+    std::byte* read_slot = nullptr;
+    if (slot_ != nullptr && slot_ == stored_bytes_.data()) {
+      read_slot =
+          std::exchange(slot_, machinery_.slots.take(FrameSlots::State::kSpare, frame_.node));
+    }
+    budget.recharge(Budget::Use::kResident, charged_,
+                    order_.pages.bytes() + (read_slot != nullptr ? kFrameSize : 0));
     decode_all();
+    budget.recharge(Budget::Use::kResident, charged_, order_.pages.bytes());
+    if (read_slot != nullptr)
+      machinery_.slots.give(read_slot, FrameSlots::State::kSpare, frame_.node);
     sources_.reset();
     buffer_ = {};
     PageMask poisoned;
@@ -184,7 +215,7 @@ class Load : public std::enable_shared_from_this<Load> {
     Residency& residency = machinery_.residency;
     const PageMask loaded = order_.pages - failed_;
     const PageMask restored = loaded & frame_.stored;
-    machinery_.budget.refund(Budget::Use::kResident, order_.pages.bytes());
+    machinery_.budget.recharge(Budget::Use::kResident, charged_, 0);
     frame_.present |= loaded;
     frame_.stamped |= loaded & to_stamp_;
     frame_.slept -= loaded;
@@ -208,7 +239,10 @@ class Load : public std::enable_shared_from_this<Load> {
   /// For a whole frame: where it is decoded.
   std::byte* slot_ = nullptr;
   bool parks_ = false;
+  uint64_t charged_ = 0;
   ReadBuffers::Buffer buffer_;
+  /// Where the reads go: the buffer, or the slot.
+  MutableBytes stored_bytes_;
   Status read_status_;
 
   PageMask to_stamp_;
@@ -225,8 +259,8 @@ class Load : public std::enable_shared_from_this<Load> {
 Room start_load(Machinery& machinery, Lock& lock, Frame& frame, const LoadOrder& order) {
   MEMX_CHECK(order.pages.any() && (order.pages & (frame.present | frame.poisoned)).none());
   PageSources sources(machinery.pool, frame, order.pages);
-  Need need{order.pages.bytes(), std::nullopt, sources.usual_buffer_size()};
-  if (order.pages.full() && (order.park || machinery.backend->moves())) need.frame_on = order.node;
+  Need need{order.pages.bytes(), std::nullopt, buffer_size_for(machinery, frame, order, sources)};
+  if (uses_slot(machinery, order)) need.frame_on = order.node;
   const Room room = machinery.reclaimer.make_room(lock, need, order.urgency);
   if (room != Room::kEnough) return room;
 

@@ -37,19 +37,25 @@ std::shared_ptr<Region> Machinery::region_at(const std::byte* address) const {
 }
 
 const Shares& Machinery::divide_budget(Time now) {
-  // Decoding also takes time from the application, and comes with faults: it counts for less.
-  constexpr double kDecodeWorth = 0.6;
-  const auto spare_cores = static_cast<double>(
-      std::clamp<uint64_t>(left_after(cores, std::max<size_t>(readers.count(), 1)), 1, 4));
+  // With no core to spare, decoding takes its time from the application and counts for less.
+  const size_t decoders = std::min<size_t>(decoders_for(budget.limit()), 4);
+  const double decoding_cores = std::clamp(static_cast<double>(left_after(cores, readers.count())),
+                                           0.5, static_cast<double>(decoders));
+  workers.limit_background(decoders_for(budget.limit()));
   return residency.divide({.readers = readers.count(),
                            .disk_rate = disk_rate.rate(),
-                           .decode_rate = decode_rate.rate() * spare_cores * kDecodeWorth},
-                          now);
+                           .decode_rate = decode_rate.rate() * decoding_cores},
+                          reserve(), now);
+}
+
+uint64_t Machinery::reserve_under(uint64_t limit) const {
+  return workers.background_threads(decoders_for(limit)) * kFrameSize;
 }
 
 uint64_t Machinery::most_held(uint64_t limit) const {
-  constexpr uint64_t kRoomToWork = 4 * kFrameSize;
-  return left_after(limit - limit / 128, budget.used(Budget::Use::kBookkeeping) + kRoomToWork);
+  constexpr uint64_t kRoomToWork = 3 * kFrameSize;
+  return left_after(limit,
+                    budget.used(Budget::Use::kBookkeeping) + reserve_under(limit) + kRoomToWork);
 }
 
 void Machinery::claim(Frame& frame) {

@@ -9,12 +9,22 @@ namespace memx {
 
 using Victim = Residency::Victim;
 
+uint64_t Reclaimer::cost_of(const Need& need) const {
+  return need.resident_bytes + machinery_.buffers.cost_of(need.buffer_size);
+}
+
+// Spare frames serve as the reserve, so that those who draw on it find a page that is ready.
+bool Reclaimer::is_uncommitted(const Need& need) const {
+  const uint64_t spare = machinery_.slots.spare_count() * kFrameSize;
+  return left_after(machinery_.budget.used(), spare) + cost_of(need) + machinery_.reserve() <=
+         machinery_.budget.limit();
+}
+
 bool Reclaimer::fits(const Need& need) const {
   const bool recycles = need.frame_on && machinery_.slots.has_spare(*need.frame_on);
-  const uint64_t cost =
-      (recycles ? 0 : need.resident_bytes) + machinery_.buffers.cost_of(need.buffer_size);
-  return machinery_.budget.used() + cost + machinery_.residency.reserve() <=
-         machinery_.budget.limit();
+  return is_uncommitted(need) &&
+         machinery_.budget.used() + cost_of(need) - (recycles ? kFrameSize : 0) <=
+             machinery_.budget.limit();
 }
 
 Residency::Moment Reclaimer::moment() const {
@@ -57,8 +67,7 @@ bool Reclaimer::is_hopeless() {
 }
 
 Room Reclaimer::free_some(Lock& lock, const Need& need, Urgency urgency) {
-  const bool wants_spare = need.frame_on && machinery_.slots.has_spare(*need.frame_on);
-  if (const size_t spares = machinery_.slots.spare_count(); spares > (wants_spare ? 1 : 0)) {
+  if (const size_t spares = machinery_.slots.spare_count(); spares > 0 && is_uncommitted(need)) {
     const Unlocked unlocked(lock);
     machinery_.slots.trim(spares - 1, need.frame_on.value_or(Node{}));
     return Room::kTryAgain;
@@ -152,7 +161,7 @@ void Reclaimer::probe(Lock& lock) {
 }
 
 void Reclaimer::limit_spares(Lock& lock) {
-  const size_t enough = 4 * machinery_.numa.node_count();
+  const size_t enough = machinery_.reserve() / kFrameSize + 2 * machinery_.numa.node_count();
   if (machinery_.slots.spare_count() <= enough) return;
   const Unlocked unlocked(lock);
   machinery_.slots.trim(enough);

@@ -53,6 +53,9 @@ class Reclaimer {
   void forget_spill_failure();
 
  private:
+  uint64_t cost_of(const Need& need) const;
+  /// Whether it would fit once the spare frames were freed.
+  bool is_uncommitted(const Need& need) const;
   bool fits(const Need& need) const;
   Residency::Moment moment() const;
   Room free_some(Lock& lock, const Need& need, Urgency urgency);

@@ -23,6 +23,8 @@ class Region {
   const Image* image() const { return image_.get(); }
   bool is_heap() const { return image_ == nullptr; }
   bool writable() const { return writable_; }
+  /// Whether a frame's stored bytes usually fit a frame, with the blocks that alignment adds.
+  bool is_packed() const { return packed_; }
   /// For messages: the model's path, or words for the heap.
   std::string_view name() const;
   /// The memory of this record, its frames and its image.
@@ -62,6 +64,8 @@ class Region {
 
   /// Nothing is loaded or scheduled from then on.
   bool closed = false;
+  /// From Space::sleep() until the next fault: read-ahead that is still being planned stops.
+  bool asleep = false;
   /// Claims on its frames.
   size_t claims = 0;
   SpaceCounters counters;
@@ -87,6 +91,7 @@ class Region {
   const MutableBytes bytes_;
   const std::unique_ptr<Image> image_;
   const bool writable_;
+  bool packed_ = false;
   uint64_t fixed_footprint_ = sizeof(Region);
   std::vector<std::unique_ptr<Frame>> frames_;
   size_t frame_count_ = 0;

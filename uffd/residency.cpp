@@ -125,10 +125,10 @@ uint64_t Residency::model_demand() const {
   return demand;
 }
 
-const Shares& Residency::divide(Demands demands, Time now) {
+const Shares& Residency::divide(Demands demands, uint64_t reserve, Time now) {
   budget_.recharge(Budget::Use::kBookkeeping, charged_pool_tables_, pool_.table_bytes());
   const uint64_t usable =
-      left_after(budget_.limit(), budget_.used(Budget::Use::kBookkeeping) + reserve());
+      left_after(budget_.limit(), budget_.used(Budget::Use::kBookkeeping) + reserve);
   const uint64_t held_models = bytes_in(Queue::kGuarded, false);
   // Pins give way before the work stops.
   const uint64_t least = std::min(usable, std::max<uint64_t>(2 * kFrameSize, usable / 16));

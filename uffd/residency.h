@@ -43,11 +43,10 @@ class Residency final : private KeepPolicy::Listener {
   void attach_blobs(Frame& frame, PageMask pages, std::span<const Pool::Stored> blobs);
   void drop_blobs(Frame& frame, PageMask pages);
 
-  /// Divides the budget again. Fills in all of `demands` but the readers and the rates.
-  const Shares& divide(Demands demands, Time now);
+  /// Divides the budget again, less `reserve`. Of `demands` it uses the readers and the rates.
+  const Shares& divide(Demands demands, uint64_t reserve, Time now);
   const Shares& shares() const { return shares_; }
-  /// Kept free, since storing a frame takes memory before it frees any.
-  uint64_t reserve() const { return kFrameSize + budget_.limit() / 128; }
+
   bool owned_is_over_limit() const { return owned_bytes() > shares_.owned_limit; }
 
   /// Decides where a frame belongs whose `pages` are about to be loaded.

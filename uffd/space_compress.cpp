@@ -66,6 +66,7 @@ Result<uint64_t> Space::recompress(PageRange pages, uint8_t effort) {
 void Space::sleep(PageRange pages, Depth depth) {
   Lock lock(machinery_.mutex);
   pages = region_->with_padding(pages);
+  region_->asleep = true;
   region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
     settle(machinery_, lock, frame);
     if (frame.kept() || depth == Depth::kDisk) {

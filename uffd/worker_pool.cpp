@@ -40,11 +40,22 @@ void WorkerPool::stop() {
   threads_.clear();
 }
 
+size_t WorkerPool::background_threads(size_t limit) const {
+  size_t count = 0;
+  for (const Group& group : groups_) count += std::min(group.background_places, limit);
+  return count;
+}
+
+bool WorkerPool::has_work(const Group& group) const {
+  const size_t places = std::min<size_t>(group.background_places, background_limit_);
+  return !group.urgent.empty() || (!group.background.empty() && group.background_running < places);
+}
+
 void WorkerPool::post(Node node, Priority priority, Task task) {
   Group& group = groups_[static_cast<size_t>(node)];
   std::unique_lock lock(group.mutex);
   (priority == Priority::kUrgent ? group.urgent : group.background).push_back(std::move(task));
-  const bool wanted = group.sleepers > 0 && group.has_work();
+  const bool wanted = group.sleepers > 0 && has_work(group);
   lock.unlock();
   if (wanted) group.poller.ring();
 }
@@ -53,7 +64,7 @@ void WorkerPool::work(Group& group) {
   numa_.run_on(group.node);
   std::unique_lock lock(group.mutex);
   while (!group.stopping) {
-    if (!group.has_work()) {
+    if (!has_work(group)) {
       ++group.sleepers;
       lock.unlock();
       const bool faulted = group.poller.wait();
@@ -69,15 +80,15 @@ void WorkerPool::work(Group& group) {
     std::deque<Task>& queue = background ? group.background : group.urgent;
     Task task = std::move(queue.front());
     queue.pop_front();
-    if (background) --group.background_places;
+    if (background) ++group.background_running;
     // Rings that come together wake only one sleeper.
-    const bool pass_on = group.sleepers > 0 && group.has_work();
+    const bool pass_on = group.sleepers > 0 && has_work(group);
     lock.unlock();
     if (pass_on) group.poller.ring();
     task();
     task = nullptr;
     lock.lock();
-    if (background) ++group.background_places;
+    if (background) --group.background_running;
   }
   group.poller.ring();
 }

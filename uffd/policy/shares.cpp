@@ -7,12 +7,14 @@
 namespace memx {
 namespace {
 
-constexpr size_t kDeepestReadAhead = 6;
-// A load takes a frame and a buffer, and a reader's last frames stay for it to finish with.
-constexpr uint64_t kLoadSize = 2 * kFrameSize;
+// Disks complete reads in batches, so it takes a long queue to keep one busy without a pause.
+constexpr size_t kDeepestReadAhead = 14;
+// A reader's last frames stay for it to finish with.
 constexpr uint64_t kFramesBehind = 2 * kFrameSize;
+// A frame and a buffer.
+constexpr uint64_t kLoadSize = 2 * kFrameSize;
 constexpr uint64_t kLeastForFrames = kLoadSize + kFrameSize;
-constexpr uint64_t kFullShare = kFramesBehind + kDeepestReadAhead * kLoadSize;
+constexpr uint64_t kFullShare = kFramesBehind + kDeepestReadAhead * kFrameSize;
 
 // A quarter of the budget at most. A small budget keeps too little of a model to matter, so there
 // one reader's full share comes first, and whole frames for all readers are worth up to half.
@@ -41,6 +43,8 @@ size_t frames_to_pool(const Demands& demands, uint64_t room) {
 
 }  // namespace
 
+size_t decoders_for(uint64_t budget) { return 1 + (budget + 64 * kMiB) / (128 * kMiB); }
+
 Shares divide_budget(const Demands& demands) {
   const size_t readers = std::max<size_t>(demands.readers, 1);
   const uint64_t ring = ring_size(demands.available, readers);
@@ -54,7 +58,7 @@ Shares divide_budget(const Demands& demands) {
   const uint64_t each = std::max(ring, streaming ? 0 : free) / readers;
   if (each >= kLeastForFrames) {
     shares.window_pages = kPagesPerFrame;
-    shares.read_ahead = std::min<size_t>((each - kFramesBehind) / kLoadSize, kDeepestReadAhead);
+    shares.read_ahead = std::min<size_t>((each - kFramesBehind) / kFrameSize, kDeepestReadAhead);
   } else {
     // Two windows behind and a load make four; the other half absorbs those who fault twice.
     shares.window_pages = std::max<size_t>(each / 8 / kPageSize, 1);

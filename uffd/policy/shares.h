@@ -35,7 +35,7 @@ struct Shares {
   uint64_t ring = 0;
   /// The most pages that one fault restores, unless they are to be kept: up to a frame.
   size_t window_pages = 1;
-  /// Frames that each reader may have read ahead.
+  /// Frames that each reader may have read ahead, if they need no buffers.
   size_t read_ahead = 0;
 
   size_t kept_frames = 0;
@@ -44,5 +44,8 @@ struct Shares {
 };
 
 Shares divide_budget(const Demands& demands);
+
+/// How many frames may be decoded at once on a node. Each needs a second frame for a moment.
+size_t decoders_for(uint64_t budget);
 
 }  // namespace memx
