@@ -20,10 +20,10 @@ constexpr unsigned kMaxThreads = 16;
 
 // Gives the file's bytes outside its tensors a place after the image, as further extents. Returns
 // the segments that make up the file.
-std::vector<Segment> place_other_bytes(Layout& layout, uint64_t file_size) {
+std::vector<FileSegment> place_other_bytes(Layout& layout, uint64_t file_size) {
   std::vector<Extent> in_file_order = layout.extents;
   std::ranges::sort(in_file_order, {}, &Extent::file_offset);
-  std::vector<Segment> segments;
+  std::vector<FileSegment> segments;
   uint64_t position = 0;
   uint64_t next_place = layout.page_count * kPageSize;
   const auto add = [&](const Extent& extent) {

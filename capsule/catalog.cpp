@@ -108,7 +108,7 @@ Status check_files(const std::vector<StoredFile>& files, uint64_t pages_size) {
     if (!is_safe_path(file.path)) return bad_file("does not have a plain relative path");
     if (!paths.insert(file.path).second) return bad_file("is listed twice");
     uint64_t size = 0;
-    for (const Segment& segment : file.segments) {
+    for (const FileSegment& segment : file.segments) {
       if (!lies_within(segment.offset, segment.size, pages_size) ||
           !lies_within(size, segment.size, std::numeric_limits<int64_t>::max())) {
         return bad_file("lies outside the capsule's pages");
@@ -123,7 +123,7 @@ Status check_files(const std::vector<StoredFile>& files, uint64_t pages_size) {
 
 uint64_t StoredFile::size() const {
   uint64_t total = 0;
-  for (const Segment& segment : segments) total += segment.size;
+  for (const FileSegment& segment : segments) total += segment.size;
   return total;
 }
 
@@ -150,7 +150,7 @@ std::vector<std::byte> Catalog::serialize() const {
   for (const StoredFile& file : files) {
     out.text(file.path);
     out.number(file.segments.size());
-    for (const Segment& segment : file.segments) {
+    for (const FileSegment& segment : file.segments) {
       out.number(segment.offset);
       out.number(segment.size);
     }
@@ -179,7 +179,7 @@ Result<Catalog> Catalog::parse(Bytes bytes, const format::Header& header) {
   for (StoredFile& file : catalog.files) {
     file.path = in.text();
     file.segments.resize(in.length(2));
-    for (Segment& segment : file.segments) segment = {in.number(), in.number()};
+    for (FileSegment& segment : file.segments) segment = {in.number(), in.number()};
   }
   if (!in.ended_cleanly()) return fail(EINVAL, "the sizes in the catalog are inconsistent");
   MEMX_TRY(catalog.check(header));
@@ -199,7 +199,7 @@ size_t Catalog::footprint() const {
     for (const auto& one : of_tensor.second) total += kTreeNode + sizeof one + one.first.capacity();
   }
   for (const StoredFile& file : files) {
-    total += sizeof file + file.path.capacity() + file.segments.capacity() * sizeof(Segment);
+    total += sizeof file + file.path.capacity() + file.segments.capacity() * sizeof(FileSegment);
   }
   return total;
 }

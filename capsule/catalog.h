@@ -11,7 +11,7 @@ namespace memx {
 using Attributes = std::map<std::string, uint64_t, std::less<>>;
 
 /// Consecutive bytes of a capsule's decoded pages, counted from the image's start.
-struct Segment {
+struct FileSegment {
   uint64_t offset = 0;
   uint64_t size = 0;
 };
@@ -20,7 +20,7 @@ struct Segment {
 struct StoredFile {
   /// Relative, with no empty, "." or ".." part.
   std::string path;
-  std::vector<Segment> segments;
+  std::vector<FileSegment> segments;
 
   uint64_t size() const;
 };

@@ -27,7 +27,7 @@ Result<Destination> find_destination(const std::string& root, const StoredFile& 
 std::vector<Extent> extents_of(const StoredFile& file) {
   std::vector<Extent> extents;
   uint64_t position = 0;
-  for (const Segment& segment : file.segments) {
+  for (const FileSegment& segment : file.segments) {
     if (segment.size != 0) extents.push_back({segment.offset, segment.size, position, Hint()});
     position += segment.size;
   }

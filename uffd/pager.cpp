@@ -120,6 +120,8 @@ Result<uint64_t> Pager::spill_pool() {
     MEMX_ASSIGN(const size_t written, machinery_->spill.write_oldest(8));
     freed += machinery_->slots.trim(0);
     left = written == 0 ? 0 : left_after(left, written);
+    const Lock lock(machinery_->mutex);
+    machinery_->reclaimer.forget_spill_failure();
   }
   return freed;
 }

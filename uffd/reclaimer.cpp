@@ -169,8 +169,9 @@ void Reclaimer::limit_spares(Lock& lock) {
 
 Status Reclaimer::check_room() const {
   if (spill_failure_.ok()) return {};
+  // The keeper tries the disk again only while one of these holds.
   if (!machinery_.residency.owned_is_over_limit() &&
-      fits({.resident_bytes = kFrameSize, .frame_on = {}}))
+      machinery_.budget.used() <= machinery_.budget.limit())
     return {};
   return fail(ENOMEM, "the budget of {} is used up and spilling fails: {}",
               format_size(machinery_.budget.limit()), spill_failure_.message());

@@ -41,14 +41,6 @@ void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
   machinery.release(lock, frame);
 }
 
-void count_prefetch(Region& region, PageRange pages) {
-  bool restores = !region.is_heap();
-  region.for_each_frame(pages, [&](const Frame& frame, PageMask here) {
-    restores = restores || (here & frame.restorable()).any();
-  });
-  if (restores) ++region.counters.prefetches;
-}
-
 }  // namespace
 
 Space::Space(Machinery& machinery, std::shared_ptr<Region> region)
@@ -137,16 +129,24 @@ Status Space::adopt(uint64_t page, EncodedPage encoded) {
 
 Status Space::restore(PageRange pages) {
   Lock lock(machinery_.mutex);
-  count_prefetch(*region_, pages);
   return std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kPrefetch)
       ->complete(lock);
 }
 
 void Space::prefetch(PageRange pages) {
   const Lock lock(machinery_.mutex);
-  count_prefetch(*region_, pages);
   machinery_.keeper.add_prefetch(
       std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kBackgroundPrefetch));
+}
+
+bool Space::count_prefetch(PageRange pages) {
+  const Lock lock(machinery_.mutex);
+  bool restores = false;
+  region_->for_each_frame(pages, [&](const Frame& frame, PageMask here) {
+    restores = restores || (here & frame.restorable()).any();
+  });
+  if (restores) ++region_->counters.prefetches;
+  return restores;
 }
 
 void Space::mark_accessed(PageRange pages) {

@@ -51,6 +51,8 @@ class Space {
   Status restore(PageRange pages);
   /// The same in the background.
   void prefetch(PageRange pages);
+  /// Counts a request, which may be made in parts, if it would restore any of these heap pages.
+  bool count_prefetch(PageRange pages);
   /// Counts the prefetched or newly pinned pages among these as hits, once each.
   void mark_accessed(PageRange pages);
 

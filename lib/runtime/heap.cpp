@@ -93,15 +93,6 @@ std::vector<std::weak_ptr<Allocation>> Heap::allocations() const {
   return all;
 }
 
-SpaceCounters Heap::counters() {
-  SpaceCounters counters = space_->counters();
-  counters.prefetches -= std::min<uint64_t>(counters.prefetches, further_prefetch_parts_);
-  // A part that is announced but not yet made must not show as a fall.
-  const std::lock_guard lock(mutex_);
-  counters.prefetches = prefetches_shown_ = std::max(prefetches_shown_, counters.prefetches);
-  return counters;
-}
-
 void Heap::close() {
   std::unique_lock lock(mutex_);
   closed_ = true;

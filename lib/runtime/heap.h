@@ -42,11 +42,6 @@ class Heap {
   /// Frees every allocation, and takes no more.
   void close();
 
-  /// The space counts each part of a split request to prefetch. Announcing those after the first,
-  /// before they are made, lets counters() count the request once.
-  void count_further_prefetch_part() { ++further_prefetch_parts_; }
-  SpaceCounters counters();
-
   /// Pages that carry each flag.
   std::atomic<uint64_t> hot_pages = 0, no_compress_pages = 0;
 
@@ -58,14 +53,12 @@ class Heap {
   const std::unique_ptr<Space> space_;
   const uint64_t page_count_;
   PoolGauges pool_;
-  std::atomic<uint64_t> further_prefetch_parts_ = 0;
 
   /// Guards everything below. An allocation's destructor takes it.
   mutable std::mutex mutex_;
   AddressMap addresses_;
   std::map<uint64_t, std::shared_ptr<Allocation>> by_first_page_;
   bool closed_ = false;
-  uint64_t prefetches_shown_ = 0;
 };
 
 }  // namespace memx::runtime

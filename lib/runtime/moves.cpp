@@ -41,17 +41,12 @@ void force_compress(Allocation& allocation, PageRange pages) {
 
 Status prefetch(const Allocation& allocation, const PageSet& pages) {
   Space& space = allocation.space();
-  bool counted = false;
-  const auto part = [&](PageRange run) {
-    const PageRange in_heap = allocation.in_heap(run);
-    if (space.summarize(in_heap).pages > 0 && std::exchange(counted, true)) {
-      allocation.heap().count_further_prefetch_part();
-    }
-    return in_heap;
-  };
+  for (const PageRange run : pages) {
+    if (space.count_prefetch(allocation.in_heap(run))) break;
+  }
   const PageSet now = pages.first(kPromisedPages);
-  for (const PageRange run : now) MEMX_TRY(space.restore(part(run)));
-  for (const PageRange run : pages.without(now)) space.prefetch(part(run));
+  for (const PageRange run : now) MEMX_TRY(space.restore(allocation.in_heap(run)));
+  for (const PageRange run : pages.without(now)) space.prefetch(allocation.in_heap(run));
   return {};
 }
 

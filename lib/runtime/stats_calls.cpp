@@ -58,7 +58,7 @@ void fill_savings(const SpaceCounters& counters, memx_runtime_stats_t& out) {
 }
 
 void fill_stats(Heap& heap, memx_runtime_stats_t& out) {
-  const SpaceCounters counters = heap.counters();
+  const SpaceCounters counters = heap.space().counters();
   fill_savings(counters, out);
   out.faults = counters.faults;
   out.prefetch_count = counters.prefetches;
