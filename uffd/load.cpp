@@ -31,7 +31,7 @@ class Load : public std::enable_shared_from_this<Load> {
         order_(std::move(order)),
         sources_(std::move(sources)) {
     machinery.claim(frame);
-    if (order_.waiter) Machinery::block(frame, order_.waiter->since);
+    if (order_.waiter) machinery.block(frame, order_.waiter->since);
     if (frame.present.none()) frame.node = order_.node;
     frame.ahead = order_.ahead;
     take_memory();

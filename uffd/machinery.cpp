@@ -37,15 +37,25 @@ std::shared_ptr<Region> Machinery::region_at(const std::byte* address) const {
 }
 
 const Shares& Machinery::divide_budget(Time now) {
-  // With no core to spare, decoding takes its time from the application and counts for less.
+  // Decoding comes with faults and shares cores and memory with the application. Where the disk is
+  // nearly as fast, a pool has measured slower than none.
+  constexpr double kDecodeWorth = 0.6;
   const size_t decoders = std::min<size_t>(decoders_for(budget.limit()), 4);
-  const double decoding_cores = std::clamp(static_cast<double>(left_after(cores, readers.count())),
-                                           0.5, static_cast<double>(decoders));
-  workers.limit_background(decoders_for(budget.limit()));
+  const double decoding_cores =
+      kDecodeWorth *
+      static_cast<double>(std::clamp<uint64_t>(left_after(cores, readers.count()), 1, decoders));
+  pace_decoders();
   return residency.divide({.readers = readers.count(),
                            .disk_rate = disk_rate.rate(),
                            .decode_rate = decode_rate.rate() * decoding_cores},
                           reserve(), now);
+}
+
+// Decoders that took the readers' cores would work through a whole batch while the readers, whose
+// faults start the next reads, waited.
+void Machinery::pace_decoders() {
+  const uint64_t free_cores = left_after(cores, left_after(readers.count(), blocked_threads));
+  workers.limit_background(std::clamp<uint64_t>(free_cores, 1, decoders_for(budget.limit())));
 }
 
 uint64_t Machinery::reserve_under(uint64_t limit) const {
@@ -67,6 +77,8 @@ void Machinery::claim(Frame& frame) {
 
 void Machinery::block(Frame& frame, Time since) {
   ++frame.blocked;
+  ++blocked_threads;
+  pace_decoders();
   frame.blocked_since += since.time_since_epoch();
 }
 
@@ -80,6 +92,8 @@ void Machinery::release(Lock& lock, Frame& frame) {
   faults.memory_may_be_free();
   if (frame.blocked == 0) return;
 
+  blocked_threads -= frame.blocked;
+  pace_decoders();
   // Those whose page is still missing fault again.
   counters.stalled += Clock::now().time_since_epoch() * std::exchange(frame.blocked, 0) -
                       std::exchange(frame.blocked_since, {});

@@ -44,7 +44,7 @@ struct Machinery {
   /// caller has a reference to its region.
   void release(Lock& lock, Frame& frame);
   /// Makes release() wake a thread that faulted at `since`.
-  static void block(Frame& frame, Time since);
+  void block(Frame& frame, Time since);
   void wait_for_claim(Lock& lock, const Frame& frame);
 
   // These are thread-safe.
@@ -73,6 +73,7 @@ struct Machinery {
   std::map<const std::byte*, std::shared_ptr<Region>> regions;
   uint32_t last_region_number = 0;
   size_t claims = 0;
+  size_t blocked_threads = 0;
   uint64_t held_bytes = 0;
   struct {
     uint64_t faults = 0;
@@ -88,6 +89,9 @@ struct Machinery {
   FaultHandler faults{*this};
   IdleSweep sweep{*this};
   Keeper keeper;
+
+ private:
+  void pace_decoders();
 };
 
 /// A thread's codec state.

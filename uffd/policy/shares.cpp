@@ -26,7 +26,7 @@ uint64_t ring_size(uint64_t available, size_t readers) {
 
 // Each byte in the pool saves a read and costs resident bytes that must then be decoded. A pass is
 // shortest when the disk and the decoders take equally long.
-size_t frames_to_pool(const Demands& demands, uint64_t room) {
+size_t balanced_pool(const Demands& demands, uint64_t room) {
   const double ratio = static_cast<double>(kFrameSize) /
                        static_cast<double>(std::max<uint64_t>(demands.pooled_frame_size, 1));
   if (demands.disk_rate <= 0 || demands.decode_rate <= demands.disk_rate || ratio < 1.1) return 0;
@@ -34,11 +34,20 @@ size_t frames_to_pool(const Demands& demands, uint64_t room) {
   const double disk_per_pooled = demands.disk_rate / (demands.decode_rate - demands.disk_rate);
   const double plain = std::min(missing / (disk_per_pooled + 1 - 1 / ratio),
                                 static_cast<double>(left_after(room, kFrameSize)) * ratio);
-  const auto frames = static_cast<size_t>(plain / kFrameSize);
-  // The rates are noisy, and every frame that leaves the pool has to be read again.
-  const bool close = frames <= demands.pooled_frames && frames >= demands.pooled_frames * 3 / 4;
-  const bool fits = demands.pooled_frames * demands.pooled_frame_size <= room;
-  return close && fits && frames > 0 ? demands.pooled_frames : frames;
+  return static_cast<size_t>(plain / kFrameSize);
+}
+
+// The rates are noisy, and every frame that enters or leaves the pool costs a read. So the pool
+// stays as it is unless it is far from the balance.
+size_t frames_to_pool(const Demands& demands, uint64_t room) {
+  const size_t present = demands.pooled_frames;
+  const size_t balanced = balanced_pool(demands, room);
+  const uint64_t slack = left_after(demands.models, room) / kFrameSize / 4;
+  const size_t most =
+      left_after(room, kFrameSize) / std::max<uint64_t>(demands.pooled_frame_size, 1);
+  return std::min(std::clamp<uint64_t>(present, left_after(balanced, std::min(slack, balanced / 4)),
+                                       balanced + slack),
+                  most);
 }
 
 }  // namespace
