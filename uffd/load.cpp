@@ -98,16 +98,23 @@ class Load : public std::enable_shared_from_this<Load> {
   void read() {
     if (sources_->on_disk().any()) read_status_ = plan_reads();
     if (!read_status_.ok() || sources_->batch().buffer_size() == 0) return finish();
-    const bool measured = order_.pages.full();
-    if (measured) machinery_.disk_rate.begin();
+    if (!order_.ahead) return submit();
+    machinery_.read_gate.enter([self = shared_from_this()] { self->submit(); });
+  }
+
+  void submit() {
+    if (order_.pages.full()) machinery_.disk_rate.begin();
     machinery_.disk_read_bytes += sources_->batch().buffer_size();
-    machinery_.io->submit(IoEngine::Direction::kRead, sources_->batch().reads(stored_bytes_),
-                          [self = shared_from_this(), measured](Status status) {
-                            if (measured)
-                              self->machinery_.disk_rate.end(self->sources_->on_disk().bytes());
-                            self->read_status_ = std::move(status);
-                            self->post([self] { self->finish(); });
-                          });
+    machinery_.io->submit(
+        IoEngine::Direction::kRead, sources_->batch().reads(stored_bytes_),
+        [self = shared_from_this()](Status status) { self->arrived(std::move(status)); });
+  }
+
+  void arrived(Status status) {
+    if (order_.pages.full()) machinery_.disk_rate.end(sources_->on_disk().bytes());
+    if (order_.ahead) machinery_.read_gate.leave();
+    read_status_ = std::move(status);
+    post([self = shared_from_this()] { self->finish(); });
   }
 
   Status decode_page(size_t page, PageOut out, Decoder::Stores stores) {

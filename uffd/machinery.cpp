@@ -45,10 +45,13 @@ const Shares& Machinery::divide_budget(Time now) {
       kDecodeWorth *
       static_cast<double>(std::clamp<uint64_t>(left_after(cores, readers.count()), 1, decoders));
   pace_decoders();
-  return residency.divide({.readers = readers.count(),
-                           .disk_rate = disk_rate.rate(),
-                           .decode_rate = decode_rate.rate() * decoding_cores},
-                          reserve(), now);
+  const Shares& shares = residency.divide({.readers = readers.count(),
+                                           .disk_rate = disk_rate.rate(),
+                                           .decode_rate = decode_rate.rate() * decoding_cores},
+                                          reserve(), now);
+  read_gate.set_limit(
+      std::max<size_t>(2, shares.read_ahead * std::max<size_t>(readers.count(), 1) / 2));
+  return shares;
 }
 
 // Decoders that took the readers' cores would work through a whole batch while the readers, whose

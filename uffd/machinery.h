@@ -10,6 +10,7 @@
 #include "uffd/keeper.h"
 #include "uffd/rate_meter.h"
 #include "uffd/read_buffers.h"
+#include "uffd/read_gate.h"
 #include "uffd/readers.h"
 #include "uffd/reclaimer.h"
 #include "uffd/residency.h"
@@ -60,6 +61,7 @@ struct Machinery {
   ReadBuffers buffers{budget};
   Pool pool{slots, numa.node_count()};
   Spill spill{pool, *io};
+  ReadGate read_gate;
   RateMeter disk_rate;
   RateMeter decode_rate;
   std::atomic<uint64_t> disk_read_bytes = 0;

@@ -87,6 +87,8 @@ void WorkerPool::work(Group& group) {
     if (pass_on) group.poller.ring();
     task();
     task = nullptr;
+    // The scheduler often wakes a reader or a handler on this very core, and would let it wait.
+    if (background) std::this_thread::yield();
     lock.lock();
     if (background) --group.background_running;
   }
