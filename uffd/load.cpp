@@ -44,8 +44,7 @@ class Load : public std::enable_shared_from_this<Load> {
     if (to_cache_.any()) {
       hints_ = frame.region.hints(frame.index);
       // The pool takes its memory unasked, so later loads must know of it now.
-      machinery.budget.recharge(Budget::Use::kResident, charged_,
-                                charged_ + to_cache_.bytes() / 4 * 3);
+      machinery.budget.recharge(Budget::Use::kResident, charged_, charged_ + to_cache_.bytes());
     }
     if (frame.region.writable()) {
       const bool keep_all = parks_ || keeps_copies(frame);
@@ -268,6 +267,9 @@ Room start_load(Machinery& machinery, Lock& lock, Frame& frame, const LoadOrder&
   PageSources sources(machinery.pool, frame, order.pages);
   Need need{order.pages.bytes(), std::nullopt, buffer_size_for(machinery, frame, order, sources)};
   if (uses_slot(machinery, order)) need.frame_on = order.node;
+  // The policy may yet decide to keep a copy.
+  if (machinery.residency.shares().pooled_frames > 0)
+    need.resident_bytes += ((order.pages & frame.in_file) - frame.stored).bytes();
   const Room room = machinery.reclaimer.make_room(lock, need, order.urgency);
   if (room != Room::kEnough) return room;
 
