@@ -6,6 +6,7 @@ round's logits must equal those from plain RAM.
 
 import argparse
 import dataclasses
+import logging
 import os
 import shutil
 import statistics
@@ -142,9 +143,8 @@ def run_case(name: str, scratch: Path, arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
-    huggingface_hub.utils.disable_progress_bars()
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    logging.disable(logging.WARNING)
     model = find_model(arguments.model)
     # Imported here once, and not again in each contender.
     getattr(transformers, transformers.AutoConfig.from_pretrained(model).architectures[0])

@@ -102,7 +102,7 @@ class _Managed:
         self._values.replace(states)
 
 
-class _FullLayer(_Managed, DynamicLayer):
+class _FullLayer(_Managed, DynamicLayer):  # type: ignore[no-untyped-call]
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -111,22 +111,23 @@ class _FullLayer(_Managed, DynamicLayer):
         return self._keys.append(key_states), self._values.append(value_states)
 
 
-class _SlidingLayer(_Managed, DynamicSlidingWindowLayer):
+class _SlidingLayer(_Managed, DynamicSlidingWindowLayer):  # type: ignore[no-untyped-call]
     pass
 
 
 class KVCache(DynamicCache):
     """A DynamicCache whose keys and values count against memx's budget. Not thread-safe.
 
-    Pass it as `past_key_values`. An idle cache is compressed, and spilled when the budget needs
-    the room; memx.sleep() does that at once. `config` tells which layers have a sliding window.
+    An idle cache is compressed, and spilled when the budget needs the room; memx.sleep() does
+    that at once. `config` tells which layers have a sliding window.
     """
 
     def __init__(self, config: PreTrainedConfig | None = None) -> None:
         super().__init__(config=config)
         heap = Heap("KVCache", ROLE_KV_CACHE)
         if self.layer_class_to_replicate is not None:
-            self.layer_class_to_replicate = functools.partial(_FullLayer, heap)
+            make_layer: Any = functools.partial(_FullLayer, heap)
+            self.layer_class_to_replicate = make_layer
         for index, layer in enumerate(self.layers):
             if type(layer) is DynamicLayer:
                 self.layers[index] = _FullLayer(heap)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_CONFIG = "config.json"
 _GENERATION_CONFIG = "generation_config.json"
 _SEQUENTIAL_LOADING = "HF_DEACTIVATE_ASYNC_LOAD"
 
@@ -77,13 +78,33 @@ def _model_class(chosen: Any, config: Any, trust_remote_code: bool) -> Any:
         return type(chosen.from_config(config, trust_remote_code=trust_remote_code))
 
 
-def _generation_config(config_file: Path) -> transformers.GenerationConfig:
+def _read_config(
+    folder: Path, trust_remote_code: bool, options: dict[str, Any]
+) -> tuple[transformers.PreTrainedConfig, dict[str, Any]]:
+    """The config with the options that override it, and the options that are left."""
+    from transformers import AutoConfig
+
+    if not (folder / _CONFIG).exists():
+        raise Error(
+            errno.ENOENT,
+            f"{folder}: has no {_CONFIG}. Put the model's beside its weights, "
+            "or pass config= with its folder or hub name",
+        )
+    config, others = AutoConfig.from_pretrained(
+        folder, return_unused_kwargs=True, trust_remote_code=trust_remote_code, **options
+    )
+    return config, {key: value for key, value in others.items() if key in options}
+
+
+def _generation_config(folder: Path) -> transformers.GenerationConfig | None:
     from transformers import GenerationConfig
 
-    if config_file.with_name(_GENERATION_CONFIG).exists():
-        return GenerationConfig.from_pretrained(config_file.parent)
+    if (folder / _GENERATION_CONFIG).exists():
+        return GenerationConfig.from_pretrained(folder)
     # Older models keep these settings in config.json, from which their config class drops them.
-    return GenerationConfig.from_model_config(json.loads(config_file.read_bytes()))
+    if (folder / _CONFIG).exists():
+        return GenerationConfig.from_model_config(json.loads((folder / _CONFIG).read_bytes()))
+    return None
 
 
 def _stored_dtype(tensors: dict[str, torch.Tensor]) -> torch.dtype | str:
@@ -152,34 +173,21 @@ def from_pretrained(
     subfolder, variant = options.pop("subfolder", ""), options.pop("variant", None)
     trust_remote_code = bool(options.pop("trust_remote_code", False))
     dtype = options.pop("dtype", options.pop("torch_dtype", None))
-    extras = ["config.json", _GENERATION_CONFIG] + ["*.py"] * trust_remote_code
+    extras = [_CONFIG, _GENERATION_CONFIG] + ["*.py"] * trust_remote_code
 
     path = _fetch_checkpoint(name, subfolder, variant, extras, hub)
     tensors = load_file(_files.entry_point(path, variant), budget=budget, writable=writable)
 
     home = _fetch(config, "", extras, hub) if isinstance(config, str | os.PathLike) else path
     folder = home if home.is_dir() else home.parent
-    config_file = home if home != path and home.is_file() else folder / "config.json"
     if not isinstance(config, transformers.PreTrainedConfig):
-        if not config_file.exists():
-            raise Error(
-                errno.ENOENT,
-                f"{name}: there is no {config_file}. Put the model's config.json there, "
-                "or pass config= with its folder or hub name",
-            )
-        config, options = transformers.AutoConfig.from_pretrained(
-            folder if config_file.name == "config.json" else config_file,
-            return_unused_kwargs=True,
-            trust_remote_code=trust_remote_code,
-            **options,
-        )
-        options.pop("name_or_path", None)
+        config, options = _read_config(folder, trust_remote_code, options)
 
     chosen = _model_class(model_class, config, trust_remote_code)
     if chosen.config_class is config.sub_configs.get("text_config", False):
         config = config.get_text_config()
-    if chosen.can_generate() and "generation_config" not in options and config_file.exists():
-        options["generation_config"] = _generation_config(config_file)
+    if chosen.can_generate() and "generation_config" not in options:
+        options["generation_config"] = _generation_config(folder)
     with _managing_new_parameters(name):
         result = chosen.from_pretrained(
             None,

@@ -55,8 +55,8 @@ def _owners(value: object) -> set[_memory.ModelFile | _memory.Heap]:
     def is_used(region: _memory.ModelFile | _memory.Block) -> bool:
         return bisect.bisect_left(starts, region.start) < bisect.bisect_left(starts, region.end)
 
-    owners: set[_memory.ModelFile | _memory.Heap] = set(filter(is_used, _memory.open_files()))
-    owners.update(block.heap for block in _memory.live_blocks() if is_used(block))
+    files = {file for file in _memory.open_files() if is_used(file)}
+    owners = files | {block.heap for block in _memory.live_blocks() if is_used(block)}
     if starts and not owners:
         raise ValueError("none of these tensors was loaded by memx or moved with memx.manage()")
     return owners

@@ -1,0 +1,103 @@
+import copy
+import gc
+import pickle
+
+import pytest
+import torch
+from models import MIB, PROMPT, SMOLLM, is_managed, plain, small_model
+from transformers import DynamicCache
+
+import memx
+
+pytestmark = pytest.mark.usefixtures("own_budget")
+
+
+@pytest.fixture(params=["full", "sliding"])
+def model(request):
+    return small_model("mistral", sliding_window=8 if request.param == "sliding" else None)
+
+
+def states_of(cache):
+    return [states for layer in cache.layers for states in (layer.keys, layer.values)]
+
+
+def assert_same(ours, theirs):
+    assert all(map(is_managed, states_of(ours)))
+    torch.testing.assert_close(states_of(ours), states_of(theirs), rtol=0, atol=0)
+
+
+@torch.inference_mode()
+def test_parked_conversations_share_one_budget_and_resume_with_the_same_logits():
+    model, budget = plain(SMOLLM), 16 * MIB
+    memx.set_budget(budget)
+    before = memx.stats()
+    ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
+    for cache in (ours, theirs):
+        model(torch.arange(1000, 1200)[None], cache=cache, logits_to_keep=1)
+    conversations = [(copy.deepcopy(ours), copy.deepcopy(theirs)) for _ in range(10)]
+    assert len(conversations) * sum(each.nbytes for each in states_of(ours)) > 2 * budget
+
+    for turn in range(2):
+        for number, (ours, theirs) in enumerate(conversations):
+            token = torch.tensor([[100 * number + turn]])
+            assert torch.equal(model(token, cache=ours).logits, model(token, cache=theirs).logits)
+            if number % 3:
+                memx.sleep(ours, disk=number % 3 == 2)
+            assert memx.stats().used_bytes <= budget
+    assert memx.stats().spilled_bytes > 0
+    assert memx.stats().overdrafts == before.overdrafts
+    for ours, theirs in conversations:
+        assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_generation_outgrows_the_first_room(model, beams):
+    options = {"min_new_tokens": 70, "max_new_tokens": 70, "num_beams": beams}
+    ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
+    tokens = [model.generate(PROMPT, cache=cache, **options) for cache in (ours, theirs)]
+    assert torch.equal(*tokens)
+    assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("with_config", [True, False])
+def test_every_edit_of_a_dynamic_cache_gives_the_same_states(model, with_config):
+    config = model.config if with_config else None
+    caches = [memx.KVCache(config), DynamicCache(config=config)]
+
+    def feed(mode, batch=1):
+        def edit(cache):
+            with mode():
+                model(PROMPT[:, :3].expand(batch, -1), cache=cache)
+
+        return edit
+
+    for edit in (
+        feed(torch.inference_mode),
+        feed(torch.no_grad),
+        lambda cache: cache.crop(-2),
+        feed(torch.enable_grad),
+        lambda cache: cache.batch_repeat_interleave(3),
+        feed(torch.no_grad, batch=3),
+        lambda cache: cache.reorder_cache(torch.tensor([2, 0, 0])),
+        lambda cache: cache.batch_select_indices(torch.tensor([1])),
+        feed(torch.no_grad),
+        lambda cache: (cache.reset(), feed(torch.no_grad)(cache)),
+    ):
+        for cache in caches:
+            edit(cache)
+        assert_same(*caches)
+    assert_same(pickle.loads(pickle.dumps(caches[0])), caches[1])
+
+
+@torch.no_grad()
+def test_a_copy_sleeps_alone_and_a_dropped_cache_is_freed(model):
+    before = memx.stats().managed_bytes
+    cache = memx.KVCache(model.config)
+    model(PROMPT, cache=cache)
+    twin = copy.deepcopy(cache)
+    both = memx.stats().resident_bytes
+    memx.sleep(twin, disk=True)
+    assert 0 < memx.stats().resident_bytes < both
+    del cache, twin
+    gc.collect()
+    assert memx.stats().managed_bytes == before
