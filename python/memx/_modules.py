@@ -30,9 +30,8 @@ def manage(module: Module, *, budget: int | str | None = None) -> Module:
     by_storage = collections.defaultdict(list)
     for tensor in itertools.chain(module.parameters(), module.buffers()):
         if _tensors.is_worth_moving(tensor):
-            storage = tensor.untyped_storage()
-            by_storage[storage.data_ptr(), storage.nbytes()].append(tensor)
-            del storage
+            place = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+            by_storage[place].append(tensor)
     heap = Heap(type(module).__name__, ROLE_WEIGHT)
     for sharers in by_storage.values():
         _tensors.move(heap, sharers)

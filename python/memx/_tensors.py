@@ -1,5 +1,6 @@
 """PyTorch tensors over managed memory. Each has a storage of its own, which keeps its owner."""
 
+import ctypes
 from collections.abc import Sequence
 
 import torch
@@ -15,6 +16,7 @@ _CODEC_DTYPES = {
     torch.uint8: 5,
     torch.int32: 6,
 }
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _padding: 0)
 
 
 def _storage(owner: object, address: int, size: int) -> torch.UntypedStorage:
@@ -69,9 +71,10 @@ def is_worth_moving(tensor: torch.Tensor) -> bool:
 
 def move(heap: Heap, sharers: Sequence[torch.Tensor]) -> None:
     """Moves the one storage of these tensors into the heap. They go on sharing it."""
-    old = sharers[0].untyped_storage()
-    new = _new_storage(heap, old.nbytes(), sharers[0].dtype)
-    new.copy_(old)
+    new = _new_storage(heap, sharers[0].untyped_storage().nbytes(), sharers[0].dtype)
+    new.copy_(sharers[0].untyped_storage())
     for tensor in sharers:
         offset = int(tensor.storage_offset())
         tensor.data = _tensor(new, tensor.dtype, tensor.shape, tensor.stride(), offset)
+    # glibc would keep most of what was freed, and the model would be in RAM after all.
+    _malloc_trim(0)
