@@ -4,7 +4,7 @@ install_subdir(
   'memx',
   install_dir: site_packages,
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', 'runtime/__pycache__', 'ram/__pycache__'],
+  exclude_directories: ['__pycache__', 'runtime/__pycache__'],
 )
 
 # A wheel holds no symbolic links, so the library is linked once more, as one file named after its

@@ -5,28 +5,52 @@ model = memx.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", budget="128M
 
 from typing import TYPE_CHECKING
 
-from memx import _library
+from memx import _library, ram, runtime
 from memx._library import Error
 from memx._loading import load_file
 from memx._modules import load_into, manage
 from memx._pretrained import from_pretrained
-from memx._process import Stats, set_budget, stats
+from memx._process import Counters, set_budget, stats
 from memx._residency import hold, sleep, wake
+from memx.runtime import (
+    Allocation,
+    Context,
+    Runtime,
+    capacity_ledger,
+    capacity_projection,
+    kv_cache_window,
+    kv_sliding_window,
+    tensor_desc,
+    weight_window,
+    ws_intent,
+)
 
 __version__ = _library.version()
 # KVCache is public too, but `from memx import *` must not need transformers.
 __all__ = [
+    "Allocation",
+    "Context",
+    "Counters",
     "Error",
-    "Stats",
+    "Runtime",
+    "capacity_ledger",
+    "capacity_projection",
     "from_pretrained",
     "hold",
+    "kv_cache_window",
+    "kv_sliding_window",
     "load_file",
     "load_into",
     "manage",
+    "ram",
+    "runtime",
     "set_budget",
     "sleep",
     "stats",
+    "tensor_desc",
     "wake",
+    "weight_window",
+    "ws_intent",
 ]
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ import numpy.typing as npt
 
 from memx import _library
 from memx._library import checked, function
+from memx.runtime._shutdown import allocating
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -182,7 +183,8 @@ class Block:
     def __init__(self, heap: Heap, size: int, dtype: int) -> None:
         descriptor = _TensorDescriptor(ctypes.sizeof(_TensorDescriptor), heap.role, dtype)
         self.heap = heap
-        self.start = _context_malloc(heap.handle, size, descriptor)
+        with allocating():
+            self.start = _context_malloc(heap.handle, size, descriptor)
         self.end = self.start + size
         # The finalizer holds the heap, so that the context is destroyed after its last block.
         _when_unreachable(self, _free, heap, self.start)

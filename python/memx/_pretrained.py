@@ -28,7 +28,7 @@ _CONFIG = "config.json"
 _GENERATION_CONFIG = "generation_config.json"
 _SEQUENTIAL_LOADING = "HF_DEACTIVATE_ASYNC_LOAD"
 
-_loading = threading.Lock()
+_loading = threading.RLock()
 
 
 def _fetch(source: StrPath, subfolder: str, patterns: list[str], hub: dict[str, Any]) -> Path:

@@ -8,7 +8,7 @@ from memx import _library
 
 
 @dataclasses.dataclass(frozen=True)
-class Stats:
+class Counters:
     """The process's counters, as memx.h describes them. All are 0 until memx has started."""
 
     fault_backend: str
@@ -33,24 +33,24 @@ class Stats:
     overdrafts: int
 
 
-class _Counters(ctypes.Structure):
+class _RawCounters(ctypes.Structure):
     _fields_ = [("struct_size", ctypes.c_size_t)] + [
         (field.name, ctypes.c_char_p if field.type is str else ctypes.c_uint64)
-        for field in dataclasses.fields(Stats)
+        for field in dataclasses.fields(Counters)
     ]
 
 
-_get_counters = _library.checked("memx_get_counters", ctypes.POINTER(_Counters))
+_get_counters = _library.checked("memx_get_counters", ctypes.POINTER(_RawCounters))
 _set = _library.checked("memx_set", ctypes.c_char_p, ctypes.c_char_p)
 
 
-def stats() -> Stats:
+def stats() -> Counters:
     """What memx uses now and has done so far, in the whole process."""
-    counters = _Counters(struct_size=ctypes.sizeof(_Counters))
+    counters = _RawCounters(struct_size=ctypes.sizeof(_RawCounters))
     _get_counters(counters)
-    values = [getattr(counters, field.name) for field in dataclasses.fields(Stats)]
+    values = [getattr(counters, field.name) for field in dataclasses.fields(Counters)]
     values = [value.decode() if isinstance(value, bytes) else value for value in values]
-    return Stats(*values)
+    return Counters(*values)
 
 
 def set_budget(budget: int | str) -> None:

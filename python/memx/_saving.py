@@ -73,11 +73,7 @@ def _wrap_zip_writer(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
                 target = stack.enter_context(open(target, "wb"))
             yield stack.enter_context(original(_CopyingFile(target)))
 
-    def open_writer(target: Any) -> Any:
-        in_use = _memory.open_files() or _memory.live_blocks()
-        return open_copying(target) if in_use else original(target)
-
-    return open_writer
+    return open_copying
 
 
 def _write_safetensors(specs: Mapping[str, Any], path: str, metadata: Any) -> None:
@@ -116,14 +112,16 @@ def _wrap_serialize_file(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def _refuse_writing_to_models(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-        path = arguments[0]
-        if not arguments[2] & os.O_EXCL and _is_open_model(path):
-            raise Error(
-                errno.ETXTBSY,
-                f"{path}: memx is reading a model from this file, so it cannot be written in "
-                "place. Write another file and os.replace() this one",
-            )
+    if event == "open":
+        writes = arguments[2] & (os.O_WRONLY | os.O_RDWR) and not arguments[2] & os.O_EXCL
+    else:
+        writes = event == "os.truncate"
+    if writes and _is_open_model(arguments[0]):
+        raise Error(
+            errno.ETXTBSY,
+            f"{arguments[0]}: memx is reading a model from this file, so it cannot be written in "
+            "place. Write another file and os.replace() this one",
+        )
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Installs the package as users do, into an environment with nothing but NumPy."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,7 +29,8 @@ print(memx.load_file("model.memx", framework="numpy", budget="16MiB")["counts"].
 
 
 def run(*command, cwd, check=True):
-    ours = ("PYTHONPATH", "MEMX_LIBRARY")
+    # Git's variables, as set in a hook, would point its commands at the real repository.
+    ours = ("PYTHONPATH", "MEMX_LIBRARY", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
     environment = {name: value for name, value in os.environ.items() if name not in ours}
     result = subprocess.run(
         command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=900
@@ -47,25 +49,35 @@ def pip(tmp_path):
     return pip
 
 
-def assert_works(folder):
-    count = 4 << 20
-    safetensors.numpy.save_file({"counts": np.arange(count)}, folder / "model.safetensors")
-    run("venv/bin/memx-capsule", "build", "model.safetensors", "-o", "model.memx", cwd=folder)
-    assert run("venv/bin/memx-capsule", "verify", "absent", cwd=folder, check=False).returncode == 1
-    assert int(run("venv/bin/python", "-c", PROGRAM, cwd=folder).stdout) == count * (count - 1) // 2
-
-
-def test_a_wheel_works_outside_the_checkout(pip, tmp_path):
-    run(pip, "wheel", "--no-deps", ROOT, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("memx_runtime-*-py3-none-linux_*.whl")
-    run(pip, "install", "--no-index", wheel, cwd=tmp_path)
-    assert_works(tmp_path)
-
-
-def test_the_last_commit_installs_from_a_git_url(pip, tmp_path):
+@pytest.fixture
+def git_url(tmp_path):
+    """A repository of the sources as they are now, committed or not."""
     if not (ROOT / ".git").exists():
         pytest.skip("this copy of the sources is not a git clone")
-    # Unoptimized, which only makes the build shorter.
+    repository = tmp_path / "repository"
+    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listing.stdout.split("\0"):
+        if (ROOT / name).is_file():
+            (repository / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, repository / name)
+    settings = ("user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false")
+    git = ["git", *(word for setting in settings for word in ("-c", setting))]
+    for command in (["init"], ["add", "."], ["commit", "--message=Sources"]):
+        run(*git, *command, cwd=repository)
+    return f"git+{repository.as_uri()}"
+
+
+def test_a_wheel_built_from_a_git_url_works_without_the_sources(pip, git_url, tmp_path):
+    # pip install does these same two steps. Not optimizing only makes the build shorter.
     quick = "--config-settings=setup-args=-Doptimization=0"
-    run(pip, "install", quick, f"git+{ROOT.as_uri()}", cwd=tmp_path)
-    assert_works(tmp_path)
+    run(pip, "wheel", "--no-deps", quick, git_url, cwd=tmp_path)
+    shutil.rmtree(tmp_path / "repository")
+    (wheel,) = tmp_path.glob("memx_runtime-*.whl")
+    run(pip, "install", "--no-index", wheel, cwd=tmp_path)
+
+    count, tool = 4 << 20, "venv/bin/memx-capsule"
+    safetensors.numpy.save_file({"counts": np.arange(count)}, tmp_path / "model.safetensors")
+    run(tool, "build", "model.safetensors", "-o", "model.memx", cwd=tmp_path)
+    assert run(tool, "verify", "absent", cwd=tmp_path, check=False).returncode == 1
+    printed = run("venv/bin/python", "-c", PROGRAM, cwd=tmp_path).stdout
+    assert int(printed) == sum(range(count))

@@ -18,7 +18,11 @@ pytestmark = pytest.mark.usefixtures("own_budget")
 
 @pytest.fixture
 def path(tmp_path):
-    tensors = {"counts": torch.arange(1 << 20), "scalar": torch.tensor(1.5), "none": torch.ones(0, 2)}
+    tensors = {
+        "counts": torch.arange(1 << 20),
+        "scalar": torch.tensor(1.5),
+        "none": torch.ones(0, 2),
+    }
     safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
     return tmp_path / "model.safetensors"
 

@@ -107,10 +107,8 @@ def test_a_merge_in_place_survives_eviction():
 def test_the_model_is_never_whole_in_ram(dtype):
     budget = 48 * MIB
     report = json.loads(run_program("peak_memory.py", folder_of(SMOLLM), dtype, budget))
-    print(report)
     largest_cast = 0 if dtype == "auto" else plain(SMOLLM).lm_head.weight.numel() * 4
-    assert report["peak_used"] <= budget
-    assert report["peak_growth"] <= budget + largest_cast + 64 * MIB < report["weights"]
+    assert report["peak_growth"] <= budget + largest_cast + 32 * MIB < report["weights"]
 
 
 def test_two_ranks_serve_their_parts_of_one_capsule(capsule, tmp_path):

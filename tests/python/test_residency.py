@@ -97,3 +97,11 @@ def test_other_threads_run_during_a_long_call(path):
     watcher.join()
     sys.setswitchinterval(interval)
     assert seen.is_set()
+
+
+def test_the_runtimes_shutdown_spares_managed_modules():
+    layer = torch.nn.Linear(256, 256)
+    expected = layer.weight.detach().clone()
+    memx.manage(layer)
+    memx.Runtime().shutdown()
+    assert torch.equal(layer.weight, expected)

@@ -1,5 +1,6 @@
 import errno
 import io
+import os
 import shutil
 
 import numpy as np
@@ -98,6 +99,7 @@ def test_other_writers_are_refused_until_the_file_is_closed(path, weights, tmp_p
     for write in (
         lambda: path.write_bytes(b""),
         lambda: open(tmp_path / "link", "r+b").close(),
+        lambda: os.truncate(path, 0),
         lambda: shutil.copyfile(__file__, path),
         lambda: torch.save({}, path, _use_new_zipfile_serialization=False),
     ):

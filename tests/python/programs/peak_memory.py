@@ -28,7 +28,6 @@ model = memx.from_pretrained(folder, dtype=dtype, budget=budget)
 model(prompt)
 report = {
     "peak_growth": memory("VmHWM") - start,
-    "peak_used": memx.stats().peak_used_bytes,
     "weights": model.get_memory_footprint(),
 }
 print(json.dumps(report))
