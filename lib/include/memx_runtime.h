@@ -107,8 +107,9 @@ void memx_runtime_free(void* ptr);
 void memx_runtime_context_free(memx_runtime_context_t* ctx, void* ptr);
 
 /* A NULL `ptr` allocates, and size 0 frees and returns NULL. Otherwise the result keeps the bytes
- * and page flags that fit, the context and the descriptor; compressed pages stay compressed. The
- * quota has to cover only the new size. A failure leaves the old allocation as it was. */
+ * and page flags that fit, the context, the descriptor and the hot window; compressed pages stay
+ * compressed. The quota has to cover only the new size. A failure leaves the old allocation as it
+ * was. */
 void* memx_runtime_realloc(void* ptr, size_t size);
 void* memx_runtime_context_realloc(memx_runtime_context_t* ctx, void* ptr, size_t size);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "lib/runtime/borrowed_decoder.h"
 #include "lib/runtime/lifecycle.h"
 
 namespace memx::runtime {
@@ -43,7 +44,7 @@ Allocation::~Allocation() {
 
 Status Allocation::publish(Allocation* replaced) {
   MEMX_TRY(heap_->add(shared_from_this()));
-  const Usage removed = replaced == nullptr ? Usage() : replaced->withdraw();
+  const Usage removed = replaced == nullptr ? Usage() : replaced->withdraw(this);
   const std::lock_guard lock(mutex_);
   Usage added;
   // A shutdown may have freed it already.
@@ -56,17 +57,17 @@ Status Allocation::publish(Allocation* replaced) {
 }
 
 void Allocation::free() {
-  const Usage removed = withdraw();
+  const Usage removed = withdraw(nullptr);
   if (owner_) owner_->account(removed, {});
 }
 
-Usage Allocation::withdraw() {
+Usage Allocation::withdraw(Allocation* heir) {
   heap_->remove(*this);
   std::unique_lock lock(mutex_);
   const Usage removed = state_ == State::kLive ? count_all(false) : Usage();
   state_ = State::kFreed;
   lock.unlock();
-  if (owner_) owner_->working_set().forget(*this);
+  if (owner_) owner_->working_set().forget(*this, heir);
   return removed;
 }
 
@@ -76,6 +77,13 @@ uint64_t Allocation::offset_of(const void* address) const {
 
 uint64_t Allocation::bytes_in(PageRange pages) const {
   return std::min(pages.end() * kPageSize, size_) - pages.first * kPageSize;
+}
+
+Status Allocation::adopt(uint64_t page, EncodedPage stored) const {
+  Status adopted = space().adopt(in_heap_.first + page, stored);
+  if (adopted.code() != EINVAL) return adopted;
+  // A fault from an earlier use of these addresses can be served this late, and maps zeros.
+  return BorrowedDecoder().decode(stored, PageOut(data() + page * kPageSize, kPageSize));
 }
 
 std::vector<FlagMap::Run> Allocation::flags(PageRange pages) const {

@@ -31,7 +31,7 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   Allocation(const Allocation&) = delete;
   ~Allocation();
 
-  /// Frees `replaced`, if given, in the same step of the accounts.
+  /// Frees `replaced`, if given, in the same step of the accounts, and takes over its window.
   Status publish(Allocation* replaced = nullptr);
   /// Does nothing the second time.
   void free();
@@ -54,6 +54,9 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   PageRange in_heap() const { return in_heap_; }
   PageRange in_heap(PageRange pages) const { return {in_heap_.first + pages.first, pages.count}; }
 
+  /// Gives a page its contents before publish(). It stays compressed if it can.
+  Status adopt(uint64_t page, EncodedPage stored) const;
+
   std::vector<FlagMap::Run> flags(PageRange pages) const;
   /// Pins and restores the pages, or unpins them, as the flags say.
   Status set_flags(PageRange pages, uint32_t flags);
@@ -63,7 +66,8 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
  private:
   enum class State { kDraft, kLive, kFreed };
 
-  Usage withdraw();
+  /// `heir` is the allocation that takes its place, if any.
+  Usage withdraw(Allocation* heir);
   // These need mutex_.
   void change_flags(PageRange pages, const std::function<uint32_t(uint32_t)>& change);
   Usage count_flags(PageRange pages, uint32_t flags, bool adding) const;

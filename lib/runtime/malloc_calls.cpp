@@ -54,13 +54,13 @@ Result<void*> allocate_aligned(const Owner& owner, size_t alignment, size_t size
 /// Stored pages move as they are, and untouched ones stay untouched.
 Status copy_prefix(const Allocation& from, const Allocation& to, uint64_t size) {
   const PageRange whole = from.in_heap({0, size / kPageSize});
-  // Plain bytes go last: a write also maps pages ahead of it, and those can adopt nothing.
+  // Plain bytes go last: a write also maps pages ahead of it, and those cannot stay compressed.
   PageSet plain;
   MEMX_TRY(from.space().visit(whole, [&](uint64_t page, std::optional<EncodedPage> stored) {
     const uint64_t index = page - whole.first;
     if (!stored) plain.append({index, 1});
     if (!stored || stored->codec == Codec::kZero) return Status();
-    return to.space().adopt(to.in_heap().first + index, *stored);
+    return to.adopt(index, *stored);
   }));
   plain.append(PageRange::covering(whole.count * kPageSize, size % kPageSize));
   for (const PageRange run : plain) {

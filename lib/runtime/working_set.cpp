@@ -31,7 +31,7 @@ Status WorkingSet::move_window(Allocation& allocation, const Move& move) {
   const PageSet dropped = old.without(wanted);
   cool(allocation, refused);
   cool(allocation, dropped);
-  track(allocation, window, move.priority);
+  track(allocation, window, {move.priority, ++clock_});
   enforce_budget();
 
   Status pinned;
@@ -60,9 +60,19 @@ void WorkingSet::close_window(Allocation& allocation, Exit exit) {
   compress(allocation, pages, exit);
 }
 
-void WorkingSet::forget(const Allocation& allocation) {
+void WorkingSet::forget(const Allocation& allocation, Allocation* heir) {
   const std::lock_guard lock(mutex_);
-  untrack(allocation);
+  const auto found = ranks_.find(&allocation);
+  if (found == ranks_.end()) return;
+  const Rank rank = found->second;
+  const bool ephemeral = ephemeral_ == &allocation;
+  const PageSet window = untrack(allocation);
+  if (heir == nullptr || heir->freed()) return;
+  const PageSet cut_off = window.without(heir->pages());
+  track(*heir, window.without(cut_off), rank);
+  if (ephemeral && ranks_.contains(heir)) ephemeral_ = heir;
+  // A last page that was partly used may be whole now.
+  enforce_budget();
 }
 
 void WorkingSet::set_budget(uint64_t bytes) {
@@ -85,9 +95,8 @@ void WorkingSet::end_epoch(bool retire) {
   }
 }
 
-void WorkingSet::track(Allocation& allocation, PageSet pages, uint32_t priority) {
+void WorkingSet::track(Allocation& allocation, PageSet pages, Rank rank) {
   if (pages.empty()) return;
-  const Rank rank(priority, ++clock_);
   const uint64_t bytes = bytes_in(allocation, pages);
   // Made first, so that running out of memory leaves both tables as they were.
   decltype(ranks_) entry{{&allocation, rank}};

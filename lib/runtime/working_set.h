@@ -26,8 +26,9 @@ class WorkingSet {
   void end_ephemeral_window();
   /// Lets go of the window, or of the whole allocation if it has none.
   void close_window(Allocation& allocation, Exit exit);
-  /// Drops the window of an allocation that has been freed.
-  void forget(const Allocation& allocation);
+  /// Drops the window of an allocation that has been freed. An `heir` has taken over its flags, and
+  /// so gets as much of the window as it has pages for.
+  void forget(const Allocation& allocation, Allocation* heir);
 
   /// 0 is no bound.
   void set_budget(uint64_t bytes);
@@ -45,7 +46,7 @@ class WorkingSet {
   };
 
   // These need mutex_.
-  void track(Allocation& allocation, PageSet pages, uint32_t priority);
+  void track(Allocation& allocation, PageSet pages, Rank rank);
   /// The pages that were the window; none if there was none.
   PageSet untrack(const Allocation& allocation);
   void cool_window(Allocation& allocation);

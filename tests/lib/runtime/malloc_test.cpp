@@ -1,5 +1,7 @@
 #include <sys/mman.h>
 
+#include <atomic>
+
 #include "tests/lib/runtime/fixture.h"
 
 namespace memx::test {
@@ -120,6 +122,33 @@ TEST_F(Malloc, ReallocKeepsBytesFlagsOwnerAndDescriptor) {
   EXPECT_TRUE(holds(memory, data));
   EXPECT_EQ(accounts().allocations_live, 1);
   EXPECT_EQ(stats().virtual_bytes, kPage);
+}
+
+[[gnu::no_sanitize_thread]] void touch(const volatile std::byte* page) {
+  [[maybe_unused]] const std::byte seen = *page;
+}
+
+// The touch stands for a fault that is served only after its addresses have been freed and reused.
+TEST_F(Malloc, ReallocSurvivesALateFaultOnItsNewAddresses) {
+  const Data data = compressible(32 * kMiB, 4);
+  for (int round = 0; round < 5; ++round) {
+    std::byte* memory = sealed(data);
+    std::byte* expected = memory + data.size();
+    std::atomic<bool> watching = false;
+    std::atomic<bool> done = false;
+    std::thread toucher([&] {
+      watching = true;
+      while (!done && stats().virtual_bytes <= 2 * data.size()) std::this_thread::yield();
+      if (!done) touch(expected + data.size() - 1);
+    });
+    while (!watching) std::this_thread::yield();
+    void* moved = memx_runtime_realloc(memory, data.size() + 1);
+    done = true;
+    toucher.join();
+    ASSERT_EQ(moved, expected) << memx_last_error();
+    EXPECT_TRUE(holds(moved, data));
+    memx_runtime_free(moved);
+  }
 }
 
 TEST_F(Malloc, ReallocNeedsQuotaOnlyForTheNewSize) {

@@ -110,6 +110,21 @@ TEST_F(WorkingSets, AWindowGoesWithItsAllocation) {
   EXPECT_EQ(heat(old) + heat(other), "HHcc");
 }
 
+TEST_F(WorkingSets, AWindowFollowsARealloc) {
+  ASSERT_EQ(memx_runtime_context_begin_epoch(ctx, MEMX_EPOCH_INFER, 2 * kPage), 0);
+  std::byte* cache = tensor(2 * kPage, MEMX_TENSOR_ROLE_KV_CACHE);
+  ASSERT_EQ(intend(cache, 0, 2), 0);
+  cache = checked(memx_runtime_realloc(cache, 4 * kPage));
+  ASSERT_EQ(intend(cache, 2, 2, kWantHot | MEMX_WS_FLAG_EPHEMERAL), 0);
+  EXPECT_EQ(heat(cache), "ccHH");
+
+  cache = checked(memx_runtime_realloc(cache, 3 * kPage));
+  EXPECT_EQ(heat(cache), "ccH");
+  ASSERT_EQ(intend(cache, 0, 1, kPrefetch), 0);
+  EXPECT_EQ(heat(cache), "ccc");
+  EXPECT_EQ(accounts().hot_bytes_in_use, 0);
+}
+
 TEST_F(WorkingSets, ClosingTakesTheWindowOrElseEverything) {
   const Data data = compressible(4 * kPage, 3);
   std::byte* memory = fill(tensor(data.size(), MEMX_TENSOR_ROLE_ACTIVATION), data);
