@@ -1,6 +1,7 @@
 #include "uffd/spill/spill.h"
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "core/sys/unnamed_file.h"
 
@@ -64,7 +65,10 @@ Status Spill::set_directory(const std::string& dir) {
   }
   // Making a file is the only sure test of a folder.
   MEMX_TRY(create_spill_file(dir).status());
-  directory_ = dir;
+  // The file that counts is made later, when the working folder may be another.
+  std::error_code error;
+  const std::string absolute = std::filesystem::absolute(dir, error);
+  directory_ = error ? dir : absolute;
   file_.reset();
   return {};
 }

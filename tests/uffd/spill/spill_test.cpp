@@ -211,6 +211,18 @@ TEST_F(SpillTest, TheFolderChangesOnlyWhileTheFileIsEmpty) {
   EXPECT_OK(check(pages));
 }
 
+TEST_F(SpillTest, ARelativeFolderSurvivesAChangeOfTheWorkingFolder) {
+  const std::filesystem::path working = std::filesystem::current_path();
+  std::filesystem::create_directory(dir / "relative");
+  std::filesystem::current_path(dir.path());
+  EXPECT_OK(spill.set_directory("relative"));
+  std::filesystem::current_path(working);
+  const std::vector<Page> pages = put_pages(pool, 1);
+  ASSERT_EQ(must(spill.write_oldest(1)), 1U);
+  EXPECT_THAT(piece_of(pages[0]).file->path(), testing::EndsWith("/relative"));
+  EXPECT_OK(check(pages));
+}
+
 TEST_F(SpillTest, RefusesAFolderInRam) {
   if (!has_ram_folder()) GTEST_SKIP() << "/dev/shm is not a writable tmpfs";
   EXPECT_THAT(spill.set_directory("/dev/shm"), FailsWith(EINVAL, "/dev/shm: is in RAM"));
