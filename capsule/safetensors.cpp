@@ -1,6 +1,7 @@
 #include "capsule/safetensors.h"
 
 #include <algorithm>
+#include <cstring>
 #include <istream>
 #include <nlohmann/json.hpp>
 
@@ -184,6 +185,11 @@ Result<uint64_t> read_data_start(const sys::File& file, uint64_t file_size) {
   } start;
   if (file_size > kLengthSize) {
     MEMX_TRY(file.read_unaligned(0, format::writable_bytes_of(start).first(kLengthSize + 1)));
+  }
+  // What a clone leaves in a model's place when Git LFS is not installed: "version https://...".
+  if (std::memcmp(&start, "version h", kLengthSize + 1) == 0) {
+    return fail(EINVAL, "{}: is a Git LFS pointer, not the model; fetch that with `git lfs pull`",
+                file.path());
   }
   if (start.first != '{' || start.length > kMaxHeaderSize) {
     return fail(EINVAL, "{}: not a safetensors file or a capsule", file.path());

@@ -23,6 +23,8 @@ TEST_F(Safetensors, NamesFileAndCauseWhenItIsNoModel) {
     write_file(path, text);
     EXPECT_THAT(open_image(path), FailsWith(EINVAL, path + ": not a safetensors file"));
   }
+  write_file(path, "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n");
+  EXPECT_THAT(open_image(path), FailsWith(EINVAL, path + ": is a Git LFS pointer"));
 }
 
 TEST_F(Safetensors, GivesExpectedAndFoundSizeWhenTruncated) {
