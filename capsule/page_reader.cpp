@@ -1,16 +1,6 @@
 #include "capsule/page_reader.h"
 
 namespace memx {
-namespace {
-
-Status perform(const Transfer& read) {
-  MEMX_ASSIGN(const size_t count, read.file->read_some(read.offset, read.buffer));
-  if (count >= read.needed) return {};
-  return fail(EIO, "{}: truncated: the file ends before byte {}", read.file->path(),
-              read.offset + read.needed);
-}
-
-}  // namespace
 
 Status PageReader::read(PageRange pages, MutableBytes out) {
   MEMX_CHECK(out.size() == pages.count * kPageSize);
@@ -21,7 +11,7 @@ Status PageReader::read(PageRange pages, MutableBytes out) {
     MEMX_ASSIGN(buffer_, sys::Mapping::create(batch.buffer_size()));
   }
   const MutableBytes buffer = buffer_.bytes().first(batch.buffer_size());
-  for (const Transfer& read : batch.reads(buffer)) MEMX_TRY(perform(read));
+  MEMX_TRY(batch.read_now(buffer).status());
   for (uint64_t page = pages.first; page < pages.end(); ++page) {
     MEMX_ASSIGN(const EncodedPage encoded, batch.page(page, buffer, PageOut(scratch_)));
     const PageOut place = out.subspan((page - pages.first) * kPageSize).first<kPageSize>();

@@ -70,6 +70,16 @@ std::vector<Transfer> PageBatch::reads(MutableBytes buffer) const {
   return transfers;
 }
 
+Result<size_t> PageBatch::read_now(MutableBytes buffer) const {
+  for (const Transfer& read : reads(buffer)) {
+    MEMX_ASSIGN(const size_t count, read.file->read_some(read.offset, read.buffer));
+    if (count >= read.needed) continue;
+    return fail(EIO, "{}: truncated: the file ends before byte {}", read.file->path(),
+                read.offset + read.needed);
+  }
+  return extents_.size();
+}
+
 Result<EncodedPage> PageBatch::page(uint64_t page, Bytes buffer, PageOut scratch) const {
   MEMX_CHECK(buffer.size() >= buffer_size_);
   const auto parts = std::ranges::equal_range(pieces_, page, {}, &Piece::page);

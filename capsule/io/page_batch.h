@@ -37,6 +37,8 @@ class PageBatch {
   /// The aligned reads that fill `buffer`, neighbours merged. Small gaps are read across as far as
   /// the bound on buffer_size() allows.
   std::vector<Transfer> reads(MutableBytes buffer) const;
+  /// Performs them on the calling thread, and returns their number.
+  Result<size_t> read_now(MutableBytes buffer) const;
 
   /// The page from the filled buffer; EIO, naming file and page, if its checksum is wrong. A page
   /// with no piece is a zero page. One that has to be gathered is put together in `scratch`.

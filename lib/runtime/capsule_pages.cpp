@@ -16,19 +16,15 @@ Result<uint64_t> read_batch(const Capsule& capsule, const PageSet& pages, Mutabl
   std::vector<Piece> pieces;
   for (const PageRange run : pages) MEMX_TRY(capsule.locate(run, pieces));
   const PageBatch batch(std::move(pieces));
-  const std::vector<Transfer> reads = batch.reads(buffer);
-  for (const Transfer& read : reads) {
-    const Result<size_t> count = read.file->read_some(read.offset, read.buffer);
-    MEMX_TRY(as_io_failure(count.status()));
-    if (*count < read.needed) return fail(EIO, "{}: truncated since it was opened", capsule.path());
-  }
+  Result<size_t> reads = batch.read_now(buffer);
+  MEMX_TRY(as_io_failure(reads.status()));
   for (const PageRange run : pages) {
     for (uint64_t page = run.first; page < run.end(); ++page) {
       MEMX_ASSIGN(const EncodedPage stored, batch.page(page, buffer, scratch));
       MEMX_TRY(visitor(page, stored));
     }
   }
-  return reads.size();
+  return reads;
 }
 
 }  // namespace
