@@ -54,23 +54,19 @@ class _States:
         self._room, self.view = room, room[..., :length, :].copy_(states.detach())
 
     def append(self, states: torch.Tensor) -> torch.Tensor:
-        """Returns all the states."""
+        """Returns all the states, in a new tensor as DynamicCache does.
+
+        A view of the room has other strides, for which attention may round differently.
+        """
         room, past = self._room, self.view
-        if room is None or past is None:
-            self.replace(states)
-            return states
-        # Autograd cannot follow writes into the room, and cat knows what to do about a mismatch.
-        if states.requires_grad or _without_length(room) != _without_length(states):
-            joined = torch.cat([past, states], dim=-2)
+        joined = torch.cat([states] if past is None else [past, states], dim=-2)
+        end = joined.shape[-2]
+        if room is None or _without_length(room) != _without_length(joined) or end > room.shape[-2]:
             self.replace(joined)
-            return joined
-        start, end = past.shape[-2], past.shape[-2] + states.shape[-2]
-        if end > room.shape[-2]:
-            room = self._new_room(states, end)
-            room[..., :start, :] = past
-        room[..., start:end, :] = states
-        self._room, self.view = room, room[..., :end, :]
-        return self.view
+        else:
+            room[..., end - states.shape[-2] : end, :] = states.detach()
+            self.view = room[..., :end, :]
+        return joined
 
     def _new_room(self, like: torch.Tensor, length: int) -> torch.Tensor:
         # Pages that are never touched cost nothing.
@@ -84,6 +80,10 @@ class _Managed:
     def __init__(self, heap: Heap, **options: Any) -> None:
         self._keys, self._values = _States(heap), _States(heap)
         super().__init__(**options)
+
+    def __copy__(self) -> _Managed:
+        # A shallow copy of an ordinary layer is a snapshot. Here the next update would change it.
+        return copy.deepcopy(self)
 
     @property
     def keys(self) -> Any:

@@ -17,12 +17,16 @@ _SLEEP_DISK = 1
 
 
 def _tensors_in(value: Any) -> Iterator[Any]:
-    torch = sys.modules.get("torch")
+    torch, caches = sys.modules.get("torch"), sys.modules.get("transformers.cache_utils")
     if isinstance(value, np.ndarray) or (torch and isinstance(value, torch.Tensor)):
         yield value
     elif torch and isinstance(value, torch.nn.Module):
         yield from value.parameters()
         yield from value.buffers()
+    elif caches and isinstance(value, caches.DynamicCache):
+        # Its own iterator fails at a layer that has no keys, such as one of linear attention.
+        for layer in value.layers:
+            yield from _tensors_in(getattr(layer, name, None) for name in ("keys", "values"))
     elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _tensors_in(item)

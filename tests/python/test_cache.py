@@ -101,3 +101,51 @@ def test_a_copy_sleeps_alone_and_a_dropped_cache_is_freed(model):
     del cache, twin
     gc.collect()
     assert memx.stats().managed_bytes == before
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("heads", [2, 4])
+def test_eager_attention_gives_the_same_logits(heads):
+    model = small_model(num_key_value_heads=heads)
+    model.set_attn_implementation("eager")
+    ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
+    for length in (6, 6, 1, 1, 1):
+        tokens = PROMPT[:, :length].expand(2, -1)
+        assert torch.equal(model(tokens, cache=ours).logits, model(tokens, cache=theirs).logits)
+
+
+@torch.no_grad()
+def test_a_shallow_copy_of_a_layer_is_a_snapshot(model):
+    snapshots = []
+    for cache in (memx.KVCache(model.config), DynamicCache(config=model.config)):
+        model(PROMPT, cache=cache)
+        snapshots.append(copy.copy(cache.layers[0]))
+        model(PROMPT, cache=cache)
+    assert torch.equal(snapshots[0].keys, snapshots[1].keys)
+
+
+def test_an_empty_cache_may_sleep(model):
+    cache = memx.KVCache(model.config)
+    memx.sleep(cache)
+    memx.wake(cache)
+    assert cache.get_seq_length() == 0
+
+
+@torch.no_grad()
+def test_a_cache_with_other_kinds_of_layer_sleeps_and_resumes():
+    model = small_model("lfm2", layer_types=["conv", "full_attention"])
+    ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
+    for tokens in (PROMPT, PROMPT[:, :1]):
+        assert torch.equal(model(tokens, cache=ours).logits, model(tokens, cache=theirs).logits)
+        before = memx.stats().resident_bytes
+        memx.sleep(ours, disk=True)
+        assert memx.stats().resident_bytes < before
+
+
+@torch.no_grad()
+def test_a_cache_that_was_empty_at_a_shutdown_still_works(model):
+    ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
+    memx.Runtime().shutdown()
+    for cache in (ours, theirs):
+        model(PROMPT, cache=cache)
+    assert_same(ours, theirs)
