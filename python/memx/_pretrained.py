@@ -170,7 +170,7 @@ def from_pretrained(
 
     name = os.fspath(name_or_path)
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
-    subfolder, variant = options.pop("subfolder", ""), options.pop("variant", None)
+    subfolder, variant = options.pop("subfolder", None) or "", options.pop("variant", None)
     trust_remote_code = bool(options.pop("trust_remote_code", False))
     dtype = options.pop("dtype", options.pop("torch_dtype", None))
     extras = [_CONFIG, _GENERATION_CONFIG] + ["*.py"] * trust_remote_code

@@ -5,6 +5,7 @@ import dataclasses
 import operator
 
 from memx import _library
+from memx.runtime._calls import c_string
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +61,7 @@ def set_budget(budget: int | str) -> None:
     """
     # As text, so that the library judges a negative or huge number before it can wrap.
     text = budget if isinstance(budget, str) else str(operator.index(budget))
-    _set(b"budget", text.encode())
+    _set(b"budget", c_string(text))
 
 
 def apply_budget(budget: int | str | None) -> None:

@@ -39,6 +39,9 @@ def _replacing(path: _memory.StrPath) -> Iterator[str]:
     temporary = os.path.join(os.path.dirname(path), f".memx-{secrets.token_hex(8)}.partial")
     try:
         yield temporary
+        # Or a crash could leave neither the old model nor the new one.
+        with open(temporary, "rb") as file:
+            os.fsync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(path, temporary)
         os.replace(temporary, path)

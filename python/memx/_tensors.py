@@ -30,9 +30,10 @@ def _tensor(
     shape: Sequence[int],
     strides: Sequence[int] = (),
     offset: int = 0,
+    inference: bool = False,
 ) -> torch.Tensor:
-    # A tensor made in inference mode could not be written outside it.
-    with torch.inference_mode(False):
+    # Not the caller's mode: a tensor made in inference mode could not be written outside it.
+    with torch.inference_mode(inference):
         return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
 
 
@@ -74,7 +75,7 @@ def move(heap: Heap, sharers: Sequence[torch.Tensor]) -> None:
     new = _new_storage(heap, sharers[0].untyped_storage().nbytes(), sharers[0].dtype)
     new.copy_(sharers[0].untyped_storage())
     for tensor in sharers:
-        offset = int(tensor.storage_offset())
-        tensor.data = _tensor(new, tensor.dtype, tensor.shape, tensor.stride(), offset)
+        layout = tensor.shape, tensor.stride(), int(tensor.storage_offset())
+        tensor.data = _tensor(new, tensor.dtype, *layout, inference=tensor.is_inference())
     # glibc would keep most of what was freed, and the model would be in RAM after all.
     _malloc_trim(0)

@@ -14,7 +14,7 @@ import ctypes
 import math
 from ctypes import POINTER, byref, c_bool, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
-from memx import _library, _ram_build
+from memx import _library, _ram_build, _saving
 
 __all__ = ["install", "library", "ranges", "release", "reset_peak", "set_enabled", "stats"]
 
@@ -119,6 +119,8 @@ def install(
     # A bad setting or a refusing kernel should fail here, and not at some later tensor.
     if managed and _start_runtime() != 0:
         raise _unusable(_library.last_error())
+    if managed:
+        _saving.protect()
     try:
         _set_limits(cache, pressure)
     except _library.Error as error:

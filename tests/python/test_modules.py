@@ -102,3 +102,13 @@ def test_a_loaded_model_moves_into_a_quarter_of_its_size():
     assert all(is_managed(each) for each in model.parameters() if each.dim() == 2)
     assert torch.equal(logits_of(model), logits_of(plain(DISTILGPT2)))
     assert memx.stats().used_bytes <= budget
+
+
+@torch.no_grad()
+def test_a_module_made_in_inference_mode_still_runs_outside_it():
+    with torch.inference_mode():
+        layer = nn.Linear(256, 256)
+    inputs = torch.randn(3, 256)
+    expected = layer(inputs)
+    assert is_managed(memx.manage(layer).weight)
+    assert torch.equal(layer(inputs), expected)

@@ -158,7 +158,7 @@ def test_a_capsule_finds_the_config_beside_it_or_takes_one(tmp_path):
         memx.from_pretrained(capsule)
     models = [memx.from_pretrained(capsule, config=original.config)]
     shutil.copy(tmp_path / "source/config.json", tmp_path)
-    models += [memx.from_pretrained(capsule), memx.from_pretrained(tmp_path)]
+    models += [memx.from_pretrained(capsule), memx.from_pretrained(tmp_path, subfolder=None)]
     assert all(torch.equal(logits_of(model), logits_of(original)) for model in models)
 
 

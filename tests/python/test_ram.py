@@ -6,12 +6,14 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import pytest
 
-from memx import _library, ram
+import memx
+from memx import ram
 
 torch = pytest.importorskip("torch")
 MB = ram.MB
@@ -192,7 +194,7 @@ def forked_workers_allocate_beside_a_managed_parent():
 
 
 def managed_tensors_stay_within_the_budget():
-    _library.checked("memx_set_budget", ctypes.c_uint64)(32 * MB)
+    memx.set_budget(32 * MB)
     pattern = torch.randint(256, (8 * MB,), dtype=torch.uint8)
     ram.install(managed=True)
     before = resident()
@@ -207,6 +209,40 @@ def managed_tensors_stay_within_the_budget():
     assert ram.stats()["reserved"] == 0
     with pytest.raises(torch.OutOfMemoryError, match="managed tensor"):
         torch.empty(2**60, dtype=torch.uint8)
+
+
+def save_without_privilege(make_tensor):
+    # The kernel's own faults are not served for a runtime that started without privilege.
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    context = memx.Runtime().create_context("saving")
+    os.seteuid(user)
+    # Without checksums, nothing touches the pages before write() does.
+    torch.serialization.set_crc32_options(False)
+    value = make_tensor(context).fill_(7)
+    context.runtime.trim(8192)
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(value, f"{folder}/saved.pt")
+        ram.set_enabled(False)
+        assert torch.equal(torch.load(f"{folder}/saved.pt"), tensor(8, 7))
+
+
+def managed_tensors_are_saved_without_privilege():
+    save_without_privilege(lambda _: ram.install(managed=True) or tensor(8))
+
+
+def an_allocations_tensor_is_saved_without_privilege():
+    save_without_privilege(lambda owner: owner.malloc(8 * MB).torch_tensor(torch.uint8, [8 * MB]))
+
+
+def a_child_allocates_beside_the_managed_tensors_that_it_inherited():
+    ram.install(managed=True)
+    inherited = [tensor(2) for _ in range(8)]
+    if (child := os.fork()) == 0:
+        own = [torch.empty(2 * MB, dtype=torch.uint8) for _ in range(3)]
+        del inherited
+        os._exit(0 if ram.stats()["live"] == len(own) * 2 * MB else 1)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def a_bad_budget_fails_a_managed_install():
@@ -243,6 +279,9 @@ def an_allocator_of_higher_priority_is_reported():
         forked_workers_read_and_allocate,
         forked_workers_allocate_beside_a_managed_parent,
         managed_tensors_stay_within_the_budget,
+        managed_tensors_are_saved_without_privilege,
+        an_allocations_tensor_is_saved_without_privilege,
+        a_child_allocates_beside_the_managed_tensors_that_it_inherited,
         a_bad_budget_fails_a_managed_install,
         an_allocator_of_higher_priority_is_reported,
     ],

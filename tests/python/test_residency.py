@@ -68,6 +68,8 @@ def test_the_budget_is_bytes_or_text(path):
     for bad in (-1, 1 << 70, 1000, "much"):
         with pytest.raises(memx.Error):
             memx.set_budget(bad)
+    with pytest.raises(ValueError, match="null byte"):
+        memx.set_budget("32MiB\0more")
     memx.load_file(path)
     assert memx.stats().budget_bytes == 24 * MIB
 

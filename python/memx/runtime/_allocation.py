@@ -64,6 +64,9 @@ class Allocation:
         """A view from the first byte on, with `stride` in elements. ValueError if it cannot fit."""
         import torch
 
+        from memx import _saving
+
+        _saving.protect()
         if min((*shape, *(stride or ())), default=0) < 0:
             raise ValueError(f"shape {shape} and stride {stride} must not be negative")
         count = math.prod(shape)
