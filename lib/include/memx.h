@@ -134,6 +134,10 @@ struct memx_runtime_context;
 int memx_context_sleep(struct memx_runtime_context* context, uint32_t depth);
 int memx_context_wake(struct memx_runtime_context* context);
 
+/* The same for the pages of a range inside one allocation or managed block. */
+int memx_sleep(const void* data, size_t size, uint32_t depth);
+int memx_wake(const void* data, size_t size);
+
 /* As memx_model_hold() and memx_model_release(), for a range inside one allocation. */
 int memx_hold(const void* data, size_t size);
 int memx_release(const void* data, size_t size);

@@ -11,8 +11,9 @@ using namespace memx::runtime;
 
 namespace {
 
-Status for_each_allocation(const memx_runtime_context_t* handle,
-                           const std::function<Status(Space&, PageRange)>& action) {
+using Action = std::function<Status(Space&, PageRange)>;
+
+Status for_each_allocation(const memx_runtime_context_t* handle, const Action& action) {
   MEMX_ASSIGN(const auto context, Context::find(handle));
   const auto heap = current_heap();
   if (heap == nullptr) return {};
@@ -24,7 +25,7 @@ Status for_each_allocation(const memx_runtime_context_t* handle,
   return {};
 }
 
-Status on_bytes(const void* data, size_t size, Status (Space::*action)(PageRange)) {
+Status on_bytes(const void* data, size_t size, const Action& action) {
   MEMX_TRY(running_pager().status());
   MEMX_TRY(check_not_null(data, "data"));
   const auto heap = current_heap();
@@ -34,30 +35,43 @@ Status on_bytes(const void* data, size_t size, Status (Space::*action)(PageRange
   if (allocation == nullptr) return fail(EINVAL, "{} is not inside a managed allocation", data);
   if (size == 0) return {};
   MEMX_ASSIGN(const PageRange pages, pages_of(*allocation, allocation->offset_of(data), size));
-  return (heap->space().*action)(allocation->in_heap(pages));
+  return action(heap->space(), allocation->in_heap(pages));
+}
+
+/// `visit` applies an action to the pages that are to sleep.
+Status put_to_sleep(uint32_t depth, const std::function<Status(const Action&)>& visit) {
+  if (depth != MEMX_SLEEP_POOL && depth != MEMX_SLEEP_DISK) {
+    return fail(EINVAL, "depth {} is neither MEMX_SLEEP_POOL nor MEMX_SLEEP_DISK", depth);
+  }
+  const bool to_disk = depth == MEMX_SLEEP_DISK;
+  MEMX_TRY(visit([to_disk](Space& space, PageRange pages) {
+    space.sleep(pages, to_disk ? Space::Depth::kDisk : Space::Depth::kPool);
+    return Status();
+  }));
+  MEMX_ASSIGN(Pager* const pager, process_pager());
+  Status spilled = to_disk ? pager->spill_pool().status() : Status();
+  pager->trim();
+  return spilled;
 }
 
 }  // namespace
 
 int memx_context_sleep(memx_runtime_context_t* context, uint32_t depth) {
-  return guarded([&]() -> Status {
-    if (depth != MEMX_SLEEP_POOL && depth != MEMX_SLEEP_DISK) {
-      return fail(EINVAL, "depth {} is neither MEMX_SLEEP_POOL nor MEMX_SLEEP_DISK", depth);
-    }
-    const bool to_disk = depth == MEMX_SLEEP_DISK;
-    MEMX_TRY(for_each_allocation(context, [to_disk](Space& space, PageRange pages) {
-      space.sleep(pages, to_disk ? Space::Depth::kDisk : Space::Depth::kPool);
-      return Status();
-    }));
-    MEMX_ASSIGN(Pager* const pager, process_pager());
-    Status spilled = to_disk ? pager->spill_pool().status() : Status();
-    pager->trim();
-    return spilled;
-  });
+  const auto visit = [&](const Action& action) { return for_each_allocation(context, action); };
+  return guarded([&] { return put_to_sleep(depth, visit); });
 }
 
 int memx_context_wake(memx_runtime_context_t* context) {
   return guarded([&] { return for_each_allocation(context, &Space::wake); });
+}
+
+int memx_sleep(const void* data, size_t size, uint32_t depth) {
+  const auto visit = [&](const Action& action) { return on_bytes(data, size, action); };
+  return guarded([&] { return put_to_sleep(depth, visit); });
+}
+
+int memx_wake(const void* data, size_t size) {
+  return guarded([&] { return on_bytes(data, size, &Space::wake); });
 }
 
 int memx_hold(const void* data, size_t size) {

@@ -64,6 +64,8 @@ _context_malloc = _library.allocating(
     "memx_runtime_context_malloc_tensor", c_void_p, c_size_t, POINTER(_TensorDescriptor)
 )
 _is_allocated = function("memx_runtime_owns_pointer", c_int, c_void_p)
+_sleep = checked("memx_sleep", c_void_p, c_size_t, c_uint32)
+_wake = checked("memx_wake", c_void_p, c_size_t)
 _hold = checked("memx_hold", c_void_p, c_size_t)
 _release = checked("memx_release", c_void_p, c_size_t)
 
@@ -190,6 +192,19 @@ class Block:
         _when_unreachable(self, _free, heap, self.start)
         with _lock:
             _blocks.add(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class Loose:
+    """Managed bytes that belong to no Heap: a tensor of memx.ram, or a view of an Allocation."""
+
+    span: range
+
+    def sleep(self, depth: int) -> None:
+        _sleep(self.span.start, len(self.span), depth)
+
+    def wake(self) -> None:
+        _wake(self.span.start, len(self.span))
 
 
 def open_files() -> list[ModelFile]:

@@ -53,15 +53,23 @@ def _span(tensor: Any) -> range:
     return range(first + below, first + above + item)
 
 
-def _owners(value: object) -> set[_memory.ModelFile | _memory.Heap]:
-    starts = sorted(span.start for span in map(_span, _tensors_in(value)) if span)
+def _start(region: _memory.ModelFile | _memory.Block) -> int:
+    return region.start
 
-    def is_used(region: _memory.ModelFile | _memory.Block) -> bool:
-        return bisect.bisect_left(starts, region.start) < bisect.bisect_left(starts, region.end)
 
-    files = {file for file in _memory.open_files() if is_used(file)}
-    owners = files | {block.heap for block in _memory.live_blocks() if is_used(block)}
-    if starts and not owners:
+def _owners(tensors: list[Any]) -> set[_memory.ModelFile | _memory.Heap | _memory.Loose]:
+    regions: list[_memory.ModelFile | _memory.Block]
+    regions = [*_memory.open_files(), *_memory.live_blocks()]
+    regions.sort(key=_start)
+    spans = list(filter(None, map(_span, tensors)))
+    owners: set[_memory.ModelFile | _memory.Heap | _memory.Loose] = set()
+    for span in spans:
+        below = bisect.bisect_right(regions, span.start, key=_start)
+        if below and span.start < (region := regions[below - 1]).end:
+            owners.add(region.heap if isinstance(region, _memory.Block) else region)
+        elif _memory.is_managed(span.start):
+            owners.add(_memory.Loose(span))
+    if spans and not owners:
         raise ValueError("none of these tensors was loaded by memx or moved with memx.manage()")
     return owners
 
@@ -73,13 +81,15 @@ def sleep(tensors: object, *, disk: bool = False) -> None:
     altogether. Tensors that came from one file, cache or call to manage() sleep together. They
     stay usable: what is touched comes back.
     """
-    for owner in _owners(tensors):
+    alive = list(_tensors_in(tensors))
+    for owner in _owners(alive):
         owner.sleep(_SLEEP_DISK if disk else _SLEEP_POOL)
 
 
 def wake(tensors: object) -> None:
     """Restores what sleep() took, as far as the budget has room."""
-    for owner in _owners(tensors):
+    alive = list(_tensors_in(tensors))
+    for owner in _owners(alive):
         owner.wake()
 
 

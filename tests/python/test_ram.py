@@ -211,6 +211,18 @@ def managed_tensors_stay_within_the_budget():
         torch.empty(2**60, dtype=torch.uint8)
 
 
+def a_managed_tensor_sleeps_alone_and_wakes():
+    expected = tensor(8, 7)
+    ram.install(managed=True)
+    sleeper, bystander = tensor(8, 7), tensor(4)
+    for disk in (False, True):
+        memx.sleep(sleeper, disk=disk)
+        assert memx.stats().resident_bytes == bystander.nbytes
+        memx.wake(sleeper)
+        assert memx.stats().resident_bytes == 12 * MB
+        assert torch.equal(sleeper, expected)
+
+
 def save_without_privilege(make_tensor):
     # The kernel's own faults are not served for a runtime that started without privilege.
     user = os.geteuid()
@@ -279,6 +291,7 @@ def an_allocator_of_higher_priority_is_reported():
         forked_workers_read_and_allocate,
         forked_workers_allocate_beside_a_managed_parent,
         managed_tensors_stay_within_the_budget,
+        a_managed_tensor_sleeps_alone_and_wakes,
         managed_tensors_are_saved_without_privilege,
         an_allocations_tensor_is_saved_without_privilege,
         a_child_allocates_beside_the_managed_tensors_that_it_inherited,
