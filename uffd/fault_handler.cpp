@@ -112,6 +112,7 @@ bool FaultHandler::serve(Lock& lock, const Request& request, bool first_in_line)
     if (frame.busy) {
       frame.to_park = false;
       machinery_.block(frame, request.since);
+      machinery_.pace_decoders();
       return true;
     }
     const PageMask missing =

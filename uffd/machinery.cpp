@@ -81,7 +81,6 @@ void Machinery::claim(Frame& frame) {
 void Machinery::block(Frame& frame, Time since) {
   ++frame.blocked;
   ++blocked_threads;
-  pace_decoders();
   frame.blocked_since += since.time_since_epoch();
 }
 

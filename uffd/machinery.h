@@ -46,6 +46,8 @@ struct Machinery {
   void release(Lock& lock, Frame& frame);
   /// Makes release() wake a thread that faulted at `since`.
   void block(Frame& frame, Time since);
+  /// Lets as many decoders run as there are cores that no reader is using.
+  void pace_decoders();
   void wait_for_claim(Lock& lock, const Frame& frame);
 
   // These are thread-safe.
@@ -91,9 +93,6 @@ struct Machinery {
   FaultHandler faults{*this};
   IdleSweep sweep{*this};
   Keeper keeper;
-
- private:
-  void pace_decoders();
 };
 
 /// A thread's codec state.

@@ -12,19 +12,19 @@ Status WorkerPool::start(unsigned threads, FaultHandler handler) {
   constexpr size_t kMostByDefault = 16;
   handler_ = std::move(handler);
   const size_t nodes = numa_.node_count();
-  std::vector<size_t> sizes;
   for (size_t number = 0; number < nodes; ++number) {
     const auto node = static_cast<Node>(number);
-    const size_t by_cores = std::min<size_t>(numa_.cores_of(node) + 1, kMostByDefault);
-    sizes.push_back(std::max<size_t>(threads == 0 ? by_cores : threads / nodes, 2));
+    const size_t by_cores = std::clamp<size_t>(numa_.cores_of(node), 2, kMostByDefault);
     MEMX_ASSIGN(sys::Poller poller, sys::Poller::create(backend_.descriptor()));
-    groups_.emplace_back(node, std::move(poller), sizes.back());
+    groups_.emplace_back(node, std::move(poller),
+                         threads == 0 ? by_cores : divide_up(threads, nodes));
   }
-  for (size_t number = 0; number < nodes; ++number) {
-    for (size_t i = 0; i < sizes[number]; ++i) {
-      MEMX_ASSIGN(std::thread thread,
-                  sys::start_thread("memx-handler", [this, number] { work(groups_[number]); }));
-      threads_.push_back(std::move(thread));
+  for (Group& group : groups_) {
+    for (size_t i = 0; i < group.size; ++i) {
+      MEMX_ASSIGN(threads_.emplace_back(),
+                  sys::start_thread("memx-handler", [this, &group] { handle(group); }));
+      MEMX_ASSIGN(threads_.emplace_back(),
+                  sys::start_thread("memx-decoder", [this, &group] { decode(group); }));
     }
   }
   return {};
@@ -35,64 +35,75 @@ void WorkerPool::stop() {
     const std::lock_guard lock(group.mutex);
     group.stopping = true;
     group.poller.ring();
+    group.decodable.notify_all();
   }
   for (std::thread& thread : threads_) thread.join();
   threads_.clear();
-}
-
-size_t WorkerPool::background_threads(size_t limit) const {
-  size_t count = 0;
-  for (const Group& group : groups_) count += std::min(group.background_places, limit);
-  return count;
-}
-
-bool WorkerPool::has_work(const Group& group) const {
-  const size_t places = std::min<size_t>(group.background_places, background_limit_);
-  return !group.urgent.empty() || (!group.background.empty() && group.background_running < places);
 }
 
 void WorkerPool::post(Node node, Priority priority, Task task) {
   Group& group = groups_[static_cast<size_t>(node)];
   std::unique_lock lock(group.mutex);
   (priority == Priority::kUrgent ? group.urgent : group.background).push_back(std::move(task));
-  const bool wanted = group.sleepers > 0 && has_work(group);
+  const bool decodable = may_decode(group);
   lock.unlock();
-  if (wanted) group.poller.ring();
+  if (priority == Priority::kUrgent) {
+    group.poller.ring();
+  } else if (decodable) {
+    group.decodable.notify_one();
+  }
 }
 
-void WorkerPool::work(Group& group) {
+void WorkerPool::limit_background(size_t tasks) {
+  if (background_limit_.exchange(tasks) >= tasks) return;
+  for (Group& group : groups_) {
+    const std::lock_guard lock(group.mutex);
+    if (may_decode(group)) group.decodable.notify_one();
+  }
+}
+
+size_t WorkerPool::background_threads(size_t limit) const {
+  size_t count = 0;
+  for (const Group& group : groups_) count += std::min(group.size, limit);
+  return count;
+}
+
+void WorkerPool::decode(Group& group) {
   numa_.run_on(group.node);
   std::unique_lock lock(group.mutex);
-  while (!group.stopping) {
-    if (!has_work(group)) {
-      ++group.sleepers;
+  for (;;) {
+    group.decodable.wait(lock, [&] { return group.stopping || may_decode(group); });
+    if (group.stopping) return;
+    Task task = std::move(group.background.front());
+    group.background.pop_front();
+    ++group.decoding;
+    if (may_decode(group)) group.decodable.notify_one();
+    lock.unlock();
+    std::exchange(task, nullptr)();
+    // The scheduler often wakes a reader or a handler on this very core, and would let it wait.
+    std::this_thread::yield();
+    lock.lock();
+    --group.decoding;
+  }
+}
+
+void WorkerPool::handle(Group& group) {
+  numa_.run_on(group.node);
+  for (;;) {
+    std::unique_lock lock(group.mutex);
+    if (group.stopping) return group.poller.ring();
+    if (group.urgent.empty()) {
       lock.unlock();
-      const bool faulted = group.poller.wait();
-      lock.lock();
-      --group.sleepers;
-      if (!faulted) continue;
-      lock.unlock();
-      take_faults(group);
-      lock.lock();
+      if (group.poller.wait()) take_faults(group);
       continue;
     }
-    const bool background = group.urgent.empty();
-    std::deque<Task>& queue = background ? group.background : group.urgent;
-    Task task = std::move(queue.front());
-    queue.pop_front();
-    if (background) ++group.background_running;
+    const Task task = std::move(group.urgent.front());
+    group.urgent.pop_front();
     // Rings that come together wake only one sleeper.
-    const bool pass_on = group.sleepers > 0 && has_work(group);
+    if (!group.urgent.empty()) group.poller.ring();
     lock.unlock();
-    if (pass_on) group.poller.ring();
     task();
-    task = nullptr;
-    // The scheduler often wakes a reader or a handler on this very core, and would let it wait.
-    if (background) std::this_thread::yield();
-    lock.lock();
-    if (background) --group.background_running;
   }
-  group.poller.ring();
 }
 
 void WorkerPool::take_faults(const Group& group) {

@@ -1,7 +1,8 @@
-// The threads that read faults and decode, a group on each NUMA node.
+// The threads that read faults and those that decode, a group of each on every NUMA node.
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -13,8 +14,9 @@
 
 namespace memx {
 
-/// One thread of each group never takes background work, so a fault does not queue behind it.
-/// Thread-safe. Tasks run with no lock of the pool's held.
+/// Handlers take faults and urgent tasks, and decoders the rest. So a fault never queues behind
+/// background work, and the scheduler can keep a handler on the core of the thread that waits for
+/// it and a decoder on another. Thread-safe. Tasks run with no lock of the pool's held.
 class WorkerPool {
  public:
   enum class Priority { kUrgent, kBackground };
@@ -25,7 +27,7 @@ class WorkerPool {
   WorkerPool(FaultBackend& backend, const Numa& numa) : backend_(backend), numa_(numa) {}
   ~WorkerPool() { stop(); }
 
-  /// `threads` is the total; 0 chooses by the cores.
+  /// Starts `threads` handlers in all, and as many decoders; 0 chooses by the cores.
   Status start(unsigned threads, FaultHandler handler);
   /// Waits for running tasks. Queued ones are dropped.
   void stop();
@@ -33,30 +35,33 @@ class WorkerPool {
   void post(Node node, Priority priority, Task task);
 
   /// The most background tasks that run at once on a node; at least 1.
-  void limit_background(size_t tasks) { background_limit_ = tasks; }
+  void limit_background(size_t tasks);
   /// How many would then run on all nodes together.
   size_t background_threads(size_t limit) const;
 
  private:
   struct Group {
     Group(Node group_node, sys::Poller group_poller, size_t thread_count)
-        : node(group_node), poller(std::move(group_poller)), background_places(thread_count - 1) {}
+        : node(group_node), poller(std::move(group_poller)), size(thread_count) {}
 
     const Node node;
     const sys::Poller poller;
+    const size_t size;
     std::mutex mutex;
     std::deque<Task> urgent;
     std::deque<Task> background;
-    const size_t background_places;
-    size_t background_running = 0;
-    size_t sleepers = 0;
+    std::condition_variable decodable;
+    size_t decoding = 0;
     bool stopping = false;
   };
 
-  /// Needs the group's mutex.
-  bool has_work(const Group& group) const;
-  void work(Group& group);
+  void handle(Group& group);
   void take_faults(const Group& group);
+  void decode(Group& group);
+  /// Needs the group's mutex.
+  bool may_decode(const Group& group) const {
+    return !group.background.empty() && group.decoding < background_limit_;
+  }
 
   FaultBackend& backend_;
   const Numa& numa_;

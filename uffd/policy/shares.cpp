@@ -56,9 +56,15 @@ size_t decoders_for(uint64_t budget) { return 1 + (budget + 64 * kMiB) / (128 * 
 
 Shares divide_budget(const Demands& demands) {
   const size_t readers = std::max<size_t>(demands.readers, 1);
-  const uint64_t ring = ring_size(demands.available, readers);
+  uint64_t ring = ring_size(demands.available, readers);
   const bool models_fit = demands.models + demands.owned + kLoadSize <= demands.available;
   const bool streaming = demands.owned_streams || (demands.models > 0 && !models_fit);
+
+  if (streaming && !demands.owned_streams) {
+    // Each frame of the ring is one more to be read on every pass, which matters when few are.
+    const uint64_t missing = left_after(demands.models + demands.owned, demands.available);
+    ring = std::min(ring, std::max((readers + 1) * kLeastForFrames, missing / 4));
+  }
 
   Shares shares;
   shares.ring = streaming ? ring : std::min(kLoadSize, demands.available);
@@ -67,7 +73,9 @@ Shares divide_budget(const Demands& demands) {
   const uint64_t each = std::max(ring, streaming ? 0 : free) / readers;
   if (each >= kLeastForFrames) {
     shares.window_pages = kPagesPerFrame;
-    shares.read_ahead = std::min<size_t>((each - kFramesBehind) / kFrameSize, kDeepestReadAhead);
+    // The threads of one computation mostly want the same frames. Those that do not, find no room.
+    const uint64_t ahead = (each - kFramesBehind) * (readers > 1 ? 2 : 1);
+    shares.read_ahead = std::min<size_t>(ahead / kFrameSize, kDeepestReadAhead);
   } else {
     // Two windows behind and a load make four; the other half absorbs those who fault twice.
     shares.window_pages = std::max<size_t>(each / 8 / kPageSize, 1);
