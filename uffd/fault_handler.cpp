@@ -27,6 +27,7 @@ void FaultHandler::handle(const Fault& fault, Node node) {
   if (frame.restorable().has(request.page) && !again) ++region->counters.faults;
   reader.sent_back = frame.busy;
   region->asleep = false;
+  machinery_.workers.avoid(machinery_.readers.count() < machinery_.cores ? fault.thread : 0);
   machinery_.divide_budget(now);
   Reader::Stream& stream = reader.stream_for(*region, page);
   region->is_heap() ? follow_heap(request, stream) : follow_model(request, stream);
@@ -70,8 +71,10 @@ void FaultHandler::follow_model(Request& request, Reader::Stream& stream) {
     const Frame* other = region.find_frame(index);
     return other != nullptr && other->mapped();
   };
-  for (const uint32_t index :
-       region.order.observe(stream.trail, frame.index, frame.ahead, is_mapped)) {
+  stream.trail.thread = static_cast<uint16_t>(request.thread);
+  const AccessOrder::Sighting sighting{frame.index, frame.ahead || frame.busy || frame.mapped(),
+                                       machinery_.readers.count()};
+  for (const uint32_t index : region.order.observe(stream.trail, sighting, is_mapped)) {
     if (Frame& passed = region.frame(index); passed.ahead) {
       ++machinery_.counters.read_ahead_hits;
       machinery_.residency.touch(passed);

@@ -70,15 +70,23 @@ size_t WorkerPool::background_threads(size_t limit) const {
 
 void WorkerPool::decode(Group& group) {
   numa_.run_on(group.node);
+  pid_t avoiding = 0;
+  std::chrono::steady_clock::time_point next_look;
   std::unique_lock lock(group.mutex);
   for (;;) {
     group.decodable.wait(lock, [&] { return group.stopping || may_decode(group); });
     if (group.stopping) return;
     Task task = std::move(group.background.front());
     group.background.pop_front();
-    ++group.decoding;
+    // A second decoder starts only if there are cores enough.
+    const pid_t avoided = group.decoding++ == 0 ? avoided_.load() : 0;
     if (may_decode(group)) group.decodable.notify_one();
     lock.unlock();
+    if (const auto now = std::chrono::steady_clock::now();
+        avoided != avoiding || (avoided != 0 && now >= next_look)) {
+      numa_.run_apart_from(avoiding = avoided, group.node);
+      next_look = now + std::chrono::milliseconds(2);
+    }
     std::exchange(task, nullptr)();
     // The scheduler often wakes a reader or a handler on this very core, and would let it wait.
     std::this_thread::yield();

@@ -36,6 +36,10 @@ class WorkerPool {
 
   /// The most background tasks that run at once on a node; at least 1.
   void limit_background(size_t tasks);
+  /// Keeps decoding off the core of that thread, which should have one to spare; 0 ends that. In a
+  /// virtual machine the scheduler takes a halted core for a busy one, and wakes each thread in the
+  /// chain from fault to decoder on the reader's.
+  void avoid(pid_t reader) { avoided_ = reader; }
   /// How many would then run on all nodes together.
   size_t background_threads(size_t limit) const;
 
@@ -67,6 +71,7 @@ class WorkerPool {
   const Numa& numa_;
   FaultHandler handler_;
   std::atomic<size_t> background_limit_ = 1;
+  std::atomic<pid_t> avoided_ = 0;
   std::deque<Group> groups_;
   std::vector<std::thread> threads_;
 };

@@ -66,6 +66,14 @@ void Numa::run_on(Node node) const {
   if (node_count() > 1 && cores_of(node) > 0) sys::run_on_cpus(member(node).allowed_cpus);
 }
 
+void Numa::run_apart_from(pid_t tid, Node node) const {
+  std::vector<unsigned> cpus = member(node).allowed_cpus;
+  if (tid != 0 && cpus.size() > 1) {
+    if (const std::optional<uint64_t> taken = last_cpu_of(tid)) std::erase(cpus, *taken);
+  }
+  if (!cpus.empty()) sys::run_on_cpus(cpus);
+}
+
 unsigned Numa::cores_of(Node node) const {
   return static_cast<unsigned>(member(node).allowed_cpus.size());
 }

@@ -6,7 +6,9 @@
 
 namespace memx {
 
-/// The nodes whose memory the process may use. With one node, nothing here makes a system call.
+/// The nodes whose memory the process may use. With one node, only run_apart_from() makes system
+/// calls.
+///
 /// Thread-safe.
 class Numa {
  public:
@@ -29,7 +31,11 @@ class Numa {
   /// nothing if there are none.
   void run_on(Node node) const;
 
-  /// How many CPUs that is. 0 for a node that has only memory.
+  /// The same on any number of nodes, and if it leaves any, without the CPU that the thread `tid`
+  /// last ran on; 0 names no thread.
+  void run_apart_from(pid_t tid, Node node) const;
+
+  /// How many CPUs run_on() gives. 0 for a node that has only memory.
   unsigned cores_of(Node node) const;
 
  private:

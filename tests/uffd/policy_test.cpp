@@ -94,7 +94,7 @@ TEST(KeepPolicy, KeepsThePopularFramesOfASkewedLoad) {
 }
 
 std::vector<uint32_t> predicted(const AccessOrder& order, const AccessOrder::Trail& trail,
-                                const AccessOrder::IsMapped& skip) {
+                                const AccessOrder::FrameTest& skip) {
   std::vector<uint32_t> frames;
   for (const auto& prediction : order.predict(trail, 4, skip)) frames.push_back(prediction.frame);
   return frames;
@@ -109,28 +109,57 @@ TEST(AccessOrder, LearnsAnyOrderAndLooksPastResidentFrames) {
   AccessOrder order(frames.size());
   AccessOrder::Trail trail;
   for (int pass = 0; pass < 2; ++pass) {
-    for (const uint32_t frame : frames) order.observe(trail, frame, false, none_mapped);
+    for (const uint32_t frame : frames) order.observe(trail, {frame}, none_mapped);
   }
   const auto is_mapped = [&](uint32_t frame) { return frame == frames[1] || frame == frames[4]; };
-  order.observe(trail, frames[0], false, is_mapped);
+  order.observe(trail, {frames[0]}, is_mapped);
   EXPECT_EQ(predicted(order, trail, is_mapped),
             (std::vector{frames[2], frames[3], frames[5], frames[6]}));
-  EXPECT_EQ(order.observe(trail, frames[2], false, is_mapped), std::vector{frames[1]});
+  EXPECT_EQ(order.observe(trail, {frames[2]}, is_mapped), std::vector{frames[1]});
 }
 
 TEST(AccessOrder, GuessesForAScanButNotForRandomReads) {
   AccessOrder order(10'000);
   AccessOrder::Trail scan;
-  for (uint32_t frame = 0; frame < 8; ++frame) order.observe(scan, frame, false, none_mapped);
+  for (uint32_t frame = 0; frame < 8; ++frame) order.observe(scan, {frame}, none_mapped);
   EXPECT_EQ(predicted(order, scan, none_mapped), (std::vector<uint32_t>{8, 9, 10, 11}));
 
   AccessOrder::Trail jumps;
   for (uint32_t expert = 1; expert < 200; ++expert) {
     const uint32_t first = 100 + expert * 7919 % 4000 * 2;
-    order.observe(jumps, first, false, none_mapped);
-    order.observe(jumps, first + 1, false, none_mapped);
+    order.observe(jumps, {first}, none_mapped);
+    order.observe(jumps, {first + 1}, none_mapped);
     EXPECT_TRUE(predicted(order, jumps, none_mapped).empty());
   }
+}
+
+TEST(AccessOrder, ThreadsThatSplitEachTensorEachFindTheirOwnPart) {
+  // Tensors of nine frames, whose middle frame ends one thread's part and starts the other's.
+  AccessOrder order(90);
+  AccessOrder::Trail first{.thread = 1};
+  AccessOrder::Trail second{.thread = 2};
+  for (int pass = 0; pass < 3; ++pass) {
+    for (uint32_t step = 0; step < 50; ++step) {
+      order.observe(first, {step / 5 * 9 + step % 5, false, 2}, none_mapped);
+      order.observe(second, {step / 5 * 9 + step % 5 + 4, false, 2}, none_mapped);
+    }
+  }
+  first.frame = 12;
+  second.frame = 13;
+  EXPECT_EQ(predicted(order, first, none_mapped), (std::vector<uint32_t>{13, 18, 19, 20}));
+  EXPECT_EQ(predicted(order, second, none_mapped), (std::vector<uint32_t>{14, 15, 16, 17}));
+}
+
+TEST(AccessOrder, AThreadThatOthersLedTeachesNoJump) {
+  AccessOrder order(100);
+  AccessOrder::Trail leader{.thread = 1};
+  AccessOrder::Trail follower{.thread = 2};
+  order.observe(follower, {10, false, 2}, none_mapped);
+  for (uint32_t frame = 10; frame < 40; ++frame)
+    order.observe(leader, {frame, false, 2}, none_mapped);
+  order.observe(follower, {40, false, 2}, none_mapped);
+  follower.frame = 10;
+  EXPECT_EQ(predicted(order, follower, none_mapped), (std::vector<uint32_t>{11, 12, 13, 14}));
 }
 
 TEST(Shares, NeverPromiseMoreThanThereIs) {

@@ -12,38 +12,68 @@ constexpr uint32_t kFullConfidence = 16;
 
 }  // namespace
 
-uint32_t AccessOrder::successor(uint32_t frame) const {
-  if (links_[frame].next != kNoFrame) return links_[frame].next;
+uint32_t AccessOrder::successor(uint32_t frame, uint16_t thread, bool take_jumps) const {
+  if (take_jumps && links_[frame].jumps(thread)) return links_[frame].jump;
   return frame + size_t{1} < links_.size() ? frame + 1 : kNoFrame;
 }
 
-std::vector<uint32_t> AccessOrder::observe(Trail& trail, uint32_t frame, bool expected,
-                                           const IsMapped& is_mapped) {
-  const uint32_t last = std::exchange(trail.frame, frame);
-  if (last == kNoFrame || last == frame) return {};
+std::vector<uint32_t> AccessOrder::way(uint32_t from, uint32_t to, uint16_t thread, bool take_jumps,
+                                       const FrameTest& is_mapped) const {
+  std::vector<uint32_t> frames{from};
+  for (;;) {
+    const uint32_t next = successor(frames.back(), thread, take_jumps);
+    if (next == to) return frames;
+    if (next == kNoFrame || next == from || frames.size() == kLongestWalk || !is_mapped(next))
+      return {};
+    frames.push_back(next);
+  }
+}
 
-  std::vector<uint32_t> passed;
-  uint32_t next = successor(last);
-  for (; next != frame && next != kNoFrame && next != last && passed.size() < kLongestWalk &&
-         is_mapped(next);
-       next = successor(next)) {
-    passed.push_back(next);
+void AccessOrder::learn_step(uint32_t from, uint32_t to, uint16_t thread) {
+  Link& link = links_[from];
+  if (to == from + 1) {
+    link.onward = 2;
+    if (link.jumper == thread) link.jump = kNoFrame;
+    return;
+  }
+  link.jump_is_sure = link.jump == to;
+  link.jump = to;
+  link.jumper = thread;
+  if (link.onward > 0) --link.onward;
+}
+
+std::vector<uint32_t> AccessOrder::observe(Trail& trail, Sighting sighting,
+                                           const FrameTest& is_mapped) {
+  const uint32_t last = std::exchange(trail.frame, sighting.frame);
+  ++faults_;
+  const uint64_t silence = faults_ - std::exchange(trail.last_fault, faults_);
+  if (last == kNoFrame || last == sighting.frame) return {};
+
+  std::vector<uint32_t> frames = way(last, sighting.frame, trail.thread, true, is_mapped);
+  const bool predicted = !frames.empty() || sighting.expected;
+  // Others have taken the faults on this thread's way, so what looks like a jump may be none.
+  const bool followed_others =
+      sighting.readers > 1 && (sighting.expected || silence > 2 * sighting.readers);
+  if (predicted) {
+    trail.confidence = std::min(trail.confidence + 1, kFullConfidence);
+  } else if (!followed_others) {
+    trail.confidence /= 2;
   }
 
-  if (next == frame) {
-    links_[last] = {successor(last), true};
-    for (const uint32_t between : passed) links_[between] = {successor(between), true};
-  } else {
-    links_[last] = {frame, frame == last + 1};
-    passed.clear();
+  if (frames.empty()) frames = way(last, sighting.frame, trail.thread, false, is_mapped);
+  if (frames.empty()) {
+    if (!followed_others) learn_step(last, sighting.frame, trail.thread);
+    return {};
   }
-  trail.confidence = next == frame || expected ? std::min(trail.confidence + 1, kFullConfidence)
-                                               : trail.confidence / 2;
-  return passed;
+  for (size_t i = 0; i < frames.size(); ++i) {
+    learn_step(frames[i], i + 1 < frames.size() ? frames[i + 1] : sighting.frame, trail.thread);
+  }
+  frames.erase(frames.begin());
+  return frames;
 }
 
 std::vector<AccessOrder::Prediction> AccessOrder::predict(const Trail& trail, size_t depth,
-                                                          const IsMapped& skip) const {
+                                                          const FrameTest& skip) const {
   std::vector<Prediction> ahead;
   if (trail.frame == kNoFrame) return ahead;
   // Random reads of a few frames each keep the confidence at 1 or 2, and so get no guesses.
@@ -51,8 +81,9 @@ std::vector<AccessOrder::Prediction> AccessOrder::predict(const Trail& trail, si
   bool sure = true;
   uint32_t frame = trail.frame;
   for (size_t steps = 0; steps < kLongestWalk; ++steps) {
-    sure = sure && links_[frame].sure;
-    frame = successor(frame);
+    const Link& link = links_[frame];
+    sure = sure && (link.jumps(trail.thread) ? link.jump_is_sure : link.onward > 0);
+    frame = successor(frame, trail.thread, true);
     if (frame == kNoFrame || frame == trail.frame || ahead.size() >= (sure ? depth : guesses))
       break;
     if (!skip(frame)) ahead.push_back({frame, sure});

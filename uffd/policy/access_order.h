@@ -8,17 +8,28 @@
 
 namespace memx {
 
-/// Each frame has a successor: the frame that a thread wanted after it last time, or else its
-/// neighbour. Makes no system calls and reads no clock. Not thread-safe.
+/// After a frame comes its neighbour, or the frame that a thread jumped to last time. Threads that
+/// split a tensor meet in a frame that one of them jumps from and the other goes on from, so a jump
+/// remembers whose it is. Makes no system calls and reads no clock. Not thread-safe.
 class AccessOrder {
  public:
   static constexpr uint32_t kNoFrame = UINT32_MAX;
 
   /// One thread's progress.
   struct Trail {
+    uint16_t thread = 0;
     uint32_t frame = kNoFrame;
     /// Rises with each right prediction and halves with a wrong one.
     uint32_t confidence = 0;
+    uint64_t last_fault = 0;
+  };
+
+  struct Sighting {
+    uint32_t frame;
+    /// Some thread's read-ahead or fault had brought it in already.
+    bool expected = false;
+    /// The threads that are faulting.
+    size_t readers = 1;
   };
 
   struct Prediction {
@@ -27,29 +38,39 @@ class AccessOrder {
     bool sure;
   };
 
-  /// Whether a thread can use the frame without a fault.
-  using IsMapped = std::function<bool(uint32_t frame)>;
+  using FrameTest = std::function<bool(uint32_t frame)>;
 
   explicit AccessOrder(size_t frame_count) : links_(frame_count) {}
 
-  /// Moves the trail to `frame`. `expected` says that it had been read ahead for some thread.
-  /// Returns the mapped frames that the thread must have used on its way.
-  std::vector<uint32_t> observe(Trail& trail, uint32_t frame, bool expected,
-                                const IsMapped& is_mapped);
+  /// Moves the trail. `is_mapped` says whether a frame can be used without a fault. Returns the
+  /// mapped frames that the thread must have used on its way.
+  std::vector<uint32_t> observe(Trail& trail, Sighting sighting, const FrameTest& is_mapped);
 
   /// The next `depth` frames that `skip` does not name, or fewer if the trail has not earned that
   /// many guesses.
-  std::vector<Prediction> predict(const Trail& trail, size_t depth, const IsMapped& skip) const;
+  std::vector<Prediction> predict(const Trail& trail, size_t depth, const FrameTest& skip) const;
 
  private:
   struct Link {
-    uint32_t next = kNoFrame;
-    bool sure = false;
+    uint32_t jump = kNoFrame;
+    uint16_t jumper = 0;
+    bool jump_is_sure = false;
+    /// Set by going on to the neighbour, and worn down by jumping.
+    uint8_t onward = 0;
+
+    bool jumps(uint16_t thread) const {
+      return jump != kNoFrame && (onward == 0 || (jumper == thread && jump_is_sure));
+    }
   };
 
-  uint32_t successor(uint32_t frame) const;
+  uint32_t successor(uint32_t frame, uint16_t thread, bool take_jumps) const;
+  /// The frames from `from` up to but without `to`; empty unless all between are mapped.
+  std::vector<uint32_t> way(uint32_t from, uint32_t to, uint16_t thread, bool take_jumps,
+                            const FrameTest& is_mapped) const;
+  void learn_step(uint32_t from, uint32_t to, uint16_t thread);
 
   std::vector<Link> links_;
+  uint64_t faults_ = 0;
 };
 
 }  // namespace memx

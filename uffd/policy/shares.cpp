@@ -63,7 +63,8 @@ Shares divide_budget(const Demands& demands) {
   if (streaming && !demands.owned_streams) {
     // Each frame of the ring is one more to be read on every pass, which matters when few are.
     const uint64_t missing = left_after(demands.models + demands.owned, demands.available);
-    ring = std::min(ring, std::max((readers + 1) * kLeastForFrames, missing / 4));
+    ring =
+        std::min(ring, std::max((readers + (readers > 1 ? 2 : 1)) * kLeastForFrames, missing / 4));
   }
 
   Shares shares;
@@ -74,7 +75,7 @@ Shares divide_budget(const Demands& demands) {
   if (each >= kLeastForFrames) {
     shares.window_pages = kPagesPerFrame;
     // The threads of one computation mostly want the same frames. Those that do not, find no room.
-    const uint64_t ahead = (each - kFramesBehind) * (readers > 1 ? 2 : 1);
+    const uint64_t ahead = (each - kFramesBehind) * (readers > 1 ? 3 : 2) / 2;
     shares.read_ahead = std::min<size_t>(ahead / kFrameSize, kDeepestReadAhead);
   } else {
     // Two windows behind and a load make four; the other half absorbs those who fault twice.
