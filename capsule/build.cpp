@@ -186,7 +186,7 @@ Result<BuildReport> build_capsule(Source source, const std::string& output,
   }
   MEMX_ASSIGN(CapsuleWriter writer, CapsuleWriter::create(output, options.existing));
 
-  Layout layout = Layout::of(std::move(source.tensors), Layout::Order::kLayers);
+  Layout layout = Layout::of(std::move(source.tensors));
   const size_t tensor_count = layout.tensors.size();
   for (Tensor& tensor : std::exchange(layout.tensors, {})) writer.add_tensor(std::move(tensor));
   writer.add_file(

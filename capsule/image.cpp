@@ -11,7 +11,8 @@ namespace {
 // A model's own file, served as it is. Immutable.
 class PlainImage final : public Image {
  public:
-  PlainImage(sys::File file, Layout layout) : file_(std::move(file)), layout_(std::move(layout)) {
+  PlainImage(sys::File file, sys::FileStamp stamp, Layout layout)
+      : file_(std::move(file)), stamp_(stamp), layout_(std::move(layout)) {
     for (const Extent& extent : layout_.extents) stored_bytes_ += extent.size;
   }
 
@@ -43,8 +44,18 @@ class PlainImage final : public Image {
     return {};
   }
 
+  // A write sets the time before it changes any byte. Renaming or deleting the file does not.
+  Status check_unchanged() const override {
+    MEMX_ASSIGN(const sys::FileStamp now, file_.stamp());
+    if (now.size == stamp_.size && now.modified_ns == stamp_.modified_ns) return {};
+    return fail(EIO,
+                "{}: was changed while it was open; replace a model by renaming a new file over it",
+                path());
+  }
+
  private:
   const sys::File file_;
+  const sys::FileStamp stamp_;
   const Layout layout_;
   uint64_t stored_bytes_ = 0;
 };
@@ -58,9 +69,9 @@ Result<std::unique_ptr<Image>> open_image(const std::string& path) {
     MEMX_ASSIGN(auto capsule, Capsule::open(std::move(file)));
     return capsule;
   }
+  MEMX_ASSIGN(const sys::FileStamp stamp, file.stamp());
   MEMX_ASSIGN(auto tensors, read_safetensors(file));
-  return std::make_unique<PlainImage>(std::move(file),
-                                      Layout::of(std::move(tensors), Layout::Order::kFile));
+  return std::make_unique<PlainImage>(std::move(file), stamp, Layout::of(std::move(tensors)));
 }
 
 }  // namespace memx

@@ -39,6 +39,9 @@ class Image {
 
   /// Whether locate() would answer without reading. Out of date as soon as it returns.
   virtual bool can_locate_at_once(PageRange pages) const = 0;
+
+  /// For after a read of pieces that have no checksums: EIO if the file has been written to.
+  virtual Status check_unchanged() const { return {}; }
 };
 
 /// Opens a capsule or a safetensors file, known by its content, for direct I/O.

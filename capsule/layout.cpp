@@ -53,14 +53,14 @@ Extent Extent::within(PageRange pages) const {
   return {from, to - from, file_offset + (from - offset), hint};
 }
 
-Layout Layout::of(std::vector<Tensor> in_file, Order order) {
+Layout Layout::of(std::vector<Tensor> in_file) {
   Layout layout;
   layout.tensors = std::move(in_file);
-  if (order == Order::kLayers) sort_by_layer(layout.tensors);
+  sort_by_layer(layout.tensors);
   layout.extents.reserve(layout.tensors.size());
   Packer packer;
   for (Tensor& tensor : layout.tensors) {
-    const std::string_view layer = order == Order::kLayers ? layer_of(tensor.name) : "";
+    const std::string_view layer = layer_of(tensor.name);
     const uint64_t file_offset = std::exchange(tensor.offset, packer.place(tensor.size, layer));
     if (tensor.size == 0) continue;
     layout.extents.push_back(

@@ -19,14 +19,9 @@ struct Extent {
 
 /// Plain data. A tensor of a page or more has its pages to itself; a smaller one lies in one page.
 struct Layout {
-  enum class Order {
-    /// Neighbours in the image are neighbours in the file, so reads from it stay large.
-    kFile,
-    kLayers,
-  };
-
-  /// `in_file` is in file order, with offsets into the file.
-  static Layout of(std::vector<Tensor> in_file, Order order);
+  /// `in_file` has offsets into the file. The image has the tensors in layer order, which is the
+  /// order that read-ahead guesses.
+  static Layout of(std::vector<Tensor> in_file);
 
   /// The extents with bytes in `pages`.
   std::span<const Extent> touching(PageRange pages) const;

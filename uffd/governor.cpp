@@ -35,9 +35,9 @@ Status Governor::apply(bool stalling) {
     squeezed_limit_ = std::max(kMinimumBudget, used - used / 8);
     squeezed_until_ = now + std::chrono::seconds(10);
   }
-  uint64_t limit = std::min(wish_.value_or(UINT64_MAX), default_budget(*facts, used));
+  uint64_t limit = default_budget(*facts, used);
   if (now < squeezed_until_) limit = std::min(limit, squeezed_limit_);
-  budget_.set_limit(limit);
+  budget_.set_limit(std::min(wish_.value_or(UINT64_MAX), std::max<uint64_t>(limit, floor_)));
   checkpoint_ = used + std::clamp<uint64_t>(facts->available / 16, kFrameSize, kLongestStep);
   return {};
 }

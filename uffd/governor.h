@@ -10,13 +10,16 @@
 
 namespace memx {
 
-/// Thread-safe. All calls but due() read files, so they are made without the pager's mutex.
+/// Thread-safe. set_wish() and refresh() read files, so they are made without the pager's mutex.
 class Governor {
  public:
   Governor(Budget& budget, MemoryProbe probe) : budget_(budget), probe_(std::move(probe)) {}
 
   /// The user's budget, or none. Fails if there is none and the machine's memory is unknown.
   Status set_wish(std::optional<uint64_t> bytes);
+
+  /// What holds need. A limit below it would free nothing and only make every fault wait.
+  void set_floor(uint64_t bytes) { floor_ = bytes; }
 
   /// Whether use has grown so much that others may have taken the rest meanwhile.
   bool due() const { return budget_.used() > checkpoint_; }
@@ -29,6 +32,7 @@ class Governor {
   Budget& budget_;
   const MemoryProbe probe_;
   std::atomic<uint64_t> checkpoint_ = 0;
+  std::atomic<uint64_t> floor_ = 0;
 
   std::mutex mutex_;
   std::optional<uint64_t> wish_;

@@ -175,6 +175,7 @@ class Load : public std::enable_shared_from_this<Load> {
   }
 
   void finish() {
+    if (read_status_.ok()) read_status_ = sources_->check_reads();
     Budget& budget = machinery_.budget;
     std::byte* read_slot = nullptr;
     if (slot_ != nullptr && slot_ == stored_bytes_.data()) {

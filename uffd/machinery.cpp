@@ -45,6 +45,7 @@ const Shares& Machinery::divide_budget(Time now) {
       kDecodeWorth *
       static_cast<double>(std::clamp<uint64_t>(left_after(cores, readers.count()), 1, decoders));
   pace_decoders();
+  governor.set_floor(held_bytes + budget.limit() - most_held(budget.limit()));
   const Shares& shares = residency.divide({.readers = readers.count(),
                                            .disk_rate = disk_rate.rate(),
                                            .decode_rate = decode_rate.rate() * decoding_cores},

@@ -32,6 +32,18 @@ const Pool::Lease& PageSources::lease(size_t page) const {
   return leases_[(leased_ & PageMask::between(0, page)).count()];
 }
 
+size_t PageSources::segments_leased() const {
+  size_t count = 0;
+  uintptr_t last = 0;
+  for (const Pool::Lease& held : leases_) {
+    const auto* page = std::get_if<EncodedPage>(&held.place());
+    if (page == nullptr || page->bytes.empty()) continue;
+    const uintptr_t segment = reinterpret_cast<uintptr_t>(page->bytes.data()) / kFrameSize;
+    if (std::exchange(last, segment) != segment) ++count;
+  }
+  return count;
+}
+
 bool PageSources::can_locate_at_once() const {
   // One block of the index covers a frame.
   return from_file_.none() || image_->can_locate_at_once(file_range(from_file_.first_run()));

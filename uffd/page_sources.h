@@ -24,6 +24,10 @@ class PageSources {
   /// Plans the reads.
   Status locate(const Spill& spill);
   const PageBatch& batch() const { return batch_; }
+  /// For after the reads: EIO if they cannot be trusted.
+  Status check_reads() const { return from_file_.any() ? image_->check_unchanged() : Status(); }
+  /// Roughly how many pool segments cannot be freed while this lives.
+  size_t segments_leased() const;
 
   /// A page, by its number in the frame. `buffer` holds what batch() asked to be read.
   Result<EncodedPage> page(size_t page, Bytes buffer, PageOut scratch) const;

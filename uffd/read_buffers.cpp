@@ -6,7 +6,8 @@ namespace memx {
 namespace {
 
 size_t class_capacity(size_t size_class) {
-  return round_up((kPageSize << size_class) + 2 * kDiskBlock, sys::kernel_page_size());
+  const size_t pages = kPageSize << size_class;
+  return round_up(pages + pages / 32 + 2 * kDiskBlock, sys::kernel_page_size());
 }
 
 }  // namespace

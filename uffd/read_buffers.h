@@ -46,7 +46,8 @@ class ReadBuffers {
   uint64_t trim(size_t count = SIZE_MAX);
 
  private:
-  /// Class k holds 2^k pages and the blocks that alignment adds. Larger buffers are not reused.
+  /// Class k holds 2^k pages and the blocks that aligning a few reads adds. Larger buffers are not
+  /// reused.
   static constexpr size_t kClasses = 8;
   static size_t class_of(size_t size);
   static size_t capacity_for(size_t size);

@@ -29,7 +29,8 @@ bool Reclaimer::fits(const Need& need) const {
 
 Residency::Moment Reclaimer::moment() const {
   const Time now = Clock::now();
-  return {now, now >= spill_retry_at_};
+  const bool retry = now >= spill_retry_at_;
+  return {now, retry || spill_failure_.ok(), retry};
 }
 
 Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
@@ -38,8 +39,8 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
     machinery_.governor.refresh();
     return Room::kTryAgain;
   }
-  if (machinery_.residency.owned_is_over_limit()) machinery_.keeper.wake_by(Time::min());
   if (fits(need)) {
+    if (machinery_.residency.owned_is_over_limit()) machinery_.keeper.wake_by(Time::min());
     if (urgency == Urgency::kDemand) starved_since_.reset();
     return Room::kEnough;
   }
@@ -94,14 +95,21 @@ Room Reclaimer::take(Lock& lock, const Victim& victim) {
     machinery_.keeper.wake_by(Time::min());
     return Room::kNone;
   }
-  starved_since_.reset();
   Frame& frame = *victim.frame;
   Residency& residency = machinery_.residency;
   if (victim.kind == Victim::Kind::kPages) {
+    // Storing takes memory before it frees any, and the reserve covers only so many.
+    const size_t stores = frame.region.writable() ? 1 : 0;
+    if (storing_ + stores > std::max<uint64_t>(machinery_.reserve() / kFrameSize, 2))
+      return Room::kNone;
+    starved_since_.reset();
     if (frame.kept()) residency.policy().forget(frame);
+    storing_ += stores;
     evict(machinery_, lock, frame, {.pages = victim.pages, .only_if_smaller = !moment().can_spill});
+    storing_ -= stores;
     return Room::kTryAgain;
   }
+  starved_since_.reset();
   if (frame.pooled()) residency.policy().forget(frame);
   residency.drop_blobs(frame, frame.cached());
   residency.refile(frame);
@@ -144,6 +152,8 @@ void Reclaimer::spill(Lock& lock) {
   spill_failure_ = written.status();
   if (!written.ok()) spill_retry_at_ = Clock::now() + std::chrono::seconds(1);
   if (written.ok() && *written > 0) starved_since_.reset();
+  // All that is left is leased, perhaps by a thread that now waits for memory.
+  if (written.ok() && *written == 0) spill_retry_at_ = Clock::now() + 5 * Readers::kGrace;
   machinery_.changed.notify_all();
   machinery_.faults.memory_may_be_free();
 }

@@ -64,6 +64,7 @@ class Reclaimer {
   void spill(Lock& lock);
 
   Machinery& machinery_;
+  size_t storing_ = 0;
   bool spill_wanted_ = false;
   bool spilling_ = false;
   Status spill_failure_;

@@ -115,14 +115,13 @@ uint64_t Residency::owned_bytes() const {
   return bytes_[static_cast<size_t>(Queue::kRecent)][1] + owned_pool_bytes();
 }
 
-uint64_t Residency::model_demand() const {
-  uint64_t demand = 0;
+void Residency::add_model_demand(Demands& demands) const {
   for (const Region* model : models_) {
     const bool in_use =
         model->seen_at && (cycle_ == 0 || policy_.now() - *model->seen_at <= 2 * cycle_);
-    demand += in_use ? model->bytes().size() : model->kept_frames * kFrameSize;
+    demands.models += in_use ? model->bytes().size() : model->kept_frames * kFrameSize;
+    demands.buffered |= in_use && !model->is_packed();
   }
-  return demand;
 }
 
 const Shares& Residency::divide(Demands demands, uint64_t reserve, Time now) {
@@ -134,7 +133,8 @@ const Shares& Residency::divide(Demands demands, uint64_t reserve, Time now) {
   const uint64_t least = std::min(usable, std::max<uint64_t>(2 * kFrameSize, usable / 16));
   demands.available =
       std::max(least, left_after(usable, held_models + bytes_in(Queue::kGuarded, true)));
-  demands.models = left_after(model_demand(), held_models);
+  add_model_demand(demands);
+  demands.models = left_after(demands.models, held_models);
   demands.models_claim = models_claim_ = std::min(models_claim_, demands.available);
   demands.owned = owned_bytes();
   demands.owned_streams = now < heap_streams_until_;
@@ -203,7 +203,7 @@ Residency::Victim Residency::first_in(Queue name, Moment moment, bool take_pinne
 
 // The pool is colder than anything resident, but holds more per byte: it gets a quarter.
 Residency::Victim Residency::owned_victim(Moment moment) {
-  const bool can_spill = moment.can_spill && pool_.spillable_segments() > 0;
+  const bool can_spill = moment.spill_helps && pool_.spillable_segments() > 0;
   const Victim spill{.kind = Victim::Kind::kSpill, .pages = {}};
   if (can_spill && owned_pool_bytes() > std::max<uint64_t>(owned_bytes() / 4, kFrameSize)) {
     return spill;
@@ -239,7 +239,7 @@ Residency::Victim Residency::any_victim(Moment moment) {
   }
   if (const Victim owned = owned_victim(moment); owned.kind != Kind::kNone) return owned;
   // With a single segment the pool is at its smallest: spilling it would only open another.
-  const uint64_t segments = moment.can_spill ? pool_.spillable_segments() : 0;
+  const uint64_t segments = moment.spill_helps ? pool_.spillable_segments() : 0;
   if (segments <= 1) {
     for (const Queue name : {Queue::kGuarded, Queue::kRecent, Queue::kPassing}) {
       if (const Victim victim = first_in(name, moment, true); victim.frame != nullptr)

@@ -28,7 +28,10 @@ class Residency final : private KeepPolicy::Listener {
 
   struct Moment {
     Time now;
+    /// The disk takes what is written.
     bool can_spill;
+    /// And the last spill found something to write.
+    bool spill_helps;
   };
 
   Residency(Budget& budget, Pool& pool, bool cheap_probes)
@@ -72,7 +75,7 @@ class Residency final : private KeepPolicy::Listener {
   uint64_t& bytes_in(Queue name, bool heap) { return bytes_[static_cast<size_t>(name)][heap]; }
   uint64_t owned_pool_bytes() const;
   uint64_t owned_bytes() const;
-  uint64_t model_demand() const;
+  void add_model_demand(Demands& demands) const;
   Victim first_in(Queue name, Moment moment, bool take_pinned = false);
   Victim owned_victim(Moment moment);
 

@@ -25,7 +25,7 @@ struct StoredSummary {
 };
 
 /// Thread-safe, up to destruction, which unmaps. Ranges must lie inside the space. Pages of a heap
-/// that are not allocated are skipped, so a call may race with free().
+/// that are not allocated are skipped, so any call but read() and visit() may race with free().
 class Space {
  public:
   enum class Depth { kPool, kDisk };

@@ -97,6 +97,11 @@ Status Space::hold(PageRange pages) {
   // A thread that faulted there may have had the frame read ahead, and left parked.
   region_->for_each_frame(counted, [&](Frame& frame, PageMask here) {
     settle(machinery_, lock, frame);
+    // Once a device has pinned part of a huge page, it can be neither split nor freed.
+    if (frame.huge && !frame.held.full()) {
+      sys::split_huge_page(frame.bytes().first(kPageSize));
+      frame.huge = false;
+    }
     if (status.ok() && (here & frame.poisoned).any()) {
       status = fail(EIO, "{}: page {} is damaged", region_->name(),
                     frame.first_page() + (here & frame.poisoned).first());

@@ -26,6 +26,11 @@ Result<Snapshot> take_snapshot(Machinery& machinery, Region& region, uint64_t in
     // Under a claim a page may be mapped, and written, before the frame's record says so.
     machinery.wait_for_claim(lock, *frame);
     PageSources sources(machinery.pool, *frame, pages - frame->present);
+    // The visitor may fault, and that fault may need the pool's memory.
+    if (const size_t segments = sources.segments_leased(); segments > 2) {
+      pages = pages.first_run(std::max<size_t>(pages.count() / segments, 2));
+      continue;
+    }
     if (sources.on_disk().none()) return Snapshot{pages, frame->present, std::move(sources), {}};
 
     const size_t most = machinery.divide_budget(Clock::now()).window_pages;
@@ -49,7 +54,8 @@ Status read_from_disk(Machinery& machinery, Snapshot& snapshot) {
     MEMX_ASSIGN(snapshot.buffer, machinery.buffers.take(batch.buffer_size()));
   }
   machinery.disk_read_bytes += batch.buffer_size();
-  return machinery.io->run(IoEngine::Direction::kRead, batch.reads(snapshot.buffer.bytes()));
+  MEMX_TRY(machinery.io->run(IoEngine::Direction::kRead, batch.reads(snapshot.buffer.bytes())));
+  return snapshot.sources->check_reads();
 }
 
 }  // namespace

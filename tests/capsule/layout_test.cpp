@@ -40,9 +40,9 @@ TEST(LayerOrder, ComparesNumbersOfAnyLength) {
   expect_order({"t1", "t02", "t10", "t99999999999999999999", "t100000000000000000000"});
 }
 
-auto places(std::vector<Tensor> tensors, Layout::Order order) {
+auto places(std::vector<Tensor> tensors) {
   std::vector<std::pair<std::string, uint64_t>> result;
-  const Layout layout = Layout::of(std::move(tensors), order);
+  const Layout layout = Layout::of(std::move(tensors));
   result.reserve(layout.tensors.size());
   for (const Tensor& tensor : layout.tensors) result.emplace_back(tensor.name, tensor.offset);
   return result;
@@ -52,18 +52,9 @@ Tensor sized(std::string name, uint64_t size) { return {std::move(name), "", {},
 
 TEST(Layout, KeepsSmallTensorsWithTheirLayer) {
   EXPECT_THAT(places({sized("h.1.ln_1", 1), sized("h.0.ln_2", 1), sized("h.0.ln_1", 65),
-                      sized("h.0.attn", kPageSize + 1), sized("h.2.ln_1", 1)},
-                     Layout::Order::kLayers),
+                      sized("h.0.attn", kPageSize + 1), sized("h.2.ln_1", 1)}),
               ElementsAre(Pair("h.0.ln_1", 0), Pair("h.0.ln_2", 128), Pair("h.0.attn", kPageSize),
                           Pair("h.1.ln_1", 3 * kPageSize), Pair("h.2.ln_1", 3 * kPageSize + 64)));
-}
-
-TEST(Layout, KeepsFileOrderForPlainFiles) {
-  EXPECT_THAT(places({sized("h.0.z", 1), sized("h.0.y", kPageSize), sized("h.0.x", 9000),
-                      sized("h.0.w", 9000)},
-                     Layout::Order::kFile),
-              ElementsAre(Pair("h.0.z", 0), Pair("h.0.y", kPageSize), Pair("h.0.x", 2 * kPageSize),
-                          Pair("h.0.w", 3 * kPageSize)));
 }
 
 TEST(Printable, EscapesWhatATerminalWouldObey) {

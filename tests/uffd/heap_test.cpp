@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <liburing.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -149,6 +150,51 @@ TEST_P(Heap, AHeldRangeTakesDirectReadsWhileAllElseIsEvicted) {
     ASSERT_OK(heap->release({first, 64}));
     EXPECT_TRUE(holds_bytes(heap->data() + first * kPageSize, data));
   }
+}
+
+TEST_P(Heap, CopiesScatteredPagesIntoManagedMemoryAtTheBudget) {
+  start(24 * kMiB);
+  const std::vector<std::byte> data = bf16_weights(16 * kMiB, 12);
+  const auto heap = heap_of(64 * kMiB);
+  fill(*heap, data);
+  // Each frame's pages end up in many segments.
+  for (uint64_t first = 0; first < 16; ++first) {
+    for (uint64_t page = first; page < 1024; page += 16) heap->compress({page, 1}, 0);
+  }
+  for (size_t copy = 1; copy < 4; ++copy) {
+    ASSERT_OK(heap->read(0, {heap->data() + copy * data.size(), data.size()}));
+  }
+  for (size_t copy = 0; copy < 4; ++copy)
+    EXPECT_TRUE(holds_bytes(heap->data() + copy * data.size(), data));
+  expect_within_budget();
+}
+
+TEST_P(Heap, ManyWritersWithManyHandlersStayWithinTheBudget) {
+  Settings many = settings(128 * kMiB);
+  many.threads = 16;
+  pager = must(Pager::create(many));
+  const std::vector<std::byte> data = random_bytes(32 * kMiB, 13);
+  const auto heap = heap_of(16 * 24 * kMiB);
+  on_threads(16, [&](size_t thread) {
+    const Bytes own = Bytes(data).subspan(thread * 8, 24 * kMiB);
+    std::memcpy(heap->data() + thread * own.size(), own.data(), own.size());
+    EXPECT_TRUE(holds_bytes(heap->data() + thread * own.size(), own));
+  });
+  expect_within_budget();
+}
+
+TEST_P(Heap, APageThatADeviceHasPinnedDoesNotFixItsFrameInMemory) {
+  start(64 * kMiB);
+  const auto heap = heap_of(3 * kFrameSize);
+  fill(*heap, bf16_weights(3 * kFrameSize, 14));
+  ASSERT_OK(heap->hold({300, 1}));
+  io_uring ring{};
+  if (io_uring_queue_init(1, &ring, 0) != 0) GTEST_SKIP() << "pinning needs io_uring";
+  const iovec pinned{heap->data() + 300 * kPageSize, kPageSize};
+  EXPECT_EQ(io_uring_register_buffers(&ring, &pinned, 1), 0);
+  heap->compress({0, 384}, 0);
+  EXPECT_EQ(stored_pages(*heap), 383U);
+  io_uring_queue_exit(&ring);
 }
 
 TEST_P(Heap, CompactionReturnsMemory) {

@@ -265,6 +265,25 @@ TEST_P(Model, AFileCutShortWhileOpenRaisesSigbus) {
   EXPECT_EXIT(scan(), testing::KilledBySignal(SIGBUS), "cut.safetensors.*truncated");
 }
 
+TEST_P(Model, APlainFileRewrittenWhileOpenIsRefusedButOneReplacedIsNot) {
+  start(32 * kMiB);
+  const std::string path = dir / "copy.safetensors";
+  std::vector<std::byte> other = read_file(sample.source);
+  other.back() ^= std::byte{1};
+
+  std::filesystem::copy_file(sample.source, path);
+  const OpenModel replaced(*pager, path);
+  write_file(dir / "new", other);
+  std::filesystem::rename(dir / "new", path);
+  EXPECT_EQ(replaced.count_wrong(), 0U);
+
+  const OpenModel rewritten(*pager, path);
+  write_file(path, read_file(sample.source));
+  std::vector<std::byte> page(kPageSize);
+  EXPECT_THAT(rewritten.space->read(0, page), FailsWith(EIO, "changed while it was open"));
+  EXPECT_THAT(rewritten.space->hold({0, 1}), FailsWith(EIO, "changed while it was open"));
+}
+
 TEST_P(Model, WritingToAReadOnlyOneEndsTheProcess) {
   const auto write = [&] {
     start(32 * kMiB);

@@ -66,7 +66,7 @@ uint64_t KeepPolicy::miss(Entry& entry) {
   if (!has_room()) {
     // A miss that breaks its frame's rhythm hints that the workload has changed.
     const bool surprising = before == 0 || interval > 2 * before || before > 2 * interval;
-    probes_due_ += (surprising ? 2.0 : 0.125) * (cheap_probes_ ? 1 : 0.25);
+    probes_due_ += (surprising ? 2.0 : 0.0625) * (cheap_probes_ ? 1 : 0.25);
   }
   if (clear_place(kept_, entry)) {
     move(entry, Place::kKept);

@@ -63,8 +63,8 @@ Shares divide_budget(const Demands& demands) {
   if (streaming && !demands.owned_streams) {
     // Each frame of the ring is one more to be read on every pass, which matters when few are.
     const uint64_t missing = left_after(demands.models + demands.owned, demands.available);
-    ring =
-        std::min(ring, std::max((readers + (readers > 1 ? 2 : 1)) * kLeastForFrames, missing / 4));
+    const size_t parts = readers + (readers > 1 ? 2 : 1) + (demands.buffered ? 1 : 0);
+    ring = std::min(ring, std::max(parts * kLeastForFrames, missing / 4));
   }
 
   Shares shares;

@@ -15,6 +15,8 @@ struct Demands {
 
   /// What the models in use would take if all of them were resident.
   uint64_t models = 0;
+  /// Some of them are read through buffers.
+  bool buffered = false;
   /// The part of `available` that models have won from owned memory by missing.
   uint64_t models_claim = 0;
   /// Heap pages that are resident, and the pool apart from its copies of model pages.
