@@ -26,6 +26,8 @@ class Keeper {
   /// Makes it look for work at that time or sooner.
   void wake_by(Time time);
 
+  /// Its queues are outside the budget, so they must not grow further.
+  bool is_backlogged() const { return prefetches_.size() + seals_.size() >= 4096; }
   void add_prefetch(std::shared_ptr<Fetch> fetch);
   /// Compresses the pages of the range that are marked as sealing.
   void add_seal(std::shared_ptr<Region> region, PageRange pages);

@@ -30,7 +30,7 @@ Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
                                          std::move(image), writable);
   machinery.regions[region->bytes().data()] = region;
   if (!region->is_heap()) machinery.residency.add_model(*region);
-  machinery.budget.recharge(Budget::Use::kBookkeeping, region->charged, region->footprint());
+  machinery.residency.recharge(*region);
   machinery.keeper.wake_by(Clock::now() + std::chrono::seconds(1));
   return std::make_unique<Space>(machinery, std::move(region));
 }

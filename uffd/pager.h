@@ -57,7 +57,8 @@ class Pager {
   Status set_budget(std::optional<uint64_t> bytes);
   Status set_spill_directory(const std::string& directory);
 
-  /// ENOMEM, with the cause, while the budget is used up and spilling fails.
+  /// ENOMEM, with the cause, while the budget is used up and spilling fails, or is half
+  /// bookkeeping.
   Status check_room();
 
   /// Defragments the pool. Returns the bytes of memory given back.

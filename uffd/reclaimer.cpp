@@ -178,6 +178,13 @@ void Reclaimer::limit_spares(Lock& lock) {
 }
 
 Status Reclaimer::check_room() const {
+  const Budget& budget = machinery_.budget;
+  if (budget.used(Budget::Use::kBookkeeping) > budget.limit() / 2) {
+    return fail(ENOMEM,
+                "records, which cannot be spilled, take half the budget of {}; make fewer and "
+                "larger allocations, or raise MEMX_BUDGET",
+                format_size(budget.limit()));
+  }
   if (spill_failure_.ok()) return {};
   // The keeper tries the disk again only while one of these holds.
   if (!machinery_.residency.owned_is_over_limit() &&

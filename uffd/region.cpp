@@ -29,8 +29,11 @@ std::string_view Region::name() const {
 uint64_t Region::footprint() const {
   // Nodes of the maps and lists that an extent or a frame is in, with the allocator's headers.
   constexpr size_t kNodeSize = 64;
+  // Measured: an extent and the library's records of that allocation.
+  constexpr size_t kAllocationSize = 550;
   return fixed_footprint_ + frames_.capacity() * sizeof(void*) +
-         frame_count_ * (sizeof(Frame) + 3 * kNodeSize) + extents_.size() * kNodeSize;
+         frame_count_ * (sizeof(Frame) + 3 * kNodeSize) +
+         extents_.size() * (is_heap() ? kAllocationSize : kNodeSize);
 }
 
 Frame& Region::frame(uint64_t index) {

@@ -35,7 +35,7 @@ void Residency::refile(Frame& frame) {
   if (frame.held.none()) frame.hold_counts.reset();
   budget_.recharge(Budget::Use::kBookkeeping, counted.tables,
                    size_of(frame.blobs) + size_of(frame.stamps) + size_of(frame.hold_counts));
-  budget_.recharge(Budget::Use::kBookkeeping, region.charged, region.footprint());
+  recharge(region);
 
   const uint64_t stored_pages = (frame.stored - frame.present).count();
   region.counters.stored_pages += stored_pages - std::exchange(counted.stored_pages, stored_pages);

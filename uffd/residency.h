@@ -40,6 +40,10 @@ class Residency final : private KeepPolicy::Listener {
   void add_model(Region& region) { models_.insert(&region); }
   void remove_model(Region& region) { models_.erase(&region); }
 
+  /// Brings the charge for the region's own records up to date.
+  void recharge(Region& region) {
+    budget_.recharge(Budget::Use::kBookkeeping, region.charged, region.footprint());
+  }
   /// Brings queues, charges and counters up to date after any change to the frame.
   void refile(Frame& frame);
   /// Gives the pages these blobs, in page order. They have none yet.

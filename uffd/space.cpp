@@ -93,17 +93,20 @@ StoredSummary Space::summarize(PageRange pages) const {
 void Space::allocate(PageRange pages, Hint hint) {
   const Lock lock(machinery_.mutex);
   region_->add_allocation(pages, hint);
+  machinery_.residency.recharge(*region_);
+  if (machinery_.budget.used() > machinery_.budget.limit()) machinery_.keeper.wake_by(Time::min());
 }
 
 void Space::free(PageRange pages) {
   Lock lock(machinery_.mutex);
   region_->remove_allocation(pages);
+  machinery_.residency.recharge(*region_);
   region_->for_each_frame(
       pages, [&](Frame& frame, PageMask here) { clear(machinery_, lock, frame, here); });
   machinery_.reclaimer.limit_spares(lock);
 }
 
-Status Space::adopt(uint64_t page, EncodedPage encoded) {
+Status Space::adopt(uint64_t page, EncodedPage encoded, Origin origin) {
   Lock lock(machinery_.mutex);
   machinery_.reclaimer.wait_for_room(lock, {.resident_bytes = kPageSize, .frame_on = {}});
   MEMX_TRY(machinery_.reclaimer.check_room());
@@ -122,6 +125,7 @@ Status Space::adopt(uint64_t page, EncodedPage encoded) {
   }
   machinery_.residency.attach_blobs(frame, PageMask::only(index), {&*blob, 1});
   machinery_.residency.refile(frame);
+  if (origin == Origin::kMoved) return {};
   region_->counters.count_compression(blob->codec, blob->size,
                                       region_->hints(frame.index)[index].role, blob->duplicate);
   return {};
@@ -135,6 +139,7 @@ Status Space::restore(PageRange pages) {
 
 void Space::prefetch(PageRange pages) {
   const Lock lock(machinery_.mutex);
+  if (machinery_.keeper.is_backlogged()) return;
   machinery_.keeper.add_prefetch(
       std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kBackgroundPrefetch));
 }

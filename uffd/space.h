@@ -29,6 +29,8 @@ struct StoredSummary {
 class Space {
  public:
   enum class Depth { kPool, kDisk };
+  /// A page from outside counts as a compression; one that only changes its address does not.
+  enum class Origin { kImported, kMoved };
   /// Gets a page as it is stored, or nothing if it is resident and can be read at its address.
   using PageVisitor = std::function<Status(uint64_t page, std::optional<EncodedPage>)>;
 
@@ -45,11 +47,11 @@ class Space {
   /// Takes back exactly one allocation, with its memory, stored copies, pins and holds.
   void free(PageRange pages);
   /// Fills an untouched, allocated page from its encoding, which the caller has checked.
-  Status adopt(uint64_t page, EncodedPage encoded);
+  Status adopt(uint64_t page, EncodedPage encoded, Origin origin);
 
   /// Restores stored pages, as far as the budget has room for them. Untouched pages stay so.
   Status restore(PageRange pages);
-  /// The same in the background.
+  /// The same in the background, unless thousands of requests are waiting.
   void prefetch(PageRange pages);
   /// Counts a request, which may be made in parts, if it would restore any of these heap pages.
   bool count_prefetch(PageRange pages);
@@ -69,7 +71,8 @@ class Space {
 
   /// Compresses resident pages now, pinned ones too, but not held or incompressible ones.
   void compress(PageRange pages, uint8_t effort);
-  /// The same in the background, for pages that have not been pinned or freed by then.
+  /// The same in the background, for pages that have not been pinned or freed by then. If thousands
+  /// of requests are waiting, it is done now.
   void compress_later(PageRange pages);
   /// Waits for compress_later(). Returns the number of requests still pending.
   size_t flush(std::chrono::milliseconds patience);

@@ -17,7 +17,11 @@ void Space::compress(PageRange pages, uint8_t effort) {
 }
 
 void Space::compress_later(PageRange pages) {
-  const Lock lock(machinery_.mutex);
+  Lock lock(machinery_.mutex);
+  if (machinery_.keeper.is_backlogged()) {
+    lock.unlock();
+    return compress(pages, 0);
+  }
   region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
     frame.sealing |= here & region_->usable_pages(frame.index);
   });

@@ -79,8 +79,8 @@ uint64_t Allocation::bytes_in(PageRange pages) const {
   return std::min(pages.end() * kPageSize, size_) - pages.first * kPageSize;
 }
 
-Status Allocation::adopt(uint64_t page, EncodedPage stored) const {
-  Status adopted = space().adopt(in_heap_.first + page, stored);
+Status Allocation::adopt(uint64_t page, EncodedPage stored, Space::Origin origin) const {
+  Status adopted = space().adopt(in_heap_.first + page, stored, origin);
   if (adopted.code() != EINVAL) return adopted;
   // A fault from an earlier use of these addresses can be served this late, and maps zeros.
   return BorrowedDecoder().decode(stored, PageOut(data() + page * kPageSize, kPageSize));

@@ -55,7 +55,7 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   PageRange in_heap(PageRange pages) const { return {in_heap_.first + pages.first, pages.count}; }
 
   /// Gives a page its contents before publish(). It stays compressed if it can.
-  Status adopt(uint64_t page, EncodedPage stored) const;
+  Status adopt(uint64_t page, EncodedPage stored, Space::Origin origin) const;
 
   std::vector<FlagMap::Run> flags(PageRange pages) const;
   /// Pins and restores the pages, or unpins them, as the flags say.

@@ -82,7 +82,7 @@ Status fill(const Allocation& allocation, const Capsule& capsule) {
     // A page that cannot be decoded is an error now, and not a SIGBUS at its first touch.
     const Status decoded = decoder.decode(stored, decoder.scratch());
     if (!decoded.ok()) return decoded.in(fmt::format("{}: page {}", capsule.path(), page));
-    return allocation.adopt(page, stored);
+    return allocation.adopt(page, stored, Space::Origin::kImported);
   };
   return read_pages(capsule, allocation.pages(), adopt).status();
 }

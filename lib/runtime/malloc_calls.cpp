@@ -60,7 +60,7 @@ Status copy_prefix(const Allocation& from, const Allocation& to, uint64_t size) 
     const uint64_t index = page - whole.first;
     if (!stored) plain.append({index, 1});
     if (!stored || stored->codec == Codec::kZero) return Status();
-    return to.adopt(index, *stored);
+    return to.adopt(index, *stored, Space::Origin::kMoved);
   }));
   plain.append(PageRange::covering(whole.count * kPageSize, size % kPageSize));
   for (const PageRange run : plain) {

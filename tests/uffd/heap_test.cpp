@@ -197,6 +197,27 @@ TEST_P(Heap, APageThatADeviceHasPinnedDoesNotFixItsFrameInMemory) {
   io_uring_queue_exit(&ring);
 }
 
+TEST_P(Heap, RecordsOfAllocationsCountAgainstTheBudget) {
+  start(kMinimumBudget);
+  const auto heap = must(pager->map_heap(100'000));
+  uint64_t count = 0;
+  while (count < 100'000 && pager->check_room().ok()) heap->allocate({count++, 1}, {});
+  EXPECT_THAT(pager->check_room(), FailsWith(ENOMEM, "fewer and larger"));
+  EXPECT_GT(count, 10'000U);
+  while (count > 0) heap->free({--count, 1});
+  EXPECT_OK(pager->check_room());
+}
+
+TEST_P(Heap, OnlyImportedPagesCountAsCompressions) {
+  start(kMinimumBudget);
+  const auto heap = heap_of(2 * kPageSize);
+  const std::vector<std::byte> data = random_bytes(kPageSize, 15);
+  ASSERT_OK(heap->adopt(0, {Codec::kRaw, data}, Space::Origin::kImported));
+  ASSERT_OK(heap->adopt(1, {Codec::kRaw, data}, Space::Origin::kMoved));
+  EXPECT_EQ(heap->counters().compressed.pages, 1U);
+  EXPECT_TRUE(holds_bytes(heap->data() + kPageSize, data));
+}
+
 TEST_P(Heap, CompactionReturnsMemory) {
   start(128 * kMiB);
   const std::vector<std::byte> data = bf16_weights(32 * kMiB, 11);

@@ -262,7 +262,7 @@ TEST_P(Model, AFileCutShortWhileOpenRaisesSigbus) {
     std::filesystem::resize_file(dir / "cut.safetensors", 9 * kMiB);
     model.count_wrong();
   };
-  EXPECT_EXIT(scan(), testing::KilledBySignal(SIGBUS), "cut.safetensors.*truncated");
+  EXPECT_EXIT(scan(), testing::KilledBySignal(SIGBUS), "cut.safetensors.*(truncated|changed)");
 }
 
 TEST_P(Model, APlainFileRewrittenWhileOpenIsRefusedButOneReplacedIsNot) {

@@ -14,7 +14,8 @@ constexpr uint64_t kFramesBehind = 2 * kFrameSize;
 // A frame and a buffer.
 constexpr uint64_t kLoadSize = 2 * kFrameSize;
 constexpr uint64_t kLeastForFrames = kLoadSize + kFrameSize;
-constexpr uint64_t kFullShare = kFramesBehind + kDeepestReadAhead * kFrameSize;
+// A layer goes back to frames that it has left, for its small tensors above all: a quarter stays.
+constexpr uint64_t kFullShare = (kDeepestReadAhead * 4 / 3 + 1) * kFrameSize;
 
 // A quarter of the budget at most. A small budget keeps too little of a model to matter, so there
 // one reader's full share comes first, and whole frames for all readers are worth up to half.
@@ -75,7 +76,7 @@ Shares divide_budget(const Demands& demands) {
   if (each >= kLeastForFrames) {
     shares.window_pages = kPagesPerFrame;
     // The threads of one computation mostly want the same frames. Those that do not, find no room.
-    const uint64_t ahead = (each - kFramesBehind) * (readers > 1 ? 3 : 2) / 2;
+    const uint64_t ahead = (each - std::max(kFramesBehind, each / 4)) * (readers > 1 ? 3 : 2) / 2;
     shares.read_ahead = std::min<size_t>(ahead / kFrameSize, kDeepestReadAhead);
   } else {
     // Two windows behind and a load make four; the other half absorbs those who fault twice.
