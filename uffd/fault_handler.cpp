@@ -74,7 +74,9 @@ void FaultHandler::follow_model(Request& request, Reader::Stream& stream) {
   stream.trail.thread = static_cast<uint16_t>(request.thread);
   const AccessOrder::Sighting sighting{frame.index, frame.ahead || frame.busy || frame.mapped(),
                                        machinery_.readers.count()};
-  for (const uint32_t index : region.order.observe(stream.trail, sighting, is_mapped)) {
+  const AccessOrder::Lesson lesson = region.order.observe(stream.trail, sighting, is_mapped);
+  if (lesson.turned && sighting.readers == 1) machinery_.residency.doubt_read_ahead();
+  for (const uint32_t index : lesson.passed) {
     if (Frame& passed = region.frame(index); passed.ahead) {
       ++machinery_.counters.read_ahead_hits;
       machinery_.residency.touch(passed);

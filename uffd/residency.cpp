@@ -187,6 +187,10 @@ void Residency::freshen(Frame& frame) {
   frames.splice(frames.end(), frames, frame.position);
 }
 
+void Residency::doubt_read_ahead() {
+  for (Frame* frame : queue(Queue::kAhead)) frame->load_number = 0;
+}
+
 Residency::Victim Residency::first_in(Queue name, Moment moment, bool take_pinned) {
   for (Frame* frame : queue(name)) {
     if (frame->busy || moment.now < frame->retry_at) continue;

@@ -62,6 +62,8 @@ class Residency final : private KeepPolicy::Listener {
   void touch(Frame& frame);
   /// Sends the frame to the back of its queue.
   void freshen(Frame& frame);
+  /// Makes the frames that were loaded in advance the first to go, unless they are freshened.
+  void doubt_read_ahead();
   KeepPolicy& policy() { return policy_; }
 
   /// What goes to bring owned memory back within its share.

@@ -115,7 +115,7 @@ TEST(AccessOrder, LearnsAnyOrderAndLooksPastResidentFrames) {
   order.observe(trail, {frames[0]}, is_mapped);
   EXPECT_EQ(predicted(order, trail, is_mapped),
             (std::vector{frames[2], frames[3], frames[5], frames[6]}));
-  EXPECT_EQ(order.observe(trail, {frames[2]}, is_mapped), std::vector{frames[1]});
+  EXPECT_EQ(order.observe(trail, {frames[2]}, is_mapped).passed, std::vector{frames[1]});
 }
 
 TEST(AccessOrder, GuessesForAScanButNotForRandomReads) {
@@ -148,6 +148,20 @@ TEST(AccessOrder, ThreadsThatSplitEachTensorEachFindTheirOwnPart) {
   second.frame = 13;
   EXPECT_EQ(predicted(order, first, none_mapped), (std::vector<uint32_t>{13, 18, 19, 20}));
   EXPECT_EQ(predicted(order, second, none_mapped), (std::vector<uint32_t>{14, 15, 16, 17}));
+}
+
+TEST(AccessOrder, ALookUpIsADetourThatLeavesTheOrderAlone) {
+  // Frames 0 to 19 are a tied embedding: one row is looked up, and all is read at the pass's end.
+  AccessOrder order(60);
+  AccessOrder::Trail trail;
+  for (uint32_t row : {3, 11, 7, 16}) {
+    order.observe(trail, {row}, none_mapped);
+    EXPECT_LE(predicted(order, trail, none_mapped).size(), 2U);
+    for (uint32_t step = 20; step < 80; ++step) order.observe(trail, {step % 60}, none_mapped);
+  }
+  EXPECT_EQ(predicted(order, trail, none_mapped), (std::vector<uint32_t>{20, 21, 22, 23}));
+  trail.frame = 6;
+  EXPECT_EQ(predicted(order, trail, none_mapped), (std::vector<uint32_t>{7, 8, 9, 10}));
 }
 
 TEST(AccessOrder, AThreadThatOthersLedTeachesNoJump) {

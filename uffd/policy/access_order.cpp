@@ -42,34 +42,44 @@ void AccessOrder::learn_step(uint32_t from, uint32_t to, uint16_t thread) {
   if (link.onward > 0) --link.onward;
 }
 
-std::vector<uint32_t> AccessOrder::observe(Trail& trail, Sighting sighting,
-                                           const FrameTest& is_mapped) {
-  const uint32_t last = std::exchange(trail.frame, sighting.frame);
+bool AccessOrder::follow(uint32_t from, uint32_t to, uint16_t thread, const FrameTest& is_mapped,
+                         Lesson& lesson) {
+  std::vector<uint32_t> frames = way(from, to, thread, true, is_mapped);
+  if (frames.empty()) frames = way(from, to, thread, false, is_mapped);
+  if (frames.empty()) return false;
+  for (size_t i = 0; i < frames.size(); ++i) {
+    learn_step(frames[i], i + 1 < frames.size() ? frames[i + 1] : to, thread);
+  }
+  lesson.passed.assign(frames.begin() + 1, frames.end());
+  return true;
+}
+
+AccessOrder::Lesson AccessOrder::observe(Trail& trail, Sighting sighting,
+                                         const FrameTest& is_mapped) {
+  const uint32_t frame = sighting.frame;
+  const uint32_t last = std::exchange(trail.frame, frame);
   ++faults_;
   const uint64_t silence = faults_ - std::exchange(trail.last_fault, faults_);
-  if (last == kNoFrame || last == sighting.frame) return {};
+  Lesson lesson;
+  if (last == kNoFrame || last == frame) return lesson;
 
-  std::vector<uint32_t> frames = way(last, sighting.frame, trail.thread, true, is_mapped);
-  const bool predicted = !frames.empty() || sighting.expected;
-  // Others have taken the faults on this thread's way, so what looks like a jump may be none.
+  if (const uint32_t origin = std::exchange(trail.jumped_from, kNoFrame); origin != kNoFrame) {
+    if (origin == frame || follow(origin, frame, trail.thread, is_mapped, lesson)) return lesson;
+    learn_step(origin, last, trail.thread);
+    trail.confidence /= 2;
+    lesson.turned = true;
+  }
+
+  if (follow(last, frame, trail.thread, is_mapped, lesson)) {
+    trail.confidence = std::min(trail.confidence + 1, kFullConfidence);
+    return lesson;
+  }
+  // Where others have taken the faults on this thread's way, what looks like a jump may be none.
   const bool followed_others =
       sighting.readers > 1 && (sighting.expected || silence > 2 * sighting.readers);
-  if (predicted) {
-    trail.confidence = std::min(trail.confidence + 1, kFullConfidence);
-  } else if (!followed_others) {
-    trail.confidence /= 2;
-  }
-
-  if (frames.empty()) frames = way(last, sighting.frame, trail.thread, false, is_mapped);
-  if (frames.empty()) {
-    if (!followed_others) learn_step(last, sighting.frame, trail.thread);
-    return {};
-  }
-  for (size_t i = 0; i < frames.size(); ++i) {
-    learn_step(frames[i], i + 1 < frames.size() ? frames[i + 1] : sighting.frame, trail.thread);
-  }
-  frames.erase(frames.begin());
-  return frames;
+  if (!followed_others) trail.jumped_from = last;
+  if (sighting.expected) trail.confidence = std::min(trail.confidence + 1, kFullConfidence);
+  return lesson;
 }
 
 std::vector<AccessOrder::Prediction> AccessOrder::predict(const Trail& trail, size_t depth,
@@ -77,7 +87,12 @@ std::vector<AccessOrder::Prediction> AccessOrder::predict(const Trail& trail, si
   std::vector<Prediction> ahead;
   if (trail.frame == kNoFrame) return ahead;
   // Random reads of a few frames each keep the confidence at 1 or 2, and so get no guesses.
-  const size_t guesses = std::min<size_t>(trail.confidence < 3 ? 0 : trail.confidence - 1, depth);
+  size_t guesses = std::min<size_t>(trail.confidence < 3 ? 0 : trail.confidence - 1, depth);
+  // Until the next fault, a jump may be a detour.
+  if (trail.jumped_from != kNoFrame) {
+    depth = std::min<size_t>(depth, 2);
+    guesses = std::min<size_t>(guesses, trail.confidence > kFullConfidence / 2 ? 1 : 0);
+  }
   bool sure = true;
   uint32_t frame = trail.frame;
   for (size_t steps = 0; steps < kLongestWalk; ++steps) {

@@ -10,7 +10,9 @@ namespace memx {
 
 /// After a frame comes its neighbour, or the frame that a thread jumped to last time. Threads that
 /// split a tensor meet in a frame that one of them jumps from and the other goes on from, so a jump
-/// remembers whose it is. Makes no system calls and reads no clock. Not thread-safe.
+/// remembers whose it is. A jump is learned only once the thread has not come back from it: the
+/// look-up of a row or of a small tensor is a detour, and leaves the order as it was. Makes no
+/// system calls and reads no clock. Not thread-safe.
 class AccessOrder {
  public:
   static constexpr uint32_t kNoFrame = UINT32_MAX;
@@ -22,6 +24,8 @@ class AccessOrder {
     /// Rises with each right prediction and halves with a wrong one.
     uint32_t confidence = 0;
     uint64_t last_fault = 0;
+    /// Set while the latest step is a jump that was not foreseen: where it came from.
+    uint32_t jumped_from = kNoFrame;
   };
 
   struct Sighting {
@@ -38,13 +42,19 @@ class AccessOrder {
     bool sure;
   };
 
+  struct Lesson {
+    /// The mapped frames that the thread must have used on its way.
+    std::vector<uint32_t> passed;
+    /// It has left the predicted way for good.
+    bool turned = false;
+  };
+
   using FrameTest = std::function<bool(uint32_t frame)>;
 
   explicit AccessOrder(size_t frame_count) : links_(frame_count) {}
 
-  /// Moves the trail. `is_mapped` says whether a frame can be used without a fault. Returns the
-  /// mapped frames that the thread must have used on its way.
-  std::vector<uint32_t> observe(Trail& trail, Sighting sighting, const FrameTest& is_mapped);
+  /// Moves the trail. `is_mapped` says whether a frame can be used without a fault.
+  Lesson observe(Trail& trail, Sighting sighting, const FrameTest& is_mapped);
 
   /// The next `depth` frames that `skip` does not name, or fewer if the trail has not earned that
   /// many guesses.
@@ -67,6 +77,9 @@ class AccessOrder {
   /// The frames from `from` up to but without `to`; empty unless all between are mapped.
   std::vector<uint32_t> way(uint32_t from, uint32_t to, uint16_t thread, bool take_jumps,
                             const FrameTest& is_mapped) const;
+  /// Learns the way if there is one, and notes the frames between.
+  bool follow(uint32_t from, uint32_t to, uint16_t thread, const FrameTest& is_mapped,
+              Lesson& lesson);
   void learn_step(uint32_t from, uint32_t to, uint16_t thread);
 
   std::vector<Link> links_;
