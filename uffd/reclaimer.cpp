@@ -73,7 +73,7 @@ Room Reclaimer::free_some(Lock& lock, const Need& need, Urgency urgency) {
     machinery_.slots.trim(spares - 1, need.frame_on.value_or(Node{}));
     return Room::kTryAgain;
   }
-  const Victim easy = machinery_.residency.easy_victim(moment());
+  const Victim easy = machinery_.residency.easy_victim(moment(), urgency == Urgency::kSpeculative);
   if (easy.kind != Victim::Kind::kNone && easy.kind != Victim::Kind::kSpill)
     return take(lock, easy);
 

@@ -219,7 +219,7 @@ Residency::Victim Residency::owned_excess(Moment moment) {
   return owned_is_over_limit() ? owned_victim(moment) : Victim{};
 }
 
-Residency::Victim Residency::easy_victim(Moment moment) {
+Residency::Victim Residency::easy_victim(Moment moment, bool for_read_ahead) {
   using Kind = Victim::Kind;
   if (!dormant_.empty()) return {Kind::kCachedCopies, *dormant_.begin(), {}};
   const Victim excess = owned_excess(moment);
@@ -229,6 +229,8 @@ Residency::Victim Residency::easy_victim(Moment moment) {
       ahead.frame != nullptr && loads_ - ahead.frame->load_number > 2 * shares_.ring / kFrameSize) {
     return ahead;
   }
+  const uint64_t behind = bytes_in(Queue::kPassing, false) + bytes_in(Queue::kPassing, true);
+  if (for_read_ahead && behind <= shares_.behind) return excess;
   const Victim passing = first_in(Queue::kPassing, moment);
   return passing.kind == Kind::kPages ? passing : excess;
 }

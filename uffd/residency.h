@@ -69,7 +69,7 @@ class Residency final : private KeepPolicy::Listener {
   /// What goes to bring owned memory back within its share.
   Victim owned_excess(Moment moment);
   /// What can go at no cost to the frames that are meant to stay.
-  Victim easy_victim(Moment moment);
+  Victim easy_victim(Moment moment, bool for_read_ahead);
   /// Anything but held and spared pages, pinned ones last.
   Victim any_victim(Moment moment);
 

@@ -74,6 +74,7 @@ Shares divide_budget(const Demands& demands) {
   const uint64_t free = left_after(demands.available, demands.models + demands.owned);
   const uint64_t each = std::max(ring, streaming ? 0 : free) / readers;
   if (each >= kLeastForFrames) {
+    shares.behind = std::min(std::max(readers * kFramesBehind, ring / 4), shares.ring / 2);
     shares.window_pages = kPagesPerFrame;
     // The threads of one computation mostly want the same frames. Those that do not, find no room.
     const uint64_t ahead = (each - std::max(kFramesBehind, each / 4)) * (readers > 1 ? 3 : 2) / 2;

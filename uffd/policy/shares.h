@@ -35,6 +35,8 @@ struct Demands {
 struct Shares {
   /// For frames that pass through, and the buffers they are read into.
   uint64_t ring = 0;
+  /// The part of the ring that read-ahead leaves to frames that have just been used.
+  uint64_t behind = 0;
   /// The most pages that one fault restores, unless they are to be kept: up to a frame.
   size_t window_pages = 1;
   /// Frames that each reader may have read ahead, if they need no buffers.
