@@ -42,12 +42,26 @@ void FaultHandler::handle(const Fault& fault, Node node) {
     memory_may_be_free();
     return;
   }
-  if (!region->is_heap()) {
-    read_model_ahead(machinery_, lock, *region, trail, node);
-    machinery_.reclaimer.probe(lock);
-  } else if (request.in_stream) {
-    read_heap_ahead(machinery_, lock, frame, request.page, node);
+  if (!region->is_heap()) return run_ahead(lock, request, trail);
+  if (request.in_stream) read_heap_ahead(machinery_, lock, frame, request.page, node);
+}
+
+// A handler often has the core of the thread that it has just woken, so if another is free the
+// evictions and submissions are made there.
+void FaultHandler::run_ahead(Lock& lock, const Request& request, const AccessOrder::Trail& trail) {
+  const auto run = [this, region = request.region, trail, node = request.node](Lock& held) {
+    read_model_ahead(machinery_, held, *region, trail, node);
+    machinery_.reclaimer.probe(held);
+  };
+  if (request.frame->busy || machinery_.readers.count() >= machinery_.cores ||
+      !machinery_.workers.decoders_idle(request.node)) {
+    return run(lock);
   }
+  const Unlocked unlocked(lock);
+  machinery_.workers.post(request.node, WorkerPool::Priority::kBackground, [this, run] {
+    Lock own(machinery_.mutex);
+    run(own);
+  });
 }
 
 void FaultHandler::handle_write(Lock& lock, const Request& request) {

@@ -43,6 +43,7 @@ class FaultHandler {
   void follow_heap(Request& request, Reader::Stream& stream);
   /// Whether the fault has been dealt with. If not, the mutex has been held since its last look.
   bool serve(Lock& lock, const Request& request, bool first_in_line);
+  void run_ahead(Lock& lock, const Request& request, const AccessOrder::Trail& trail);
   void wake_in_vain(Lock& lock, const Request& request, const char* cause);
   void serve_queue();
 

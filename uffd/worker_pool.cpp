@@ -54,6 +54,12 @@ void WorkerPool::post(Node node, Priority priority, Task task) {
   }
 }
 
+bool WorkerPool::decoders_idle(Node node) {
+  Group& group = groups_[static_cast<size_t>(node)];
+  const std::lock_guard lock(group.mutex);
+  return group.decoding == 0 && group.background.empty();
+}
+
 void WorkerPool::limit_background(size_t tasks) {
   if (background_limit_.exchange(tasks) >= tasks) return;
   for (Group& group : groups_) {

@@ -34,6 +34,8 @@ class WorkerPool {
 
   void post(Node node, Priority priority, Task task);
 
+  bool decoders_idle(Node node);
+
   /// The most background tasks that run at once on a node; at least 1.
   void limit_background(size_t tasks);
   /// Keeps decoding off the core of that thread, which should have one to spare; 0 ends that. In a
