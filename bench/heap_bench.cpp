@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include <cstring>
+#include <ctime>
 #include <thread>
 
 #include "bench/compare.h"
@@ -163,6 +164,22 @@ void materialize_vs_plain_scan(benchmark::State& state) {
                   }});
 }
 
+// After the sweep has compressed what it can, and given up on the rest.
+void cpu_while_idle(benchmark::State& state) {
+  using std::chrono::seconds;
+  const Tensor tensor;
+  tensor.fill();
+  std::memcpy(tensor.data, test::random_bytes(kSize / 2, 1).data(), kSize / 2);
+  std::this_thread::sleep_for(seconds(4));
+  while (state.KeepRunning()) {
+    const std::clock_t start = std::clock();
+    std::this_thread::sleep_for(seconds(5));
+    state.counters["percent_of_a_core"] =
+        100.0 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / 5;
+  }
+}
+
+BENCHMARK(cpu_while_idle)->Iterations(1)->UseRealTime()->Unit(benchmark::kMillisecond);
 BENCHMARK(isolated_fault_vs_bare_round_trip)->Apply(as_comparison);
 BENCHMARK_CAPTURE(fill_vs_fresh_memory, as_mmap_gives_it, false, 0.5)->Apply(as_comparison);
 BENCHMARK_CAPTURE(fill_vs_fresh_memory, huge_pages, true, 0)->Apply(as_comparison);

@@ -39,6 +39,10 @@ Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
 
 Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings) {
   MEMX_TRY(check_budget(settings.budget));
+  if (sys::kernel_page_size() > kPageSize) {
+    return fail(ENOTSUP, "this kernel's pages are {}; memx needs one with pages of {} or less",
+                format_size(sys::kernel_page_size()), format_size(kPageSize));
+  }
   MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
   MEMX_ASSIGN(auto io, IoEngine::create(engine_kind(settings.io)));
   MEMX_ASSIGN(sys::Doorbell bell, sys::Doorbell::create());

@@ -1,4 +1,7 @@
 // Many things at once, against plain memory. MEMX_STRESS_ROUNDS makes the runs longer.
+#include <fcntl.h>
+#include <sys/syscall.h>
+
 #include <atomic>
 #include <mutex>
 #include <random>
@@ -153,6 +156,8 @@ TEST_P(Stress, NoIncrementIsLostWhileTheCountersAreEvicted) {
 
   std::atomic<uint64_t> increments = 0;
   std::atomic<bool> done = false;
+  const bool privileged =
+      sys::Descriptor(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC))).valid();
   on_threads(kThreads + 1, [&](size_t thread) {
     if (thread == kThreads) {
       for (size_t turn = 0; heap->counters().faults < 2000 * rounds(); ++turn) {
@@ -169,7 +174,10 @@ TEST_P(Stress, NoIncrementIsLostWhileTheCountersAreEvicted) {
     uint64_t mine = 0;
     for (; !done; ++mine) {
       Counter& counter = *counters[(mine + thread) % kCounters];
-      const std::lock_guard lock(counter.mutex);
+      // Without privilege the kernel cannot wait on a futex in an evicted page.
+      while (!privileged && !counter.mutex.try_lock()) std::this_thread::yield();
+      if (privileged) counter.mutex.lock();
+      const std::lock_guard lock(counter.mutex, std::adopt_lock);
       ++counter.value;
     }
     increments += mine;
