@@ -16,6 +16,9 @@ subdir('lib')
 subdir('tools')
 subdir('python')
 
+tsan_options = 'die_after_fork=0'
+tsan_options_with_pager = tsan_options + ':suppressions=' + (meson.current_source_dir() / 'tsan.supp')
+
 foreach name, suite : suites
   program = executable(
     name + '_test',
@@ -33,6 +36,7 @@ foreach name, suite : suites
     env: {
       'MEMX_TEST_SOURCES': meson.current_source_dir(),
       'RC_PARAMS': 'seed=20261225',
+      'TSAN_OPTIONS': name in ['pool', 'spill'] ? tsan_options : tsan_options_with_pager,
     } + suite.get('env', {}),
   )
 endforeach

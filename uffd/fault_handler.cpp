@@ -26,7 +26,7 @@ void FaultHandler::handle(const Fault& fault, Node node) {
                      std::exchange(reader.sent_back, false);
   if (frame.restorable().has(request.page) && !again) ++region->counters.faults;
   reader.sent_back = frame.busy;
-  region->asleep = false;
+  region->resting = false;
   machinery_.workers.avoid(machinery_.readers.count() < machinery_.cores ? fault.thread : 0);
   machinery_.divide_budget(now);
   Reader::Stream& stream = reader.stream_for(*region, page);

@@ -9,7 +9,7 @@ namespace {
 /// False if read-ahead should stop here.
 bool load_ahead(Machinery& machinery, Lock& lock, Frame& frame, Node node, bool park) {
   for (;;) {
-    if (frame.region.closed || frame.region.asleep || machinery.faults.has_queue()) return false;
+    if (frame.region.closed || frame.region.resting || machinery.faults.has_queue()) return false;
     if (frame.ahead) machinery.residency.freshen(frame);
     // The second test keeps a free() that has begun from being undone.
     if (frame.busy || !(frame.restorable() & frame.region.usable_pages(frame.index)).full())

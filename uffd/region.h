@@ -64,8 +64,9 @@ class Region {
 
   /// Nothing is loaded or scheduled from then on.
   bool closed = false;
-  /// From Space::sleep() until the next fault: read-ahead that is still being planned stops.
-  bool asleep = false;
+  /// From a call that takes pages out until the next fault. Read-ahead is planned after its thread
+  /// has been woken, and would otherwise undo that thread's next call.
+  bool resting = false;
   /// Claims on its frames.
   size_t claims = 0;
   SpaceCounters counters;

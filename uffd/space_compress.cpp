@@ -8,6 +8,7 @@ namespace memx {
 
 void Space::compress(PageRange pages, uint8_t effort) {
   Lock lock(machinery_.mutex);
+  region_->resting = true;
   region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
     settle(machinery_, lock, frame);
     evict(
@@ -22,6 +23,7 @@ void Space::compress_later(PageRange pages) {
     lock.unlock();
     return compress(pages, 0);
   }
+  region_->resting = true;
   region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
     frame.sealing |= here & region_->usable_pages(frame.index);
   });
@@ -39,6 +41,7 @@ Result<uint64_t> Space::recompress(PageRange pages, uint8_t effort) {
   // High effort is slow, and a fault on the frame waits for the piece in hand.
   constexpr size_t kPagesAtOnce = 16;
   Lock lock(machinery_.mutex);
+  region_->resting = true;
   uint64_t encoded = 0;
   Status status;
   region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
@@ -70,7 +73,7 @@ Result<uint64_t> Space::recompress(PageRange pages, uint8_t effort) {
 void Space::sleep(PageRange pages, Depth depth) {
   Lock lock(machinery_.mutex);
   pages = region_->with_padding(pages);
-  region_->asleep = true;
+  region_->resting = true;
   region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
     settle(machinery_, lock, frame);
     if (frame.kept() || depth == Depth::kDisk) {

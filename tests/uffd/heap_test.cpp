@@ -218,6 +218,19 @@ TEST_P(Heap, OnlyImportedPagesCountAsCompressions) {
   EXPECT_TRUE(holds_bytes(heap->data() + kPageSize, data));
 }
 
+TEST_P(Heap, ReadAheadDoesNotUndoTheNextCompression) {
+  start(128 * kMiB);
+  const std::vector<std::byte> data = bf16_weights(8 * kMiB, 16);
+  const auto heap = heap_of(data.size());
+  fill(*heap, data);
+  for (int round = 0; round < 50; ++round) {
+    heap->compress({0, 512}, 0);
+    ASSERT_EQ(heap->summarize({0, 512}).pages, 512U);
+    // The last of these touches is the one that starts read-ahead.
+    for (size_t page = 0; page <= 22; ++page) touch(heap->data() + page * kPageSize);
+  }
+}
+
 TEST_P(Heap, CompactionReturnsMemory) {
   start(128 * kMiB);
   const std::vector<std::byte> data = bf16_weights(32 * kMiB, 11);
