@@ -40,6 +40,11 @@ tidy_in_parallel() {
     "clang-tidy-$llvm"
 }
 
+# Two types of one name would otherwise meet only in the linker, which silently mixes them up.
+compile_together() {
+  printf '#include "%s"\n' "$@" | g++ -std=c++20 -fsyntax-only -I. -Ilib/include -x c++ -
+}
+
 # Every check runs, so that one pass shows all there is to mend.
 lint() {
   install_linters
@@ -51,6 +56,7 @@ lint() {
   }
   check script-tests python3 -B -m unittest discover --quiet -s scripts/tests -t scripts
   check layers python3 scripts/check_layers.py .
+  check headers with_files 'core/*.h' 'capsule/*.h' 'uffd/*.h' 'lib/*.h' 'lib/*.hpp' -- compile_together
   check shellcheck with_files dev .ci/run '*.sh' -- shellcheck --external-sources
   check ruff with_files '*.py' -- "${RUFF[@]}" check --quiet
   check ruff-format with_files '*.py' -- "${RUFF[@]}" format --quiet --diff

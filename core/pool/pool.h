@@ -102,7 +102,7 @@ class Pool {
     };
     std::vector<Range> ranges;
     /// Set if that is a whole extent, which the pool has now forgotten.
-    std::optional<Extent> freed;
+    std::optional<DiskExtent> freed;
   };
 
   /// Tests pass a weaker `hash` to force collisions. It has at most 56 bits.
@@ -129,7 +129,7 @@ class Pool {
   /// readable, and their bytes unchanged until finish_spill() or abort_spill() is called for each.
   std::vector<Outgoing> begin_spill(size_t segment_limit);
   /// The segment is safely in `extent`. Its memory goes back once no lease is on it.
-  void finish_spill(SegmentId id, Extent extent);
+  void finish_spill(SegmentId id, DiskExtent extent);
   void abort_spill(SegmentId id);
 
   /// The dead parts of one extent; nothing once all have been reported. The caller must be done

@@ -15,9 +15,11 @@ enum class BlobId : uint32_t { kNone = 0 };
 enum class SegmentId : uint32_t { kNone = 0 };
 
 /// A segment's place in the spill file, counted in units of kFrameSize.
-enum class Extent : uint32_t {};
+enum class DiskExtent : uint32_t {};
 
-constexpr uint64_t file_offset(Extent extent) { return static_cast<uint64_t>(extent) * kFrameSize; }
+constexpr uint64_t file_offset(DiskExtent extent) {
+  return static_cast<uint64_t>(extent) * kFrameSize;
+}
 
 /// A stored page.
 struct Blob {
@@ -88,7 +90,7 @@ struct Segment {
   /// Calls of put() that are still copying.
   uint32_t writers = 0;
   uint32_t disk_leases = 0;
-  Extent extent{};
+  DiskExtent extent{};
   /// Bytes of the extent that have died since it was last reported.
   uint32_t unreported = 0;
   SegmentId next_report = SegmentId::kNone;

@@ -37,7 +37,7 @@ std::vector<Pool::Outgoing> Pool::begin_spill(size_t segment_limit) {
   return picked;
 }
 
-void Pool::finish_spill(SegmentId id, Extent extent) {
+void Pool::finish_spill(SegmentId id, DiskExtent extent) {
   const Lock lock(mutex_);
   Segment& segment = segments_[id];
   MEMX_CHECK(segment.state == Segment::State::kOutgoing);

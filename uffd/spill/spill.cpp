@@ -90,7 +90,7 @@ Result<size_t> Spill::write_oldest(size_t segment_limit) {
 Result<size_t> Spill::spill(size_t segment_limit) {
   const std::vector<Pool::Outgoing> outgoing = pool_.begin_spill(segment_limit);
   if (outgoing.empty()) return 0;
-  std::vector<Extent> extents;
+  std::vector<DiskExtent> extents;
   std::vector<Transfer> transfers;
   for (const Pool::Outgoing& part : outgoing) {
     extents.push_back(take_extent());
@@ -157,14 +157,14 @@ void Spill::punch_dead_space() {
   }
 }
 
-Extent Spill::take_extent() {
-  if (free_extents_.empty()) return static_cast<Extent>(extent_count_++);
+DiskExtent Spill::take_extent() {
+  if (free_extents_.empty()) return static_cast<DiskExtent>(extent_count_++);
   return free_extents_.extract(free_extents_.begin()).value();
 }
 
-void Spill::free_extent(Extent extent) {
+void Spill::free_extent(DiskExtent extent) {
   free_extents_.insert(extent);
-  while (extent_count_ > 0 && free_extents_.erase(static_cast<Extent>(extent_count_ - 1)) > 0) {
+  while (extent_count_ > 0 && free_extents_.erase(static_cast<DiskExtent>(extent_count_ - 1)) > 0) {
     --extent_count_;
   }
 }

@@ -42,8 +42,8 @@ class Spill {
   Result<size_t> spill(size_t segment_limit);
   Status write(const std::vector<Transfer>& transfers);
   void punch_dead_space();
-  Extent take_extent();
-  void free_extent(Extent extent);
+  DiskExtent take_extent();
+  void free_extent(DiskExtent extent);
 
   Pool& pool_;
   IoEngine& engine_;
@@ -57,7 +57,7 @@ class Spill {
   std::optional<sys::File> file_;
   /// Extents below `extent_count_` are in use unless they are in `free_extents_`.
   uint32_t extent_count_ = 0;
-  std::set<Extent> free_extents_;
+  std::set<DiskExtent> free_extents_;
 };
 
 }  // namespace memx
