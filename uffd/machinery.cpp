@@ -48,7 +48,8 @@ const Shares& Machinery::divide_budget(Time now) {
   governor.set_floor(held_bytes + budget.limit() - most_held(budget.limit()));
   const Shares& shares = residency.divide({.readers = readers.count(),
                                            .disk_rate = disk_rate.rate(),
-                                           .decode_rate = decode_rate.rate() * decoding_cores},
+                                           .decode_rate = decode_rate.rate() * decoding_cores,
+                                           .disk_utilization = disk_rate.utilization()},
                                           reserve(), now);
   read_gate.set_limit(
       std::max<size_t>(2, shares.read_ahead * std::max<size_t>(readers.count(), 1) / 2));

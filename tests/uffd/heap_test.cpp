@@ -21,6 +21,8 @@ TEST_P(Heap, NewMemoryIsZerosAlsoWhereOtherWasFreed) {
   const std::vector<std::byte> zeros(5 * kMiB);
   const PageRange pages = PageRange::covering(0, zeros.size());
   const auto heap = heap_of(zeros.size());
+  // Pinned, so that the idle sweep causes no faults however slow the test is.
+  ASSERT_OK(heap->pin(pages));
   EXPECT_TRUE(holds_bytes(heap->data(), zeros));
   fill(*heap, bf16_weights(zeros.size(), 1));
   EXPECT_EQ(heap->counters().faults, 0U);
@@ -35,8 +37,8 @@ TEST_P(Heap, AnIsolatedTouchRestoresOnePage) {
   start(64 * kMiB);
   const std::vector<std::byte> data = bf16_weights(4 * kMiB, 2);
   const auto heap = heap_of(data.size());
-  fill(*heap, data);
   ASSERT_OK(heap->pin({0, 256}));
+  fill(*heap, data);
   heap->compress({0, 256}, 0);
   ASSERT_EQ(stored_pages(*heap), 256U);
   EXPECT_EQ(touch(heap->data() + 77 * kPageSize + 5), data[77 * kPageSize + 5]);

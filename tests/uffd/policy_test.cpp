@@ -211,6 +211,9 @@ TEST(Shares, ASlowDiskGetsALargerPoolAndAModelThatFitsNone) {
   const size_t with_fast_disk = divide_budget(demands).pooled_frames;
   demands.disk_rate = 0.5e9;
   EXPECT_GT(divide_budget(demands).pooled_frames, 2 * with_fast_disk);
+  demands.disk_utilization = 0.5;
+  EXPECT_EQ(divide_budget(demands).pooled_frames, 0U) << "nothing waits for the disk";
+  demands.disk_utilization = 1;
   demands.models = 790 * kMiB;
   EXPECT_EQ(divide_budget(demands).pooled_frames, 0U);
   EXPECT_GE(divide_budget(demands).kept_frames, 395U);

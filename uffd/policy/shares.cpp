@@ -42,7 +42,9 @@ size_t balanced_pool(const Demands& demands, uint64_t room) {
 // stays as it is unless it is far from the balance.
 size_t frames_to_pool(const Demands& demands, uint64_t room) {
   const size_t present = demands.pooled_frames;
-  const size_t balanced = balanced_pool(demands, room);
+  size_t balanced = balanced_pool(demands, room);
+  // A disk that keeps up with the application is hidden already, and a pool would only add misses.
+  if (demands.disk_utilization < 0.75) balanced = std::min(balanced, present);
   const uint64_t slack = left_after(demands.models, room) / kFrameSize / 4;
   const size_t most =
       left_after(room, kFrameSize) / std::max<uint64_t>(demands.pooled_frame_size, 1);

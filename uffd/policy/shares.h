@@ -30,6 +30,8 @@ struct Demands {
   /// In plain bytes a second; 0 until measured.
   double disk_rate = 0;
   double decode_rate = 0;
+  /// The share of the time in which the disk is reading.
+  double disk_utilization = 1;
 };
 
 struct Shares {
