@@ -18,6 +18,12 @@ enum class Path { kMove, kCopy };
 class PagerTest : public testing::TestWithParam<Path> {
  protected:
   void SetUp() override {
+#if defined(__SANITIZE_THREAD__)
+    if (GetParam() == Path::kCopy) {
+      GTEST_SKIP()
+          << "ThreadSanitizer cannot see write protection, which orders every eviction here";
+    }
+#endif
     const auto probe = Pager::create(settings(kMinimumBudget));
     if (probe.status().code() == ENOTSUP) GTEST_SKIP() << probe.status().message();
   }
