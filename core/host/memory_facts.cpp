@@ -23,8 +23,6 @@ constexpr Names kV1Names = {"memory.usage_in_bytes", "total_inactive_file", "tot
 constexpr Names kV2Names = {"memory.current", "inactive_file", "active_file",
                             "file_mapped",    "file_dirty",    "file_writeback"};
 
-uint64_t minus_or_zero(uint64_t value, uint64_t less) { return value - std::min(value, less); }
-
 std::string without_final_slash(std::string path) {
   if (path.ends_with('/')) path.pop_back();
   return path;
@@ -40,9 +38,8 @@ Result<uint64_t> read_number(const std::string& folder, std::string_view name, u
 // are mapped do not: they are the program's code, and taking their room would make it thrash.
 uint64_t droppable_cache(std::string_view stat, const Names& names) {
   const auto line = [&](std::string_view key) { return text::keyed_number(stat, key).value_or(0); };
-  const uint64_t cache =
-      line(names.inactive) + minus_or_zero(line(names.active), line(names.mapped));
-  return minus_or_zero(cache, line(names.dirty) + line(names.writeback));
+  const uint64_t cache = line(names.inactive) + left_after(line(names.active), line(names.mapped));
+  return left_after(cache, line(names.dirty) + line(names.writeback));
 }
 
 Status apply_limit(uint64_t limit, const std::string& folder, const Names& names,
@@ -51,9 +48,9 @@ Status apply_limit(uint64_t limit, const std::string& folder, const Names& names
   if (limit >= kUnlimited / 4) return {};
   MEMX_ASSIGN(const std::string stat, text::read_if_present(folder + "/memory.stat"));
   MEMX_ASSIGN(const uint64_t usage, read_number(folder, names.usage, 0));
-  const uint64_t in_use = minus_or_zero(usage, droppable_cache(stat, names));
+  const uint64_t in_use = left_after(usage, droppable_cache(stat, names));
   facts.limit = std::min(facts.limit, limit);
-  facts.available = std::min(facts.available, minus_or_zero(limit, in_use));
+  facts.available = std::min(facts.available, left_after(limit, in_use));
   return {};
 }
 
@@ -105,7 +102,7 @@ uint64_t default_budget(MemoryFacts facts, uint64_t used_by_memx) {
   const uint64_t headroom =
       std::min(std::clamp(facts.limit / 10, kLeastHeadroom, kMostHeadroom), facts.limit / 4);
   const uint64_t within_reach = std::min(used_by_memx + facts.available, facts.limit);
-  return std::max(minus_or_zero(within_reach, headroom), kLeastDefaultBudget);
+  return std::max(left_after(within_reach, headroom), kLeastDefaultBudget);
 }
 
 }  // namespace memx
