@@ -4,12 +4,10 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstring>
-#include <filesystem>
 #include <mutex>
 
 #include "capsule/capsule_writer.h"
 #include "capsule/layout.h"
-#include "capsule/safetensors.h"
 #include "core/sys/thread.h"
 
 namespace memx {
@@ -18,39 +16,45 @@ namespace {
 // Each holds a frame and an encoder. More would only wait for the disk.
 constexpr unsigned kMaxThreads = 16;
 
-// Gives the file's bytes outside its tensors a place after the image, as further extents. Returns
-// the segments that make up the file.
-std::vector<FileSegment> place_other_bytes(Layout& layout, uint64_t file_size) {
+// Gives the files' bytes outside their tensors a place after the image, as further extents. Returns
+// the segments that make up each file.
+std::vector<StoredFile> place_other_bytes(Layout& layout, const std::vector<SourceFile>& files) {
   std::vector<Extent> in_file_order = layout.extents;
-  std::ranges::sort(in_file_order, {}, &Extent::file_offset);
-  std::vector<FileSegment> segments;
-  uint64_t position = 0;
+  std::ranges::sort(in_file_order, {},
+                    [](const Extent& e) { return std::pair(e.file, e.file_offset); });
+  auto next = in_file_order.begin();
   uint64_t next_place = layout.page_count * kPageSize;
-  const auto add = [&](const Extent& extent) {
-    if (segments.empty() || segments.back().offset + segments.back().size != extent.offset) {
-      segments.push_back({extent.offset, 0});
+  std::vector<StoredFile> stored;
+  for (uint32_t file = 0; file < files.size(); ++file) {
+    std::vector<FileSegment> segments;
+    uint64_t position = 0;
+    const auto add = [&](const Extent& extent) {
+      if (segments.empty() || segments.back().offset + segments.back().size != extent.offset) {
+        segments.push_back({extent.offset, 0});
+      }
+      segments.back().size += extent.size;
+      position += extent.size;
+    };
+    const auto add_other_bytes_until = [&](uint64_t end) {
+      if (position == end) return;
+      layout.extents.push_back({next_place, end - position, position, Hint(), file});
+      next_place = layout.extents.back().end();
+      add(layout.extents.back());
+    };
+    for (; next != in_file_order.end() && next->file == file; ++next) {
+      add_other_bytes_until(next->file_offset);
+      add(*next);
     }
-    segments.back().size += extent.size;
-    position += extent.size;
-  };
-  const auto add_other_bytes_until = [&](uint64_t end) {
-    if (position == end) return;
-    layout.extents.push_back({next_place, end - position, position, Hint()});
-    next_place = layout.extents.back().end();
-    add(layout.extents.back());
-  };
-  for (const Extent& extent : in_file_order) {
-    add_other_bytes_until(extent.file_offset);
-    add(extent);
+    add_other_bytes_until(files[file].stamp.size);
+    stored.push_back({files[file].path, std::move(segments)});
   }
-  add_other_bytes_until(file_size);
-  return segments;
+  return stored;
 }
 
 // Reads and encodes up to a frame of pages. One per thread.
 class FrameEncoder {
  public:
-  FrameEncoder(const sys::File& file, const Layout& layout) : file_(file), layout_(layout) {}
+  FrameEncoder(const Source& source, const Layout& layout) : reader_(source), layout_(layout) {}
 
   Status encode(PageRange pages) {
     MEMX_TRY(read(pages));
@@ -80,13 +84,14 @@ class FrameEncoder {
       const Extent extent = whole.within(pages);
       const size_t at = extent.offset - pages.first * kPageSize;
       std::memset(&frame_[filled], 0, at - filled);
-      MEMX_TRY(file_.read(extent.file_offset, std::span(frame_).subspan(at, extent.size)));
+      MEMX_TRY(reader_.read(extent.file, extent.file_offset,
+                            std::span(frame_).subspan(at, extent.size)));
       filled = at + extent.size;
     }
     return {};
   }
 
-  const sys::File& file_;
+  SourceReader reader_;
   const Layout& layout_;
   Encoder encoder_;
   std::vector<std::byte> frame_ = std::vector<std::byte>(kFrameSize);
@@ -96,8 +101,8 @@ class FrameEncoder {
 // Threads take frames as they come, and write them in turn.
 class Pipeline {
  public:
-  Pipeline(const sys::File& file, const Layout& layout, CapsuleWriter& writer)
-      : file_(file),
+  Pipeline(const Source& source, const Layout& layout, CapsuleWriter& writer)
+      : source_(source),
         layout_(layout),
         writer_(writer),
         total_pages_(divide_up(layout.extents.back().end(), kPageSize)) {}
@@ -118,7 +123,7 @@ class Pipeline {
 
  private:
   void work() {
-    FrameEncoder frame(file_, layout_);
+    FrameEncoder frame(source_, layout_);
     for (uint64_t first; (first = next_to_take_.fetch_add(kPagesPerFrame)) < total_pages_;) {
       const PageRange pages{first, std::min(kPagesPerFrame, total_pages_ - first)};
       const Status encoded = frame.encode(pages);
@@ -138,7 +143,7 @@ class Pipeline {
     return {};
   }
 
-  const sys::File& file_;
+  const Source& source_;
   const Layout& layout_;
   CapsuleWriter& writer_;
   const uint64_t total_pages_;
@@ -151,26 +156,7 @@ class Pipeline {
   Status failure_;
 };
 
-Status check_unchanged(const sys::File& file, const sys::FileStamp& before) {
-  MEMX_ASSIGN(const sys::FileStamp now, file.stamp());
-  if (now == before) return {};
-  return fail(EIO, "{}: changed during the build; build again when nothing writes to it",
-              file.path());
-}
-
 }  // namespace
-
-Result<Source> Source::open(const std::string& path) {
-  // Buffered: a model that was just downloaded is often still in the page cache.
-  MEMX_ASSIGN(sys::File file, sys::File::open(path, sys::File::Caching::kBuffered));
-  MEMX_ASSIGN(const sys::FileStamp stamp, file.stamp());
-  MEMX_ASSIGN(const bool is_capsule, format::has_magic(file));
-  if (is_capsule) return fail(EINVAL, "{}: is a capsule already", path);
-  MEMX_ASSIGN(auto tensors, read_safetensors(file));
-  // A file that is still growing may have passed the header's checks at another size.
-  MEMX_TRY(check_unchanged(file, stamp));
-  return Source{std::move(file), stamp, std::move(tensors)};
-}
 
 Result<BuildReport> build_capsule(const std::string& source, const std::string& output,
                                   const BuildOptions& options) {
@@ -180,8 +166,7 @@ Result<BuildReport> build_capsule(const std::string& source, const std::string& 
 
 Result<BuildReport> build_capsule(Source source, const std::string& output,
                                   const BuildOptions& options) {
-  const std::string& path = source.file.path();
-  if (source.file.is_at(output)) {
+  if (source.file_at(output) != nullptr) {
     return fail(EINVAL, "{}: is the source itself; choose another output", output);
   }
   MEMX_ASSIGN(CapsuleWriter writer, CapsuleWriter::create(output, options.existing));
@@ -189,17 +174,16 @@ Result<BuildReport> build_capsule(Source source, const std::string& output,
   Layout layout = Layout::of(std::move(source.tensors));
   const size_t tensor_count = layout.tensors.size();
   for (Tensor& tensor : std::exchange(layout.tensors, {})) writer.add_tensor(std::move(tensor));
-  writer.add_file(
-      {std::filesystem::path(path).filename(), place_other_bytes(layout, source.stamp.size)});
+  for (StoredFile& file : place_other_bytes(layout, source.files)) writer.add_file(std::move(file));
 
   // One more than the cores, since at any time one of them is waiting for the disk.
   const unsigned threads = options.threads != 0 ? options.threads : sys::usable_cores() + 1;
-  const Status written = Pipeline(source.file, layout, writer).run(std::min(threads, kMaxThreads));
+  const Status written = Pipeline(source, layout, writer).run(std::min(threads, kMaxThreads));
   // First, because a change also explains a failed read.
-  MEMX_TRY(check_unchanged(source.file, source.stamp));
+  MEMX_TRY(source.check_unchanged());
   MEMX_TRY(written);
   MEMX_ASSIGN(const uint64_t capsule_size, writer.finish());
-  return BuildReport{source.stamp.size, capsule_size, tensor_count};
+  return BuildReport{source.size(), capsule_size, tensor_count};
 }
 
 }  // namespace memx

@@ -1,7 +1,7 @@
-// From a model's file to a capsule.
+// From a model's files to a capsule.
 #pragma once
 
-#include "capsule/image.h"
+#include "capsule/source/source.h"
 #include "core/sys/pending_file.h"
 
 namespace memx {
@@ -18,17 +18,7 @@ struct BuildReport {
   size_t tensor_count = 0;
 };
 
-/// A model's file as it was when its header was read. Plain data.
-struct Source {
-  static Result<Source> open(const std::string& path);
-
-  sys::File file;
-  sys::FileStamp stamp;
-  /// In file order, with offsets into the file.
-  std::vector<Tensor> tensors;
-};
-
-/// Packs a safetensors file. Memory grows with the number of tensors, but not with their size.
+/// Packs a model. Memory grows with the number of tensors, but not with their size.
 /// A failure leaves `output` as it was: EEXIST if it may not be replaced, EINVAL if it is the
 /// source, EIO if the source changed meanwhile.
 Result<BuildReport> build_capsule(const std::string& source, const std::string& output,

@@ -2,7 +2,7 @@
 
 #include "capsule/capsule.h"
 #include "capsule/layout.h"
-#include "capsule/safetensors.h"
+#include "capsule/source/safetensors.h"
 #include "capsule/tensor.h"
 
 namespace memx {

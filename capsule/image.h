@@ -17,6 +17,8 @@ struct Tensor {
   /// Bytes from the image's start: a multiple of 64, and of kPageSize from that size upward.
   uint64_t offset = 0;
   uint64_t size = 0;
+  /// In a Source, the position of the tensor's file. Means nothing in an image.
+  uint32_t file = 0;
 };
 
 /// Thread-safe.

@@ -50,12 +50,12 @@ class Packer {
 Extent Extent::within(PageRange pages) const {
   const uint64_t from = std::max(offset, pages.first * kPageSize);
   const uint64_t to = std::min(end(), pages.end() * kPageSize);
-  return {from, to - from, file_offset + (from - offset), hint};
+  return {from, to - from, file_offset + (from - offset), hint, file};
 }
 
-Layout Layout::of(std::vector<Tensor> in_file) {
+Layout Layout::of(std::vector<Tensor> in_files) {
   Layout layout;
-  layout.tensors = std::move(in_file);
+  layout.tensors = std::move(in_files);
   sort_by_layer(layout.tensors);
   layout.extents.reserve(layout.tensors.size());
   Packer packer;
@@ -63,8 +63,11 @@ Layout Layout::of(std::vector<Tensor> in_file) {
     const std::string_view layer = layer_of(tensor.name);
     const uint64_t file_offset = std::exchange(tensor.offset, packer.place(tensor.size, layer));
     if (tensor.size == 0) continue;
-    layout.extents.push_back(
-        {tensor.offset, tensor.size, file_offset, {element_of(tensor.dtype), Role::kWeight}});
+    layout.extents.push_back({tensor.offset,
+                              tensor.size,
+                              file_offset,
+                              {element_of(tensor.dtype), Role::kWeight},
+                              tensor.file});
   }
   layout.page_count = packer.page_count();
   std::ranges::sort(layout.extents, {}, &Extent::offset);

@@ -11,11 +11,11 @@ capsule_sources = files(
   'layout.cpp',
   'page_reader.cpp',
   'printable.cpp',
-  'safetensors.cpp',
   'tensor.cpp',
   'verify.cpp',
 )
 subdir('io')
+subdir('source')
 
 capsule_needs = [core_dep, dependency('liburing'), dependency('nlohmann_json')]
 capsule_dep = declare_dependency(

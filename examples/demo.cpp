@@ -94,9 +94,9 @@ Status pass_of_baseline(const std::string& path, Findings& findings) {
 /// Reads the source in small pieces, past the page cache. Returns the sum that a pass must see.
 Result<uint64_t> compare(const memx_model_t* model, const Source& source) {
   if (memx_model_tensor_count(model) != source.tensors.size()) {
-    return fail(EIO, "the capsule and {} differ in their number of tensors", source.file.path());
+    return fail(EIO, "the capsule and {} differ in their number of tensors", source.path);
   }
-  MEMX_ASSIGN(const auto file, sys::File::open(source.file.path(), sys::File::Caching::kDirect));
+  MEMX_ASSIGN(const auto file, sys::File::open(source.path, sys::File::Caching::kDirect));
   std::vector<std::byte> buffer(sys::File::kBounceSize);
   uint64_t sum = 0;
   for (const Tensor& expected : source.tensors) {
@@ -125,12 +125,11 @@ Status print(const Source& source, const std::string& capsule, const Findings& f
   const auto over = [](uint64_t a, uint64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);
   };
-  fmt::print("model         {} in {} tensors\n", format_size(source.stamp.size),
-             source.tensors.size());
+  fmt::print("model         {} in {} tensors\n", format_size(source.size()), source.tensors.size());
   fmt::print("capsule       {}, ratio {:.3f}\n", format_size(capsule_size),
-             over(source.stamp.size, capsule_size));
+             over(source.size(), capsule_size));
   fmt::print("budget        {}, {:.1f}% of the model\n", format_size(counters.budget_bytes),
-             100 * over(counters.budget_bytes, source.stamp.size));
+             100 * over(counters.budget_bytes, source.size()));
   fmt::print("peak memory   {} (VmHWM of the whole process, {} the baseline's buffers)\n",
              format_size(findings.peak_memory),
              findings.peak_includes_baseline ? "with" : "without");
@@ -148,7 +147,7 @@ Status print(const Source& source, const std::string& capsule, const Findings& f
 Status demo(const std::string& source_path, const std::string& capsule) {
   MEMX_ASSIGN(const Source source, Source::open(source_path));
   if (std::getenv("MEMX_BUDGET") == nullptr) {
-    MEMX_TRY(call(memx_set_budget(std::max(source.stamp.size / 8, kSmallestBudget))));
+    MEMX_TRY(call(memx_set_budget(std::max(source.size() / 8, kSmallestBudget))));
   }
   memx_model_t* model = nullptr;
   MEMX_TRY(call(memx_model_open(capsule.c_str(), 0, &model)));

@@ -1,4 +1,4 @@
-#include "capsule/safetensors.h"
+#include "capsule/source/safetensors.h"
 
 #include <algorithm>
 #include <cstring>

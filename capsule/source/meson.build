@@ -1,0 +1,4 @@
+capsule_sources += files(
+  'safetensors.cpp',
+  'source.cpp',
+)
