@@ -20,6 +20,7 @@ root_include = include_directories('.')
 subdir('core')
 subdir('capsule')
 subdir('uffd')
+subdir('gpu')
 subdir('lib')
 subdir('tools')
 

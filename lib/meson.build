@@ -15,7 +15,7 @@ memx_lib = shared_library(
   'memx_runtime',
   lib_sources,
   include_directories: public_include,
-  dependencies: uffd_dep,
+  dependencies: gpu_dep,
   # nodelete: the pager's threads and fork hooks outlive any dlclose.
   link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + export_map],
   link_depends: export_map,

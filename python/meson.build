@@ -13,7 +13,7 @@ carried_lib = shared_library(
   'memx_runtime',
   name_suffix: 'so.' + meson.project_version().split('.')[0],
   objects: memx_lib.extract_all_objects(recursive: true),
-  dependencies: uffd_dep,
+  dependencies: gpu_dep,
   link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + export_map],
   link_depends: export_map,
   install: true,

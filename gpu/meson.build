@@ -1,0 +1,19 @@
+gpu_sources = files(
+  'context.cpp',
+  'cuda_abi_check.cpp',
+  'device.cpp',
+  'driver.cpp',
+  'pinned.cpp',
+  'stream.cpp',
+)
+
+gpu_needs = [uffd_dep, cxx.find_library('dl', required: false)]
+gpu_dep = declare_dependency(
+  link_with: static_library(
+    'memx_gpu',
+    gpu_sources,
+    dependencies: gpu_needs,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  dependencies: gpu_needs,
+)
