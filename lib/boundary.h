@@ -4,6 +4,7 @@
 #include <exception>
 #include <new>
 
+#include "core/fork_lock.h"
 #include "core/status.h"
 
 namespace memx {
@@ -19,6 +20,7 @@ inline int report(const Status& status) noexcept {
 /// Runs the body of an exported function, which returns a Status, so that no exception leaves it.
 template <class Body>
 int guarded(Body&& body) noexcept {
+  const NoFork no_fork;
   try {
     return report(body());
   } catch (const std::bad_alloc&) {

@@ -32,7 +32,8 @@ memx_counters_t counters_from(const memx::PagerStats& stats) {
           .evicted_bytes = stats.evicted_bytes,
           .read_ahead_frames = stats.read_ahead_frames,
           .read_ahead_hits = stats.read_ahead_hits,
-          .overdrafts = stats.overdrafts};
+          .overdrafts = stats.overdrafts,
+          .pinned_bytes = stats.pinned_bytes};
 }
 
 memx_counters_t counters_before_start() {

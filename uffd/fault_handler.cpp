@@ -72,7 +72,7 @@ void FaultHandler::handle_write(Lock& lock, const Request& request) {
                     "open it with MEMX_MODEL_WRITABLE",
                     request.region->name(), (frame.first_page() + request.page) * kPageSize));
   }
-  if (frame.busy) return machinery_.block(frame, request.since);
+  if (frame.busy) return machinery_.stalls.begin(frame, request.since);
   if (frame.watched.has(request.page)) ++request.region->counters.faults;
   machinery_.residency.touch(frame);
   unwatch(machinery_, lock, frame, request.since);
@@ -130,7 +130,7 @@ bool FaultHandler::serve(Lock& lock, const Request& request, bool first_in_line)
     if (request.region->closed) return true;
     if (frame.busy) {
       frame.to_park = false;
-      machinery_.block(frame, request.since);
+      machinery_.stalls.begin(frame, request.since);
       machinery_.pace_decoders();
       return true;
     }

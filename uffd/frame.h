@@ -89,9 +89,8 @@ struct Frame : KeepPolicy::Entry {
   /// Heap memory that goes through the ring.
   bool passing = false;
 
-  /// Threads to wake when the claim ends, and the sum of the times at which they came.
+  /// Threads to wake when the claim ends.
   uint32_t blocked = 0;
-  Clock::duration blocked_since{};
   /// Once for each of a reader's latest faults that was here.
   std::vector<const Reader*> readers;
   Time loaded_at;

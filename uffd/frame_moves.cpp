@@ -79,7 +79,7 @@ bool keeps_copies(const Frame& frame) {
 
 void unpark(Machinery& machinery, Lock& lock, Frame& frame, std::optional<Time> faulted_at) {
   machinery.claim(frame);
-  if (faulted_at) machinery.block(frame, *faulted_at);
+  if (faulted_at) machinery.stalls.begin(frame, *faulted_at);
   bool huge = frame.huge;
   {
     const Unlocked unlocked(lock);
@@ -100,7 +100,7 @@ void unpark(Machinery& machinery, Lock& lock, Frame& frame, std::optional<Time> 
 
 void unwatch(Machinery& machinery, Lock& lock, Frame& frame, std::optional<Time> faulted_at) {
   machinery.claim(frame);
-  if (faulted_at) machinery.block(frame, *faulted_at);
+  if (faulted_at) machinery.stalls.begin(frame, *faulted_at);
   {
     const Unlocked unlocked(lock);
     machinery.backend->write_protect(frame.bytes(), false);

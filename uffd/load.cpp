@@ -31,7 +31,7 @@ class Load : public std::enable_shared_from_this<Load> {
         order_(std::move(order)),
         sources_(std::move(sources)) {
     machinery.claim(frame);
-    if (order_.waiter) machinery.block(frame, order_.waiter->since);
+    if (order_.waiter) machinery.stalls.begin(frame, order_.waiter->since);
     if (frame.present.none()) frame.node = order_.node;
     frame.ahead = order_.ahead;
     take_memory();
@@ -113,6 +113,7 @@ class Load : public std::enable_shared_from_this<Load> {
     if (order_.pages.full()) machinery_.disk_rate.end(sources_->on_disk().bytes());
     if (order_.ahead) machinery_.read_gate.leave();
     read_status_ = std::move(status);
+    arrived_at_ = Clock::now();
     post([self = shared_from_this()] { self->finish(); });
   }
 
@@ -205,7 +206,7 @@ class Load : public std::enable_shared_from_this<Load> {
     frame_.huge = huge;
     frame_.poisoned |= poisoned;
     commit();
-    machinery_.release(lock, frame_);
+    machinery_.release(lock, frame_, arrived_at_);
   }
 
   /// Returns the page if it is now poisoned.
@@ -251,6 +252,7 @@ class Load : public std::enable_shared_from_this<Load> {
   /// Where the reads go: the buffer, or the slot.
   MutableBytes stored_bytes_;
   Status read_status_;
+  Time arrived_at_;
 
   PageMask to_stamp_;
   PageMask to_cache_;

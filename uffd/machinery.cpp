@@ -59,7 +59,7 @@ const Shares& Machinery::divide_budget(Time now) {
 // Decoders that took the readers' cores would work through a whole batch while the readers, whose
 // faults start the next reads, waited.
 void Machinery::pace_decoders() {
-  const uint64_t free_cores = left_after(cores, left_after(readers.count(), blocked_threads));
+  const uint64_t free_cores = left_after(cores, left_after(readers.count(), stalls.threads()));
   workers.limit_background(std::clamp<uint64_t>(free_cores, 1, decoders_for(budget.limit())));
 }
 
@@ -69,8 +69,9 @@ uint64_t Machinery::reserve_under(uint64_t limit) const {
 
 uint64_t Machinery::most_held(uint64_t limit) const {
   constexpr uint64_t kRoomToWork = 3 * kFrameSize;
-  return left_after(limit,
-                    budget.used(Budget::Use::kBookkeeping) + reserve_under(limit) + kRoomToWork);
+  return left_after(limit, budget.used(Budget::Use::kBookkeeping) +
+                               budget.used(Budget::Use::kPinned) + reserve_under(limit) +
+                               kRoomToWork);
 }
 
 void Machinery::claim(Frame& frame) {
@@ -80,13 +81,7 @@ void Machinery::claim(Frame& frame) {
   ++claims;
 }
 
-void Machinery::block(Frame& frame, Time since) {
-  ++frame.blocked;
-  ++blocked_threads;
-  frame.blocked_since += since.time_since_epoch();
-}
-
-void Machinery::release(Lock& lock, Frame& frame) {
+void Machinery::release(Lock& lock, Frame& frame, Time read_until) {
   MEMX_CHECK(frame.busy);
   frame.busy = false;
   --frame.region.claims;
@@ -96,11 +91,9 @@ void Machinery::release(Lock& lock, Frame& frame) {
   faults.memory_may_be_free();
   if (frame.blocked == 0) return;
 
-  blocked_threads -= frame.blocked;
-  pace_decoders();
   // Those whose page is still missing fault again.
-  counters.stalled += Clock::now().time_since_epoch() * std::exchange(frame.blocked, 0) -
-                      std::exchange(frame.blocked_since, {});
+  stalls.end(frame, Clock::now(), read_until);
+  pace_decoders();
   const MutableBytes range = frame.bytes();
   const Unlocked unlocked(lock);
   backend->wake(range);

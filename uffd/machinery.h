@@ -15,6 +15,7 @@
 #include "uffd/reclaimer.h"
 #include "uffd/residency.h"
 #include "uffd/spill/spill.h"
+#include "uffd/stalls.h"
 #include "uffd/worker_pool.h"
 
 namespace memx {
@@ -42,10 +43,9 @@ struct Machinery {
 
   void claim(Frame& frame);
   /// Ends a claim and wakes those who waited for it. The frame may be gone on return, unless the
-  /// caller has a reference to its region.
-  void release(Lock& lock, Frame& frame);
-  /// Makes release() wake a thread that faulted at `since`.
-  void block(Frame& frame, Time since);
+  /// caller has a reference to its region. `read_until` is when the claim's reads ended, if it had
+  /// any.
+  void release(Lock& lock, Frame& frame, Time read_until = {});
   /// Lets as many decoders run as there are cores that no reader is using.
   void pace_decoders();
   void wait_for_claim(Lock& lock, const Frame& frame);
@@ -77,11 +77,10 @@ struct Machinery {
   std::map<const std::byte*, std::shared_ptr<Region>> regions;
   uint32_t last_region_number = 0;
   size_t claims = 0;
-  size_t blocked_threads = 0;
+  Stalls stalls;
   uint64_t held_bytes = 0;
   struct {
     uint64_t faults = 0;
-    Clock::duration stalled{};
     uint64_t read_ahead_frames = 0;
     uint64_t read_ahead_hits = 0;
     uint64_t evicted_bytes = 0;

@@ -105,6 +105,26 @@ Status Pager::check_room() {
   return machinery_->reclaimer.check_room();
 }
 
+Status Pager::charge_pinned(uint64_t bytes) {
+  Lock lock(machinery_->mutex);
+  const uint64_t limit = machinery_->budget.limit();
+  if (bytes > left_after(machinery_->most_held(limit), machinery_->held_bytes)) {
+    return fail(ENOMEM,
+                "pinning {} would leave no room to work in the budget of {}; pin less at a time, "
+                "or raise MEMX_BUDGET",
+                format_size(bytes), format_size(limit));
+  }
+  // Charged first, so that faults do not take the room as it is made.
+  machinery_->budget.promise(bytes);
+  machinery_->reclaimer.wait_for_room(lock, {});
+  machinery_->budget.keep_promise(bytes);
+  return {};
+}
+
+void Pager::refund_pinned(uint64_t bytes) {
+  machinery_->budget.refund(Budget::Use::kPinned, bytes);
+}
+
 uint64_t Pager::compact() {
   const uint64_t freed = machinery_->pool.compact(90, SIZE_MAX);
   machinery_->slots.trim(0);
@@ -148,14 +168,18 @@ PagerStats Pager::stats() const {
   stats.pool_bytes = budget.used(Use::kPool);
   stats.buffer_bytes = budget.used(Use::kBuffers);
   stats.bookkeeping_bytes = budget.used(Use::kBookkeeping);
-  stats.used_bytes =
-      stats.resident_bytes + stats.pool_bytes + stats.buffer_bytes + stats.bookkeeping_bytes;
+  stats.pinned_bytes = budget.used(Use::kPinned);
+  stats.used_bytes = stats.resident_bytes + stats.pool_bytes + stats.buffer_bytes +
+                     stats.bookkeeping_bytes + stats.pinned_bytes;
   stats.peak_used_bytes = std::max(budget.peak(), stats.used_bytes);
   stats.held_bytes = machinery.held_bytes;
   for (const auto& [start, region] : machinery.regions)
     stats.managed_bytes += region->managed_bytes();
   stats.faults = machinery.counters.faults;
-  stats.stall_nanoseconds = std::chrono::nanoseconds(machinery.counters.stalled).count();
+  stats.stall_nanoseconds = machinery.stalls.total.count();
+  stats.disk_stall_nanoseconds = machinery.stalls.on_disk.count();
+  stats.waiting_nanoseconds = machinery.stalls.any(Clock::now()).count();
+  stats.stall_histogram = machinery.stalls.histogram;
   stats.read_ahead_frames = machinery.counters.read_ahead_frames;
   stats.read_ahead_hits = machinery.counters.read_ahead_hits;
   stats.evicted_bytes = machinery.counters.evicted_bytes;

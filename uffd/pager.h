@@ -7,6 +7,7 @@
 #include "core/host/settings.h"
 #include "core/pool/pool.h"
 #include "uffd/space.h"
+#include "uffd/stall_histogram.h"
 
 namespace memx {
 
@@ -15,9 +16,9 @@ inline constexpr uint64_t kMinimumBudget = 16 * kMiB;
 struct PagerStats {
   /// The limit in force: what was asked for, or less while the machine is short of memory.
   uint64_t budget_bytes;
-  /// used == resident + pool + buffer + bookkeeping
+  /// used == resident + pool + buffer + bookkeeping + pinned
   uint64_t used_bytes, peak_used_bytes;
-  uint64_t resident_bytes, pool_bytes, buffer_bytes, bookkeeping_bytes;
+  uint64_t resident_bytes, pool_bytes, buffer_bytes, bookkeeping_bytes, pinned_bytes;
   uint64_t held_bytes;
   /// Open models and live allocations, at their plain size.
   uint64_t managed_bytes;
@@ -26,6 +27,11 @@ struct PagerStats {
   uint64_t faults;
   /// Summed over threads, from reading a fault to waking its thread.
   uint64_t stall_nanoseconds;
+  /// The part of that in which their pages were being read.
+  uint64_t disk_stall_nanoseconds;
+  /// The time in which at least one thread was stalled.
+  uint64_t waiting_nanoseconds;
+  StallHistogram stall_histogram;
   uint64_t disk_read_bytes, disk_written_bytes;
   uint64_t read_ahead_frames, read_ahead_hits;
   uint64_t evicted_bytes;
@@ -60,6 +66,11 @@ class Pager {
   /// ENOMEM, with the cause, while the budget is used up and spilling fails, or is half
   /// bookkeeping.
   Status check_room();
+
+  /// Makes room for memory that a device has locked, and counts it until refund_pinned(). ENOMEM if
+  /// no room to work would be left.
+  Status charge_pinned(uint64_t bytes);
+  void refund_pinned(uint64_t bytes);
 
   /// Defragments the pool. Returns the bytes of memory given back.
   uint64_t compact();

@@ -127,7 +127,8 @@ void Residency::add_model_demand(Demands& demands) const {
 const Shares& Residency::divide(Demands demands, uint64_t reserve, Time now) {
   budget_.recharge(Budget::Use::kBookkeeping, charged_pool_tables_, pool_.table_bytes());
   const uint64_t usable =
-      left_after(budget_.limit(), budget_.used(Budget::Use::kBookkeeping) + reserve);
+      left_after(budget_.limit(), budget_.used(Budget::Use::kBookkeeping) +
+                                      budget_.used(Budget::Use::kPinned) + reserve);
   const uint64_t held_models = bytes_in(Queue::kGuarded, false);
   // Pins give way before the work stops.
   const uint64_t least = std::min(usable, std::max<uint64_t>(2 * kFrameSize, usable / 16));

@@ -90,6 +90,31 @@ StoredSummary Space::summarize(PageRange pages) const {
   return summary;
 }
 
+Census Space::census(PageRange pages) const {
+  constexpr uint64_t kFramesAtOnce = 16;
+  Census census;
+  const uint64_t end = divide_up(pages.end(), kPagesPerFrame);
+  for (uint64_t index = pages.first / kPagesPerFrame; index < end;) {
+    const Lock lock(machinery_.mutex);
+    for (const uint64_t stop = std::min(end, index + kFramesAtOnce); index < stop; ++index) {
+      PageMask rest = PageMask::of(pages, index) & region_->usable_pages(index);
+      if (const Frame* frame = region_->find_frame(index)) {
+        census.resident_pages += (rest & frame->present).count();
+        rest -= frame->present;
+        for (const size_t page : rest & frame->stored) {
+          const Pool::Info info = machinery_.pool.info((*frame->blobs)[page]);
+          ++(info.spilled ? census.spilled_pages : census.pool_pages);
+          (info.spilled ? census.spilled_bytes : census.pool_bytes) += info.size;
+        }
+        rest -= frame->stored;
+      }
+      (region_->is_heap() ? census.untouched_pages : census.disk_pages) += rest.count();
+    }
+  }
+  census.disk_pages += census.spilled_pages;
+  return census;
+}
+
 void Space::allocate(PageRange pages, Hint hint) {
   const Lock lock(machinery_.mutex);
   region_->add_allocation(pages, hint);

@@ -24,6 +24,20 @@ struct StoredSummary {
   uint64_t family_pages = 0;
 };
 
+/// Where the pages of a range are. Each counts once, in the first place that it is in.
+struct Census {
+  uint64_t resident_pages = 0;
+  uint64_t pool_pages = 0;
+  /// In the spill file, or only in the model's file.
+  uint64_t disk_pages = 0;
+  /// Allocated and never written.
+  uint64_t untouched_pages = 0;
+  /// What the pool's pages take, before deduplication.
+  uint64_t pool_bytes = 0;
+  /// The part of disk_pages that is in the spill file, and what it takes.
+  uint64_t spilled_pages = 0, spilled_bytes = 0;
+};
+
 /// Thread-safe, up to destruction, which unmaps. Ranges must lie inside the space. Pages of a heap
 /// that are not allocated are skipped, so any call but read() and visit() may race with free().
 class Space {
@@ -41,6 +55,8 @@ class Space {
   std::byte* data() const;
   SpaceCounters counters() const;
   StoredSummary summarize(PageRange pages) const;
+  /// Waits for no claim, and lets go of the pager every few frames.
+  Census census(PageRange pages) const;
 
   /// Makes unallocated pages of a heap usable, as one allocation. They read as zeros.
   void allocate(PageRange pages, Hint hint);

@@ -3,6 +3,7 @@ core_sources += files(
   'doorbell.cpp',
   'file.cpp',
   'foreign_memory.cpp',
+  'futex.cpp',
   'memory.cpp',
   'peak_memory.cpp',
   'pending_file.cpp',

@@ -174,7 +174,8 @@ typedef struct memx_counters {
   const char* fault_backend; /* "uffd-move" or "uffd-copy"; valid for ever */
   const char* io_engine;     /* "uring" or "pread"; valid for ever */
 
-  /* Now. used_bytes = resident_bytes + pool_bytes + buffer_bytes + bookkeeping_bytes */
+  /* Now. used_bytes = resident_bytes + pool_bytes + buffer_bytes + bookkeeping_bytes +
+   * pinned_bytes */
   uint64_t budget_bytes;  /* in force: less than was set while the machine is short of memory */
   uint64_t managed_bytes; /* open models and live allocations, at their plain size */
   uint64_t used_bytes;
@@ -195,6 +196,8 @@ typedef struct memx_counters {
   uint64_t read_ahead_frames; /* frames of 2 MiB that were loaded before anyone asked */
   uint64_t read_ahead_hits;   /* those that were then used */
   uint64_t overdrafts;        /* loads that went over the budget, as nothing could be evicted */
+
+  uint64_t pinned_bytes; /* now: host memory that is locked for a GPU */
 } memx_counters_t;
 
 /* The whole process's counters. Does not start memx: until then numbers are 0 and names empty. */

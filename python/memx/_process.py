@@ -32,6 +32,7 @@ class Counters:
     read_ahead_frames: int
     read_ahead_hits: int
     overdrafts: int
+    pinned_bytes: int = 0
 
 
 class _RawCounters(ctypes.Structure):
