@@ -6,6 +6,7 @@ gpu_sources = files(
   'pinned.cpp',
   'stream.cpp',
 )
+subdir('decode')
 
 gpu_needs = [uffd_dep, cxx.find_library('dl', required: false)]
 gpu_dep = declare_dependency(

@@ -15,6 +15,7 @@ subdir('uffd')
 subdir('lib')
 subdir('tools')
 subdir('python')
+subdir('gpu/decode')
 
 tsan_options = 'die_after_fork=0'
 tsan_options_with_pager = tsan_options + ':suppressions=' + (meson.current_source_dir() / 'tsan.supp')

@@ -1,0 +1,380 @@
+// One block of lanes decodes one page: raw, zero, or planes without zstd (docs/codecs.md).
+//
+// nvcc compiles this for the card, and the tests compile it for the CPU. `Block` is all that
+// differs:
+//   PerLane<T>    a value in each lane, indexed by the lane
+//   each(f)       f(lane) in every lane; it writes nothing that another lane reads
+//   step(f)       the same, then a barrier; what it writes is for the lanes of later steps
+//   ballot(f)     in each lane, the mask of the lanes of its warp for which f(lane) holds
+//   count_ones, shift_pair, pick_bytes    CUDA's __popc, __funnelshift_r and __byte_perm
+// Code outside these calls runs in all lanes with the same values, so they branch together.
+#pragma once
+
+#include "gpu/decode/job.h"
+
+#ifdef __CUDACC__
+#define MEMX_DEVICE __device__ __forceinline__
+#define MEMX_UNROLL _Pragma("unroll")
+#else
+#define MEMX_DEVICE inline
+#define MEMX_UNROLL
+#endif
+
+namespace memx::gpu::decode {
+
+inline constexpr uint32_t kWarp = 32;
+
+/// The widest load and store.
+struct alignas(kAlignment) Quad {
+  uint32_t word[4];
+};
+
+/// Places in Shared::quads. An unaligned load reaches a word past the bytes that it is for.
+inline constexpr uint32_t kPlanesStart = kPageBytes + kAlignment;
+inline constexpr uint32_t kPlanesEnd = kPlanesStart + kPageBytes + kAlignment;
+
+/// A block's shared memory, which starts as junk.
+struct Shared {
+  /// For four 2-bit codes, the argument of pick_bytes() that gives their values.
+  uint16_t selectors[256];
+  uint32_t warp_sums[kLanes / kWarp];
+  /// The encoded page, then those of its planes that had to be unpacked.
+  Quad quads[kPlanesEnd / kAlignment];
+};
+
+/// For one page. Every lane of the block has its own, and all make the same calls.
+template <class Block>
+class PageDecoder {
+ public:
+  MEMX_DEVICE PageDecoder(Block& block, Shared& shared) : block_(block), shared_(shared) {}
+
+  /// False, with nothing written, if the page is not valid or has another codec. Whatever the
+  /// batch holds, only it is read, and only this page's part of the output is written.
+  MEMX_DEVICE bool decode(const Job& job, uint32_t page) {
+    if (page >= job.batch_size / sizeof(PageEntry)) return false;
+    const PageEntry entry = reinterpret_cast<const PageEntry*>(job.batch)[page];
+    const uint32_t quads = (entry.size + kAlignment - 1) / kAlignment;
+    if (entry.size > kPageBytes || entry.offset % kAlignment != 0 ||
+        uint64_t{entry.offset} + quads * kAlignment > job.batch_size) {
+      return false;
+    }
+    load(reinterpret_cast<const Quad*>(job.batch + entry.offset), quads);
+    end_ = entry.size;
+
+    Planes planes{};
+    if (entry.codec == kRaw) {
+      planes.size = entry.size;
+    } else if (entry.codec == kZero) {
+      if (entry.size != 0) return false;
+    } else {
+      if (entry.codec != kTiered && entry.codec != kByteSplit && entry.codec != kBitPlanes) {
+        return false;
+      }
+      if (!read_planes(planes)) return false;
+    }
+    const uint32_t start = page * kPageBytes;
+    store(planes, reinterpret_cast<Quad*>(job.out + start),
+          start < job.out_size ? job.out_size - start : 0);
+    return true;
+  }
+
+ private:
+  template <class T>
+  using PerLane = typename Block::template PerLane<T>;
+
+  enum : uint32_t { kRaw = 0, kZero = 1, kTiered = 4, kByteSplit = 6, kBitPlanes = 7 };
+  enum : uint32_t { kOneByte, kTwoBytes, kFourBytes, kBf16, kFp32 };
+  enum : uint32_t { kConstantPlane, kRawPlane, kPackedPlane };
+  static constexpr uint32_t kMaxTiers = 8;
+  static constexpr uint32_t kTierEntrySize = 5;
+  /// A lane takes as many values as one word of a bit plane has bits.
+  static constexpr uint32_t kRun = 32;
+  static constexpr uint32_t kRound = kLanes * kRun;
+
+  struct Planes {
+    uint32_t shape;
+    /// Of the decoded page, in bytes.
+    uint32_t size;
+    /// Where each plane lies in shared memory, lowest first.
+    uint32_t at[4];
+  };
+
+  /// The values of one lane.
+  struct Run {
+    Quad half[2];
+    MEMX_DEVICE uint32_t& word(uint32_t index) { return half[index / 4].word[index % 4]; }
+  };
+
+  MEMX_DEVICE static uint32_t width_of(uint32_t shape) {
+    if (shape == kOneByte) return 1;
+    return shape == kTwoBytes || shape == kBf16 ? 2 : 4;
+  }
+  MEMX_DEVICE static uint32_t bit_plane_size(uint32_t count) { return (count + 7) / 8; }
+
+  MEMX_DEVICE uint32_t byte_at(uint32_t at) const {
+    return reinterpret_cast<const uint8_t*>(shared_.quads)[at];
+  }
+  MEMX_DEVICE uint32_t word_at(uint32_t at) const {
+    const uint32_t* words = reinterpret_cast<const uint32_t*>(shared_.quads) + at / 4;
+    return Block::shift_pair(words[0], words[1], at % 4 * 8);
+  }
+  MEMX_DEVICE Run& run_at(uint32_t at) {
+    return *reinterpret_cast<Run*>(&shared_.quads[at / kAlignment]);
+  }
+
+  /// The bits of a run in a bit plane of `count` values, without the spare ones.
+  MEMX_DEVICE uint32_t bits_at(uint32_t plane, uint32_t first, uint32_t count) const {
+    if (first >= count) return 0;
+    const uint32_t bits = word_at(plane + first / 8);
+    return count - first >= kRun ? bits : bits & ((1U << (count - first)) - 1);
+  }
+
+  /// Passes over `size` bytes of input. Nothing may be read there unless this says that they exist.
+  MEMX_DEVICE bool take(uint32_t size) {
+    next_ += size;
+    return next_ <= end_;
+  }
+
+  MEMX_DEVICE void load(const Quad* encoded, uint32_t quads) {
+    block_.step([&](uint32_t lane) {
+      // All loads are issued before the first is needed, so their latencies overlap.
+      constexpr uint32_t kEach = kPageBytes / kAlignment / kLanes;
+      Quad loaded[kEach] = {};
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < kEach; ++i) {
+        if (i * kLanes + lane < quads) loaded[i] = encoded[i * kLanes + lane];
+      }
+
+      // Bytes 0 to 2 are the tier's symbols, and 4 to 7 its next escapes.
+      static_assert(kLanes == 256, "each lane fills one selector");
+      uint32_t selector = 0;
+      uint32_t next_escape = 4;
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < 4; ++i) {
+        const uint32_t code = (lane >> i & 1) | (lane >> (3 + i) & 2);
+        selector |= (code == 3 ? next_escape++ : code) << 4 * i;
+      }
+      shared_.selectors[lane] = static_cast<uint16_t>(selector);
+
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < kEach; ++i) {
+        if (i * kLanes + lane < quads) shared_.quads[i * kLanes + lane] = loaded[i];
+      }
+    });
+  }
+
+  MEMX_DEVICE bool read_planes(Planes& planes) {
+    if (!take(4)) return false;
+    const uint32_t count = word_at(0) & 0xFFFF;
+    const uint32_t methods = byte_at(3);
+    planes.shape = byte_at(2);
+    const uint32_t width = width_of(planes.shape);
+    planes.size = count * width;
+    if (planes.shape > kFp32 || count == 0 || planes.size > kPageBytes) return false;
+    if (methods >> 2 * width != 0) return false;
+
+    for (uint32_t index = width; index-- > 0;) {
+      const uint32_t method = methods >> 2 * index & 3;
+      uint32_t at = kPlanesStart + index * (kPageBytes / width);
+      if (method == kRawPlane) {
+        at = next_;
+        if (!take(count)) return false;
+      } else if (method > kPackedPlane || !unpack(method == kPackedPlane, count, at)) {
+        return false;
+      }
+      // An array that is indexed by a variable would not stay in registers.
+      MEMX_UNROLL
+      for (uint32_t i = 3; i > 0; --i) planes.at[i] = planes.at[i - 1];
+      planes.at[0] = at;
+    }
+    return next_ == end_;
+  }
+
+  /// A constant plane is like a packed one with no tiers and nothing sliced.
+  MEMX_DEVICE bool unpack(bool packed, uint32_t count, uint32_t room) {
+    if (packed && !take(2)) return false;
+    const uint32_t sliced = packed ? byte_at(next_ - 2) : 0;
+    const uint32_t tiers = packed ? byte_at(next_ - 1) : 0;
+    if (tiers == 0 ? !take(1) : !read_tiers(tiers, count, room)) return false;
+    if (tiers != 0 && sliced == 0) return true;
+
+    const uint32_t base = byte_at(next_ - 1) * 0x01010101U;
+    const uint32_t bit_planes = next_;
+    if (!take(Block::count_ones(sliced) * bit_plane_size(count))) return false;
+    block_.step([&](uint32_t lane) {
+      for (uint32_t first = lane * kRun; first < count; first += kRound) {
+        Run run = {{{{base, base, base, base}}, {{base, base, base, base}}}};
+        if (tiers != 0) run = run_at(room + first);
+        uint32_t plane = bit_planes;
+        for (uint32_t rest = sliced; rest != 0; rest &= rest - 1, plane += bit_plane_size(count)) {
+          const uint32_t bit = rest & (0 - rest);
+          const uint32_t bits = bits_at(plane, first, count);
+          // The product puts bit i of a nibble into byte i.
+          MEMX_UNROLL
+          for (uint32_t i = 0; i < kRun / 4; ++i) {
+            run.word(i) ^= ((bits >> 4 * i & 15) * 0x00204081U & 0x01010101U) * bit;
+          }
+        }
+        run_at(room + first) = run;
+      }
+    });
+    return true;
+  }
+
+  MEMX_DEVICE bool read_tiers(uint32_t tiers, uint32_t count, uint32_t room) {
+    const uint32_t table = next_;
+    if (tiers > kMaxTiers || !take(tiers * kTierEntrySize)) return false;
+    // A tier has as many codes as the one before it has escapes.
+    const auto codes_in = [&](uint32_t tier) {
+      return tier == 0 ? count : word_at(table + tier * kTierEntrySize - 2) & 0xFFFF;
+    };
+    for (uint32_t tier = 0; tier < tiers; ++tier) {
+      if (codes_in(tier + 1) > codes_in(tier)) return false;
+      if (!take(2 * bit_plane_size(codes_in(tier)))) return false;
+    }
+    uint32_t codes = next_;
+    uint32_t escapes = next_;
+    if (!take(codes_in(tiers))) return false;
+
+    for (uint32_t tier = tiers; tier-- > 0; escapes = room) {
+      codes -= 2 * bit_plane_size(codes_in(tier));
+      const uint32_t symbols = word_at(table + tier * kTierEntrySize);
+      if (!expand(symbols, codes, codes_in(tier), escapes, codes_in(tier + 1), room)) return false;
+    }
+    return true;
+  }
+
+  /// Puts a tier's values in `room`, where its escapes may be too. An escape never lies after the
+  /// value that it becomes, so going from the end overwrites none that is still needed.
+  MEMX_DEVICE bool expand(uint32_t symbols, uint32_t codes, uint32_t count, uint32_t escapes,
+                          uint32_t unused, uint32_t room) {
+    for (uint32_t round = (count + kRound - 1) / kRound; round-- > 0;) {
+      const auto first = [&](uint32_t lane) { return round * kRound + lane * kRun; };
+      PerLane<uint32_t> low, high, escaped, before;
+      block_.each([&](uint32_t lane) {
+        low[lane] = bits_at(codes, first(lane), count);
+        high[lane] = bits_at(codes + bit_plane_size(count), first(lane), count);
+        escaped[lane] = Block::count_ones(low[lane] & high[lane]);
+      });
+      const uint32_t total = prefix_sum(escaped, before);
+      if (total > unused) return false;
+      unused -= total;
+
+      PerLane<Run> runs;
+      block_.step([&](uint32_t lane) {
+        if (first(lane) >= count) return;
+        uint32_t at = escapes + unused + before[lane];
+        MEMX_UNROLL
+        for (uint32_t i = 0; i < kRun / 4; ++i) {
+          const uint32_t lows = low[lane] >> 4 * i & 15;
+          const uint32_t highs = high[lane] >> 4 * i & 15;
+          runs[lane].word(i) =
+              Block::pick_bytes(symbols, word_at(at), shared_.selectors[highs << 4 | lows]);
+          at += Block::count_ones(lows & highs);
+        }
+      });
+      block_.step([&](uint32_t lane) {
+        if (first(lane) < count) run_at(room + first(lane)) = runs[lane];
+      });
+    }
+    return unused == 0;
+  }
+
+  /// Gives each lane the sum of the counts, 0 to kRun, of the lanes below it, and returns that of
+  /// all. A barrier must come between two calls.
+  MEMX_DEVICE uint32_t prefix_sum(PerLane<uint32_t>& counts, PerLane<uint32_t>& before) {
+    block_.each([&](uint32_t lane) { before[lane] = 0; });
+    MEMX_UNROLL
+    for (uint32_t bit = 1; bit <= kRun; bit *= 2) {
+      auto votes = block_.ballot([&](uint32_t lane) { return (counts[lane] & bit) != 0; });
+      block_.each([&](uint32_t lane) {
+        before[lane] += Block::count_ones(votes[lane] & ((1U << lane % kWarp) - 1)) * bit;
+      });
+    }
+    block_.step([&](uint32_t lane) {
+      if (lane % kWarp == kWarp - 1) shared_.warp_sums[lane / kWarp] = before[lane] + counts[lane];
+    });
+    uint32_t total = 0;
+    MEMX_UNROLL
+    for (uint32_t warp = 0; warp < kLanes / kWarp; ++warp) {
+      const uint32_t sum = shared_.warp_sums[warp];
+      block_.each([&](uint32_t lane) { before[lane] += warp < lane / kWarp ? sum : 0; });
+      total += sum;
+    }
+    return total;
+  }
+
+  /// From four signs with mantissas and four exponents to the two upper bytes of four floats.
+  MEMX_DEVICE static void restore_exponents(uint32_t& lower, uint32_t& upper) {
+    constexpr uint32_t kTops = 0x80808080;
+    const uint32_t signs = lower & kTops;
+    lower = (lower & ~kTops) | (upper << 7 & kTops);
+    upper = (upper >> 1 & ~kTops) | signs;
+  }
+
+  /// The 16 bytes of the page from `at` on.
+  MEMX_DEVICE Quad merge(const Planes& planes, uint32_t at) const {
+    constexpr uint32_t kFirstBytes = 0x5140, kLastBytes = 0x7362;
+    constexpr uint32_t kFirstHalves = 0x5410, kLastHalves = 0x7632;
+    Quad quad;
+    if (planes.shape == kOneByte) {
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < 4; ++i) quad.word[i] = word_at(planes.at[0] + at + 4 * i);
+    } else if (width_of(planes.shape) == 2) {
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < 2; ++i) {
+        uint32_t lower = word_at(planes.at[0] + at / 2 + 4 * i);
+        uint32_t upper = word_at(planes.at[1] + at / 2 + 4 * i);
+        if (planes.shape == kBf16) restore_exponents(lower, upper);
+        quad.word[2 * i] = Block::pick_bytes(lower, upper, kFirstBytes);
+        quad.word[2 * i + 1] = Block::pick_bytes(lower, upper, kLastBytes);
+      }
+    } else {
+      uint32_t bytes[4];
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < 4; ++i) bytes[i] = word_at(planes.at[i] + at / 4);
+      if (planes.shape == kFp32) restore_exponents(bytes[2], bytes[3]);
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < 2; ++i) {
+        const uint32_t lower = Block::pick_bytes(bytes[0], bytes[1], i ? kLastBytes : kFirstBytes);
+        const uint32_t upper = Block::pick_bytes(bytes[2], bytes[3], i ? kLastBytes : kFirstBytes);
+        quad.word[2 * i] = Block::pick_bytes(lower, upper, kFirstHalves);
+        quad.word[2 * i + 1] = Block::pick_bytes(lower, upper, kLastHalves);
+      }
+    }
+    return quad;
+  }
+
+  /// Neighbouring lanes write neighbouring quads, so a warp's store is 512 bytes in a row.
+  MEMX_DEVICE void store(const Planes& planes, Quad* out, uint32_t out_size) {
+    block_.each([&](uint32_t lane) {
+      for (uint32_t at = lane * kAlignment; at < kPageBytes; at += kLanes * kAlignment) {
+        Quad quad = at < planes.size ? merge(planes, at) : Quad{};
+        if (at < planes.size && planes.size - at < kAlignment) {
+          const uint32_t kept = planes.size - at;
+          MEMX_UNROLL
+          for (uint32_t i = 0; i < 4; ++i) {
+            if (i >= kept / 4) quad.word[i] &= i == kept / 4 ? (1U << kept % 4 * 8) - 1 : 0;
+          }
+        }
+        if (at + kAlignment <= out_size) {
+          out[at / kAlignment] = quad;
+        } else if (at < out_size) {
+          uint8_t* bytes = reinterpret_cast<uint8_t*>(out) + at;
+          MEMX_UNROLL
+          for (uint32_t i = 0; i < kAlignment - 1; ++i) {
+            if (at + i < out_size) bytes[i] = static_cast<uint8_t>(quad.word[i / 4] >> i % 4 * 8);
+          }
+        }
+      }
+    });
+  }
+
+  Block& block_;
+  Shared& shared_;
+  /// The input that has not been taken yet.
+  uint32_t next_ = 0;
+  uint32_t end_ = 0;
+};
+
+}  // namespace memx::gpu::decode

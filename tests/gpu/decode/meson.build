@@ -1,0 +1,10 @@
+emulated_kernel_dep = declare_dependency(
+  link_with: static_library('emulated_kernel', 'emulated_kernel.cpp', dependencies: core_dep),
+)
+
+suites += {
+  'gpu_decode': {
+    'sources': files('../../core/codec/pages.cpp', 'kernel_test.cpp'),
+    'dependencies': [gpu_dep, emulated_kernel_dep],
+  },
+}
