@@ -45,6 +45,7 @@ Result<std::unique_ptr<Context>> Context::retain(int ordinal) {
 Context::~Context() { warn_if_failed(driver().primary_ctx_release(device_)); }
 
 Result<Context::Entered> Context::enter() const {
+  MEMX_TRY(check_not_forked());
   Entered entered;
   if (current == this) return entered;
   MEMX_TRY(driver().ctx_push_current(handle_));

@@ -4,7 +4,13 @@ gpu_sources = files(
   'device.cpp',
   'driver.cpp',
   'pinned.cpp',
+  'reservation.cpp',
+  'staging.cpp',
   'stream.cpp',
+  'transfers.cpp',
+  'vbar.cpp',
+  'vram.cpp',
+  'watermarks.cpp',
 )
 subdir('decode')
 

@@ -44,7 +44,7 @@ class Staging {
   std::mutex mutex_;
   std::condition_variable returned_;
   std::vector<std::unique_ptr<Ring>> idle_;
-  /// Rings that calls are using or making. leased_ + idle_.size() <= kMostRings.
+  /// leased_ + idle_.size() <= kMostRings.
   size_t leased_ = 0;
 };
 

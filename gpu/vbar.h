@@ -2,6 +2,7 @@
 // rules.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,7 @@ struct VbarOptions {
 };
 
 /// Ranges are offsets and sizes in bytes: EINVAL if one is not inside the VBAR. Thread-safe.
+/// In a forked child, calls that can fail give ENOTSUP, and the others do nothing.
 class Vbar {
  public:
   /// Reserves addresses and no memory. The new VBAR has the device's highest priority.
@@ -35,9 +37,11 @@ class Vbar {
   ~Vbar();
 
   Device& device() const { return *device_; }
-  cu::Address base() const;
-  uint64_t size() const;
-  uint64_t page_size() const;
+  cu::Address base() const { return record_.reservation->base(); }
+  uint64_t size() const { return record_.size; }
+  uint64_t page_size() const { return record_.page_size; }
+  uint64_t page_count() const { return record_.pages.size(); }
+  Result<PageRange> pages_of(uint64_t offset, uint64_t size) const;
 
   /// The offset of the next `size` bytes, aligned to kTensorAlignment. ENOMEM: the VBAR is full.
   Result<uint64_t> carve(uint64_t size);
@@ -71,7 +75,16 @@ class Vbar {
   VbarSnapshot snapshot() const;
 
  private:
+  Vbar(std::shared_ptr<Device> device, VbarRecord record);
+
+  // These need the work mutex. False: there is no room.
+  Result<bool> make_resident(PageRange range);
+  Result<bool> map_missing(PageRange range, std::vector<uint64_t>& mapped);
+
   const std::shared_ptr<Device> device_;
+  Vram& vram_;
+  VbarRecord record_;
+  std::atomic<uint64_t> carved_ = 0;
 };
 
 }  // namespace memx::gpu

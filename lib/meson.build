@@ -6,6 +6,7 @@ lib_sources = files(
   'process_calls.cpp',
   'ram_calls.cpp',
 )
+subdir('gpu')
 subdir('runtime')
 
 public_include = include_directories('include')

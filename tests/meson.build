@@ -12,6 +12,7 @@ suites = {}
 subdir('core')
 subdir('capsule')
 subdir('uffd')
+subdir('gpu')
 subdir('lib')
 subdir('tools')
 subdir('python')

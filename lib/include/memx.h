@@ -32,6 +32,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "memx/gpu.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -1,0 +1,1 @@
+lib_sources += files('device_calls.cpp', 'devices.cpp', 'vbar_calls.cpp')

@@ -1,0 +1,11 @@
+# libcuda.so.1. dlopen finds it by that name in a program that is linked to it.
+fake_cuda_lib = shared_library(
+  'cuda',
+  files('calls.cpp', 'for_python.cpp', 'memory.cpp', 'streams.cpp', 'work.cpp'),
+  include_directories: root_include,
+  dependencies: [dependency('fmt'), dependency('threads')],
+  gnu_symbol_visibility: 'hidden',
+  override_options: ['optimization=1'],
+  soversion: 1,
+)
+fake_cuda_dep = declare_dependency(link_with: fake_cuda_lib, include_directories: root_include)
