@@ -12,6 +12,9 @@ std::span<const Kernels* const> supported_kernels() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2");
   return std::span(kSets).first(avx512 ? 3 : avx2 ? 2 : 1);
+#elif defined(__aarch64__)
+  static constexpr std::array kSets{&kPortableKernels, &kNeonKernels};
+  return kSets;
 #else
   static constexpr std::array kSets{&kPortableKernels};
   return kSets;

@@ -1,6 +1,7 @@
 // The block operations of kernels_portable.cpp for AVX2, where a block is two vectors.
 #include <immintrin.h>
 
+#include "core/codec/kernel_tables.h"
 #include "core/codec/kernels.h"
 
 #define MEMX_KERNEL [[gnu::target("avx2,f16c,popcnt")]]
@@ -101,17 +102,6 @@ MEMX_KERNEL inline Pair unzip(Block first, Block second) {
   return {{even_bytes(first), even_bytes(second)},
           {even_bytes(shift_right<8>(first)), even_bytes(shift_right<8>(second))}};
 }
-
-/// For each 8-bit mask, the positions of its set bits, one in a byte.
-constexpr auto kPositions = [] {
-  std::array<uint64_t, 256> positions{};
-  for (size_t mask = 0; mask < positions.size(); ++mask) {
-    for (int bit = 7; bit >= 0; --bit) {
-      if ((mask >> bit & 1) != 0) positions[mask] = positions[mask] << 8 | bit;
-    }
-  }
-  return positions;
-}();
 
 /// Compresses the first eight bytes, and returns the end of what it kept.
 MEMX_KERNEL inline uint8_t* compress_eight(__m128i bytes, uint64_t mask, uint8_t* to) {
