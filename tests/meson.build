@@ -17,9 +17,11 @@ subdir('lib')
 subdir('tools')
 subdir('python')
 subdir('gpu/decode')
+subdir('guest')
 
 tsan_options = 'die_after_fork=0'
 tsan_options_with_pager = tsan_options + ':suppressions=' + (meson.current_source_dir() / 'tsan.supp')
+subdir('soak')
 
 foreach name, suite : suites
   program = executable(

@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# ./dev test-guest: boots Debian's Linux 6.1 in QEMU, and has it run tests/guest/checks.sh.
+
+readonly GUEST_PACKAGES=(e2fsprogs qemu-system-x86)
+readonly GUEST_LOGS=build/dev/guest-logs
+
+# fill_guest_root FOLDER DEBIAN_FOLDER PROGRAM...
+fill_guest_root() {
+  local root=$1 debian=$2 library
+  shift 2
+  mkdir -p "$root"/{bin,dev,etc,lib,lib64,models,proc,small,sys,tmp,var/tmp}
+  cp "$debian/bin/busybox" "$@" "$root/bin"
+  cp tests/guest/{init,checks}.sh "$root"
+  cp /lib64/ld-linux-x86-64.so.2 "$root/lib64"
+  ldd "$@" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | sort -u | while IFS= read -r library; do
+    cp "$library" "$root/lib"
+  done
+  build/dev/tests/guest/make_models "$root/models"
+}
+
+# make_disk FILE SIZE OPTION...
+make_disk() {
+  PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -b 4096 -m 0 "${@:3}" "$1" "$2" >/dev/null
+}
+
+# boot_guest KERNEL SCRATCH FORM SECONDS: prints what the checks print.
+boot_guest() {
+  local kernel=$1 scratch=${2//,/,,} form=$3 seconds=$4 node disk
+  # Emulated, so that it needs no privilege. An old CPU, since AVX2 and ERMS are slow to emulate.
+  local machine=(-accel 'tcg,thread=multi' -cpu Nehalem -smp '2,sockets=2' -m 2G)
+  for node in 0 1; do
+    machine+=(-object "memory-backend-ram,id=node$node,size=1G"
+      -numa "node,memdev=node$node,cpus=$node")
+  done
+  # NVMe is the one disk driver that is built into this kernel.
+  machine+=(-device 'nvme,serial=memx')
+  for disk in root small; do
+    machine+=(-drive "file=$scratch/$disk.img,id=$disk,format=raw,if=none,cache=unsafe"
+      -device "nvme-ns,drive=$disk")
+  done
+  # A kernel warning fails the run. Balancing would move pages, and hide where memx put them.
+  local options=(console=ttyS0 quiet oops=panic panic_on_warn=1 panic=-1 numa_balancing=disable
+    mitigations=off no_timer_check root=/dev/nvme0n1 rootwait rw init=/init.sh -- "$form")
+  timeout --foreground "$seconds" qemu-system-x86_64 -nodefaults -display none -no-reboot \
+    "${machine[@]}" -serial "file:$GUEST_LOGS/kernel.txt" -serial stdio \
+    -kernel "$kernel" -append "${options[*]}" </dev/null
+}
+
+# test_guest [short]. A subshell, so that the trap is its own.
+test_guest() (
+  local form=${1:-full} seconds=3600 programs=(tests/guest/guest_test) debian scratch
+  case $#:$form in
+    0:full) programs+=(tests/pager_test tests/soak/soak) ;;
+    1:short) seconds=900 ;;
+    *) die "test-guest takes \"short\" or nothing" ;;
+  esac
+  [[ $(uname -m) == x86_64 ]] || die "the guest runs this machine's build, which has to be x86-64"
+  install_missing "${GUEST_PACKAGES[@]}"
+  debian=$(unpack_debian guest amd64 '@(linux-image-*|busybox-static_*)' \
+    linux-image-cloud-amd64 busybox-static)
+  build tests/guest/make_models "${programs[@]}"
+
+  scratch=$(mktemp -d "$CACHE_DIR/guest.XXXXXX")
+  # shellcheck disable=SC2064 # The variable is gone when the trap runs.
+  trap "rm -rf $(printf %q "$scratch")" EXIT
+  fill_guest_root "$scratch/root" "$debian" "${programs[@]/#/build/dev/}"
+  make_disk "$scratch/root.img" 3G -d "$scratch/root"
+  make_disk "$scratch/small.img" 20M -O ^has_journal
+  rm -r "$scratch/root"
+
+  mkdir -p "$GUEST_LOGS"
+  boot_guest "$debian"/boot/vmlinuz-* "$scratch" "$form" "$seconds" |
+    tee "$GUEST_LOGS/checks.txt" ||
+    say "QEMU failed, or was stopped after $seconds seconds"
+  if ! grep -qx 'all checks passed' "$GUEST_LOGS/checks.txt"; then
+    tail -n 40 "$GUEST_LOGS/kernel.txt" >&2
+    die "the guest's checks failed; its output and its kernel's are in $GUEST_LOGS"
+  fi
+)

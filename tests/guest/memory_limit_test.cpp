@@ -1,0 +1,92 @@
+// Processes with no settings, in a cgroup that allows a third of what each of them uses.
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "tests/guest/fixtures.h"
+
+namespace memx::test {
+namespace {
+
+class MemoryLimit : public testing::Test {
+ protected:
+  MemoryLimit() {
+    std::filesystem::create_directory(group_);
+    write_file(group_ + "/memory.max", std::to_string(limit));
+  }
+  ~MemoryLimit() override { ::rmdir(group_.c_str()); }
+
+  /// Runs `body(number)` in that many processes at once, and returns their wait statuses.
+  std::vector<int> run(size_t processes, const std::function<void(size_t)>& body) const {
+    std::fflush(nullptr);
+    for (size_t number = 0; number < processes; ++number) {
+      if (::fork() != 0) continue;
+      write_file(group_ + "/cgroup.procs", "0");
+      EXPECT_NO_THROW(body(number));
+      std::fflush(nullptr);
+      ::_exit(HasFailure() ? 1 : 0);
+    }
+    std::vector<int> statuses;
+    for (int status = 0; ::wait(&status) > 0;) statuses.push_back(status);
+    return statuses;
+  }
+
+  void expect_all_to_finish(size_t processes, const std::function<void(size_t)>& body) const {
+    EXPECT_EQ(run(processes, body), std::vector(processes, 0));
+    EXPECT_EQ(events("oom"), 0U);
+    uint64_t peak = 0;
+    std::ifstream(group_ + "/memory.peak") >> peak;
+    fmt::print("note: peak {} MiB of {} MiB\n", peak / kMiB, limit / kMiB);
+  }
+
+  void expect_all_to_read(size_t processes, const std::string& path) const {
+    expect_all_to_finish(processes, [&](size_t) {
+      expect_right_bytes(open_model(path), "/models/large.sums");
+      EXPECT_EQ(counters().overdrafts, 0U);
+    });
+  }
+
+  uint64_t events(std::string_view wanted) const {
+    std::ifstream file(group_ + "/memory.events");
+    std::string name;
+    for (uint64_t count = 0; file >> name >> count;) {
+      if (name == wanted) return count;
+    }
+    throw std::runtime_error(fmt::format("memory.events has no {}", wanted));
+  }
+
+  const uint64_t limit =
+      round_down(std::filesystem::file_size("/models/large.safetensors") / 3, kMiB);
+
+ private:
+  const std::string group_ = fmt::format("/sys/fs/cgroup/test-{}", ::getpid());
+};
+
+TEST_F(MemoryLimit, KillsAProcessThatUsesPlainMemory) {
+  const auto read = [](size_t) { EXPECT_FALSE(read_file("/models/large.safetensors").empty()); };
+  EXPECT_THAT(run(1, read), testing::ElementsAre(testing::Truly(testing::KilledBySignal(SIGKILL))));
+  EXPECT_GT(events("oom"), 0U);
+}
+
+TEST_F(MemoryLimit, OneProcessReadsACapsule) { expect_all_to_read(1, "/models/large.memx"); }
+
+TEST_F(MemoryLimit, FourProcessesReadACapsule) { expect_all_to_read(4, "/models/large.memx"); }
+
+TEST_F(MemoryLimit, FourProcessesReadASafetensorsFile) {
+  expect_all_to_read(4, "/models/large.safetensors");
+}
+
+TEST_F(MemoryLimit, FourProcessesWriteAndReadBack) {
+  expect_all_to_finish(4, [&](size_t number) {
+    const Allocation allocation(3 * limit / 4);
+    const Pattern pattern = number % 2 == 0 ? Pattern::weights(number) : Pattern::noise(number);
+    pattern.fill(allocation.words());
+    EXPECT_EQ(pattern.count_wrong(allocation.words()), 0U);
+  });
+}
+
+}  // namespace
+}  // namespace memx::test
