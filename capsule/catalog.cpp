@@ -5,10 +5,17 @@
 #include <set>
 
 #include "capsule/printable.h"
+#include "capsule/source/limits.h"
 #include "capsule/tensor.h"
 
 namespace memx {
 namespace {
+
+// An item takes many times more memory than bytes in the file, so the catalog's size alone is not
+// limit enough. These leave room above what a source may have.
+constexpr size_t kMostTensors = 2 * limits::kTensors;
+constexpr size_t kMostFiles = 10 * limits::kFiles;
+constexpr size_t kMostAttributes = 1024;
 
 // Numbers are LEB128. Strings and lists lead with their length.
 class Output {
@@ -44,9 +51,9 @@ class Input {
     return give_up();
   }
   /// The length of a list whose items take at least `item_size` bytes.
-  size_t length(size_t item_size) {
+  size_t length(size_t item_size, size_t most = std::numeric_limits<size_t>::max()) {
     const uint64_t count = number();
-    return count <= rest_.size() / item_size ? count : give_up();
+    return count <= std::min(most, rest_.size() / item_size) ? count : give_up();
   }
   std::string text() {
     const size_t size = length(1);
@@ -91,6 +98,9 @@ Status check_tensors(const std::vector<Tensor>& tensors, uint64_t image_size) {
     if (tensor.offset < end) return bad_tensor(tensor.name, "starts before the last one ends");
     if (tensor.offset % (tensor.size < kPageSize ? kTensorAlignment : kPageSize) != 0) {
       return bad_tensor(tensor.name, "is misaligned");
+    }
+    if (tensor.shape.size() > limits::kRank) {
+      return bad_tensor(tensor.name, "has a rank above the limit");
     }
     MEMX_TRY(check_shape(tensor));
     end = tensor.offset + tensor.size;
@@ -161,32 +171,40 @@ std::vector<std::byte> Catalog::serialize() const {
 Result<Catalog> Catalog::parse(Bytes bytes, const format::Header& header) {
   Input in(bytes);
   Catalog catalog;
-  catalog.tensors.resize(in.length(6));
+  catalog.tensors.resize(in.length(6, kMostTensors));
   for (size_t position = 0; position < catalog.tensors.size(); ++position) {
     Tensor& tensor = catalog.tensors[position];
     tensor.name = in.text();
     tensor.dtype = in.text();
     tensor.offset = in.number();
     tensor.size = in.number();
-    tensor.shape.resize(in.length(1));
+    tensor.shape.resize(in.length(1, limits::kRank));
     for (uint64_t& extent : tensor.shape) extent = in.number();
-    for (size_t left = in.length(2); left > 0; --left) {
+    for (size_t left = in.length(2, kMostAttributes); left > 0; --left) {
       std::string name = in.text();
       if (!catalog.attributes[position].emplace(std::move(name), in.number()).second) in.give_up();
     }
   }
-  catalog.files.resize(in.length(2));
+  catalog.files.resize(in.length(2, kMostFiles));
   for (StoredFile& file : catalog.files) {
     file.path = in.text();
     file.segments.resize(in.length(2));
     for (FileSegment& segment : file.segments) segment = {in.number(), in.number()};
   }
-  if (!in.ended_cleanly()) return fail(EINVAL, "the sizes in the catalog are inconsistent");
+  if (!in.ended_cleanly()) {
+    return fail(EINVAL, "the sizes in the catalog are inconsistent or past the limits");
+  }
   MEMX_TRY(catalog.check(header));
   return catalog;
 }
 
 Status Catalog::check(const format::Header& header) const {
+  const auto too_many = [](const auto& entry) { return entry.second.size() > kMostAttributes; };
+  if (tensors.size() > kMostTensors || files.size() > kMostFiles ||
+      std::ranges::any_of(attributes, too_many)) {
+    return fail(EINVAL, "a capsule holds at most {} tensors, with {} attributes each, and {} files",
+                kMostTensors, kMostAttributes, kMostFiles);
+  }
   MEMX_TRY(check_tensors(tensors, header.image_pages * kPageSize));
   return check_files(files, header.total_pages() * kPageSize);
 }

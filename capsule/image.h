@@ -11,7 +11,7 @@ namespace memx {
 
 struct Tensor {
   std::string name;
-  /// As safetensors spells it: "BF16", "F32", "F8_E4M3".
+  /// As safetensors spells it: "BF16", "F32", "F8_E4M3". Or as GGUF does: "Q4_K".
   std::string dtype;
   std::vector<uint64_t> shape;
   /// Bytes from the image's start: a multiple of 64, and of kPageSize from that size upward.
@@ -42,11 +42,13 @@ class Image {
   /// Whether locate() would answer without reading. Out of date as soon as it returns.
   virtual bool can_locate_at_once(PageRange pages) const = 0;
 
-  /// For after a read of pieces that have no checksums: EIO if the file has been written to.
-  virtual Status check_unchanged() const { return {}; }
+  /// For after a read of pieces that have no checksums: EIO if a file behind those pages has been
+  /// written to. Costs a system call for each such file.
+  virtual Status check_files_of(PageRange) const { return {}; }
+  Status check_unchanged() const { return check_files_of({0, page_count()}); }
 };
 
-/// Opens a capsule or a safetensors file, known by its content, for direct I/O.
+/// Opens a capsule, or anything that Source::open() takes, for direct I/O.
 Result<std::unique_ptr<Image>> open_image(const std::string& path);
 
 }  // namespace memx

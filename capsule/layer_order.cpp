@@ -81,7 +81,13 @@ void append_naturally(std::string_view text, std::string& key) {
 }  // namespace
 
 std::string layer_order_key(std::string_view name) {
-  std::string key(1, static_cast<char>(stage_of(name)));
+  // A pipeline runs one component at a time, so each has its tensors together.
+  const std::string_view component = name.substr(0, name.find('/') + 1);
+  name.remove_prefix(component.size());
+  std::string key;
+  append_naturally(component, key);
+  key += '\0';
+  key += static_cast<char>(stage_of(name));
   for (const std::string_view part : parts_of(name)) {
     key += step_of(part);
     append_naturally(part, key);

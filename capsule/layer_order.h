@@ -7,7 +7,8 @@
 namespace memx {
 
 /// Keys compare as: embeddings, the numbered layers in numeric order, the rest, the head. Within a
-/// layer, attention comes before the MLP, each after its norm.
+/// layer, attention comes before the MLP, each after its norm. Names with the same component
+/// before a "/" stay together.
 std::string layer_order_key(std::string_view name);
 
 /// The name up to its last numbered part: "model.layers.7" for "model.layers.7.mlp.up_proj.weight".

@@ -20,6 +20,8 @@ constexpr Dtype kDtypes[] = {
     {"C64", 64, Element::kFp32},
     {"F8_E4M3", 8, Element::kFp8E4M3},
     {"F8_E5M2", 8, Element::kFp8E5M2},
+    {"F8_E4M3FNUZ", 8, Element::kFp8E4M3},
+    {"F8_E5M2FNUZ", 8, Element::kFp8E5M2},
     {"I32", 32, Element::kInt32},
     {"U32", 32, Element::kInt32},
     {"F4", 4},
@@ -64,8 +66,7 @@ Status check_shape(const Tensor& tensor) {
 }
 
 Status bad_tensor(std::string_view name, std::string_view problem) {
-  constexpr size_t kLongestShown = 200;
-  return fail(EINVAL, "tensor \"{}\" {}", printable(name.substr(0, kLongestShown)), problem);
+  return fail(EINVAL, "tensor {} {}", quoted_name(name), problem);
 }
 
 Status check_distinct(std::vector<std::string_view> tensor_names) {

@@ -18,8 +18,8 @@ Status naming(const std::string& path, const Status& status) {
 
 Result<std::unique_ptr<Model>> Model::open(const std::string& path, bool writable) {
   // The file comes first, so that a bad one starts no threads and fixes no settings.
-  MEMX_ASSIGN(std::unique_ptr<Image> image, open_image(path));
-  for (const Tensor& tensor : image->tensors()) {
+  MEMX_ASSIGN(OpenModel opened, OpenModel::open(path));
+  for (const Tensor& tensor : opened.image->tensors()) {
     // As a C string it would be some other tensor's name.
     if (tensor.name.find('\0') != std::string::npos) {
       return fail(EINVAL, "{}: the tensor name \"{}\" contains a NUL", path,
@@ -28,14 +28,20 @@ Result<std::unique_ptr<Model>> Model::open(const std::string& path, bool writabl
   }
   const Result<Pager*> pager = process_pager();
   if (!pager.ok()) return pager.status().in(path);
-  const Image& shown = *image;
-  Result<std::unique_ptr<Space>> space = (*pager)->map_image(std::move(image), writable);
+  const Image& shown = *opened.image;
+  Result<std::unique_ptr<Space>> space = (*pager)->map_image(std::move(opened.image), writable);
   if (!space.ok()) return naming(path, space.status());
-  return std::unique_ptr<Model>(new Model(**pager, shown, *std::move(space)));
+  return std::unique_ptr<Model>(
+      new Model(**pager, shown, *std::move(space), std::move(opened.files)));
 }
 
-Model::Model(Pager& pager, const Image& image, std::unique_ptr<Space> space)
-    : pager_(pager), image_(image), space_(std::move(space)), by_name_(tensor_count()) {
+Model::Model(Pager& pager, const Image& image, std::unique_ptr<Space> space,
+             std::vector<ModelFile> files)
+    : pager_(pager),
+      image_(image),
+      space_(std::move(space)),
+      by_name_(tensor_count()),
+      files_(std::move(files)) {
   std::iota(by_name_.begin(), by_name_.end(), size_t{0});
   std::ranges::sort(by_name_, {}, [this](size_t index) { return name_at(index); });
 }
@@ -63,6 +69,51 @@ Result<memx_tensor_info_t> Model::find_tensor(std::string_view name) const {
                 image_.path(), printable(name));
   }
   return tensor_at(*found);
+}
+
+Result<memx_file_info_t> Model::file_at(size_t index) const {
+  if (index >= file_count()) {
+    return fail(ERANGE, "{}: there is no file {}; the model has {}", image_.path(), index,
+                file_count());
+  }
+  const ModelFile& file = files_[index];
+  return memx_file_info_t{.struct_size = sizeof(memx_file_info_t),
+                          .path = file.path.c_str(),
+                          .location = file.location.c_str(),
+                          .size = file.contents.size,
+                          .has_tensors = file.has_tensors ? 1U : 0U};
+}
+
+Result<size_t> Model::find_file(std::string_view path) const {
+  const auto found = std::ranges::lower_bound(files_, path, {}, &ModelFile::path);
+  if (found != files_.end() && found->path == path) return found - files_.begin();
+  return fail(ENOENT, "{}: has no file {}; only a folder, or a capsule built from one, carries any",
+              image_.path(), quoted_name(path));
+}
+
+Status Model::read_file(std::string_view path, uint64_t offset, MutableBytes out) const {
+  MEMX_ASSIGN(const size_t index, find_file(path));
+  const Contents& file = files_[index].contents;
+  if (offset > file.size || out.size() > file.size - offset) {
+    return fail(ERANGE, "{}: has {} bytes, so there are not {} at {}", file.name, file.size,
+                out.size(), offset);
+  }
+  // Through a buffer, since the kernel cannot always write to managed memory.
+  std::vector<std::byte> buffer(std::min(out.size(), kMiB));
+  for (size_t done = 0; done < out.size(); done += buffer.size()) {
+    buffer.resize(std::min(buffer.size(), out.size() - done));
+    MEMX_TRY(file.read(offset + done, buffer));
+    std::ranges::copy(buffer, out.subspan(done).begin());
+  }
+  return {};
+}
+
+Result<const char*> Model::metadata() const {
+  const std::lock_guard lock(metadata_mutex_);
+  if (metadata_.empty()) {
+    MEMX_ASSIGN(metadata_, read_metadata(files_));
+  }
+  return metadata_.c_str();
 }
 
 Result<uint64_t> Model::offset_of(const void* data, size_t size) const {

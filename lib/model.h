@@ -1,6 +1,9 @@
 // What stands behind a memx_model_t.
 #pragma once
 
+#include <mutex>
+
+#include "capsule/source/open_model.h"
 #include "memx.h"
 #include "uffd/pager.h"
 
@@ -15,6 +18,12 @@ class Model {
   Result<memx_tensor_info_t> tensor_at(size_t index) const;
   Result<memx_tensor_info_t> find_tensor(std::string_view name) const;
 
+  size_t file_count() const { return files_.size(); }
+  Result<memx_file_info_t> file_at(size_t index) const;
+  Result<size_t> find_file(std::string_view path) const;
+  Status read_file(std::string_view path, uint64_t offset, MutableBytes out) const;
+  Result<const char*> metadata() const;
+
   Status prefetch(const void* data, size_t size);
   Status hold(const void* data, size_t size);
   Status release(const void* data, size_t size);
@@ -24,7 +33,8 @@ class Model {
   Status wake();
 
  private:
-  Model(Pager& pager, const Image& image, std::unique_ptr<Space> space);
+  Model(Pager& pager, const Image& image, std::unique_ptr<Space> space,
+        std::vector<ModelFile> files);
 
   const std::vector<Tensor>& tensors() const { return image_.tensors(); }
   std::string_view name_at(size_t index) const { return tensors()[index].name; }
@@ -39,6 +49,10 @@ class Model {
   std::unique_ptr<Space> space_;
   /// Indices of tensors(), sorted by name.
   std::vector<size_t> by_name_;
+  const std::vector<ModelFile> files_;
+  /// Empty until it is asked for, and then never changed. Guarded by the mutex.
+  mutable std::string metadata_;
+  mutable std::mutex metadata_mutex_;
 };
 
 }  // namespace memx

@@ -11,6 +11,7 @@ using memx::Status;
 namespace {
 
 constexpr size_t kFirstTensorInfoSize = offsetof(memx_tensor_info_t, size) + sizeof(size_t);
+constexpr size_t kFirstFileInfoSize = offsetof(memx_file_info_t, has_tensors) + sizeof(uint64_t);
 
 Model* unwrap(memx_model_t* handle) { return reinterpret_cast<Model*>(handle); }
 const Model* unwrap(const memx_model_t* handle) { return reinterpret_cast<const Model*>(handle); }
@@ -28,6 +29,12 @@ Status describe(const memx::Result<memx_tensor_info_t>& tensor, memx_tensor_info
   MEMX_TRY(check_not_null(info, "info"));
   MEMX_TRY(tensor.status());
   return memx::fill_sized(*info, *tensor, kFirstTensorInfoSize);
+}
+
+Status describe(const memx::Result<memx_file_info_t>& file, memx_file_info_t* info) {
+  MEMX_TRY(check_not_null(info, "info"));
+  MEMX_TRY(file.status());
+  return memx::fill_sized(*info, *file, kFirstFileInfoSize);
 }
 
 }  // namespace
@@ -75,6 +82,39 @@ int memx_model_find_tensor(const memx_model_t* model, const char* name, memx_ten
   return with_model(model, [&](const Model& open) {
     MEMX_TRY(check_not_null(name, "name"));
     return describe(open.find_tensor(name), info);
+  });
+}
+
+size_t memx_model_file_count(const memx_model_t* model) {
+  return model == nullptr ? 0 : unwrap(model)->file_count();
+}
+
+int memx_model_file_at(const memx_model_t* model, size_t index, memx_file_info_t* info) {
+  return with_model(model, [&](const Model& open) { return describe(open.file_at(index), info); });
+}
+
+int memx_model_find_file(const memx_model_t* model, const char* path, memx_file_info_t* info) {
+  return with_model(model, [&](const Model& open) -> Status {
+    MEMX_TRY(check_not_null(path, "path"));
+    MEMX_ASSIGN(const size_t index, open.find_file(path));
+    return describe(open.file_at(index), info);
+  });
+}
+
+int memx_model_read_file(const memx_model_t* model, const char* path, uint64_t offset, size_t size,
+                         void* out) {
+  return with_model(model, [&](const Model& open) {
+    MEMX_TRY(check_not_null(path, "path"));
+    if (size != 0) MEMX_TRY(check_not_null(out, "out"));
+    return open.read_file(path, offset, {static_cast<std::byte*>(out), size});
+  });
+}
+
+int memx_model_metadata(const memx_model_t* model, const char** json) {
+  return with_model(model, [&](const Model& open) -> Status {
+    MEMX_TRY(check_not_null(json, "json"));
+    MEMX_ASSIGN(*json, open.metadata());
+    return {};
   });
 }
 

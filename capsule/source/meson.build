@@ -1,4 +1,18 @@
 capsule_sources += files(
+  'contents.cpp',
+  'folder.cpp',
+  'found_file.cpp',
+  'gguf.cpp',
+  'gguf_types.cpp',
+  'joined_image.cpp',
+  'kind.cpp',
+  'open_model.cpp',
+  'part_name.cpp',
+  'placement.cpp',
+  'plain_image.cpp',
   'safetensors.cpp',
+  'shard_index.cpp',
   'source.cpp',
+  'survey.cpp',
+  'weights.cpp',
 )

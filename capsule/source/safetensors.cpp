@@ -1,54 +1,66 @@
 #include "capsule/source/safetensors.h"
 
 #include <algorithm>
-#include <cstring>
 #include <istream>
 #include <nlohmann/json.hpp>
 
 #include "capsule/format.h"
-#include "capsule/printable.h"
+#include "capsule/source/limits.h"
+#include "capsule/source/placement.h"
 #include "capsule/tensor.h"
 
 namespace memx {
 namespace {
 
 constexpr uint64_t kLengthSize = sizeof(uint64_t);
-// The limit of the safetensors library itself.
-constexpr uint64_t kMaxHeaderSize = 100'000'000;
 
-// Feeds part of a file to the parser, a little at a time.
-class FileText : public std::streambuf {
- public:
-  FileText(const sys::File& file, uint64_t offset, uint64_t end)
-      : file_(file), offset_(offset), end_(end) {}
-
-  const Status& status() const { return status_; }
-
- private:
-  int_type underflow() override {
-    buffer_.resize(std::min(end_ - offset_, 128 * kKiB));
-    if (status_.ok())
-      status_ = file_.read_unaligned(offset_, as_writable_bytes(std::span(buffer_)));
-    if (buffer_.empty() || !status_.ok()) return traits_type::eof();
-    offset_ += buffer_.size();
-    setg(buffer_.data(), buffer_.data(), buffer_.data() + buffer_.size());
-    return traits_type::to_int_type(buffer_.front());
-  }
-
-  const sys::File& file_;
-  uint64_t offset_;
-  uint64_t end_;
-  std::vector<char> buffer_;
-  Status status_;
+struct Header {
+  std::vector<Tensor> tensors;
+  /// Where the object under __metadata__ lies in the file, if there is one.
+  uint64_t metadata_begin = 0;
+  uint64_t metadata_end = 0;
 };
+
+// A pass that keeps nothing, so that a header past the limits is refused before the parser has
+// spent memory on it.
+Status check_limits(Cursor& cursor) {
+  size_t depth = 0;
+  size_t members = 0;
+  size_t string_size = 0;
+  bool in_string = false;
+  bool escaped = false;
+  for (std::string_view some; !(some = cursor.take_some()).empty();) {
+    for (const char letter : some) {
+      if (in_string) {
+        in_string = escaped || letter != '"';
+        escaped = !escaped && letter == '\\';
+        if (depth == 1 && in_string && ++string_size > limits::kNameSize) {
+          return over_limit("bytes in a tensor's name", limits::kNameSize);
+        }
+      } else if (letter == '"') {
+        in_string = true;
+        string_size = 0;
+      } else if (letter == '{' || letter == '[') {
+        if (++depth > limits::kNesting) return over_limit("levels of nesting", limits::kNesting);
+      } else if (letter == '}' || letter == ']') {
+        if (depth-- <= 1) return {};
+      } else if (letter == ',' && depth == 1 && ++members > limits::kTensors) {
+        return over_limit("tensors", limits::kTensors);
+      }
+    }
+  }
+  return {};
+}
 
 // Collects {"name": {"dtype": "", "shape": [], "data_offsets": [begin, end]}, ...} and passes over
 // __metadata__ and unknown fields without keeping them.
 class HeaderParser final : public nlohmann::json::json_sax_t {
  public:
-  Result<std::vector<Tensor>> result() && {
+  explicit HeaderParser(const Cursor& cursor) : cursor_(cursor) {}
+
+  Result<Header> result() && {
     MEMX_TRY(status_);
-    return std::move(tensors_);
+    return std::move(header_);
   }
 
   bool null() override { return other_value(); }
@@ -60,6 +72,9 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
   bool number_unsigned(number_unsigned_t value) override {
     if (ignoring() || depth_ != kInList) return other_value();
     if (field_ == kOffsets && offsets_.size() == 2) return other_value();
+    if (field_ == kShape && tensor_.shape.size() == limits::kRank) {
+      return refuse(fmt::format("has a rank above the limit of {}", limits::kRank));
+    }
     (field_ == kShape ? tensor_.shape : offsets_).push_back(value);
     return true;
   }
@@ -86,18 +101,25 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  bool start_object(size_t) override { return enter(depth_ <= kInRoot); }
+  bool start_object(size_t) override {
+    if (depth_ == kInRoot && in_metadata_) header_.metadata_begin = cursor_.position() - 1;
+    return enter(depth_ <= kInRoot);
+  }
   bool start_array(size_t) override { return enter(depth_ == kInTensor && field_ != kDtype); }
-  bool end_object() override { return --depth_ != kInRoot || in_metadata_ || end_tensor(); }
+  bool end_object() override {
+    if (--depth_ != kInRoot) return true;
+    if (!in_metadata_) return end_tensor();
+    header_.metadata_end = cursor_.position();
+    return true;
+  }
   bool end_array() override {
     --depth_;
     return true;
   }
 
   bool parse_error(size_t position, const std::string&, const nlohmann::json::exception&) override {
-    status_ =
-        fail(EINVAL, "the safetensors header is not valid JSON near byte {}; download it again",
-             kLengthSize + position);
+    status_ = fail(EINVAL, "the safetensors header is not valid JSON near byte {}",
+                   kLengthSize + position);
     return false;
   }
 
@@ -130,7 +152,7 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     tensor_.offset = offsets_[0];
     tensor_.size = offsets_[1] - offsets_[0];
     status_ = check_shape(tensor_);
-    tensors_.push_back(std::move(tensor_));
+    header_.tensors.push_back(std::move(tensor_));
     return status_.ok();
   }
 
@@ -139,7 +161,8 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
     return false;
   }
 
-  std::vector<Tensor> tensors_;
+  const Cursor& cursor_;
+  Header header_;
   Status status_;
   size_t depth_ = 0;
   bool in_metadata_ = false;
@@ -150,69 +173,50 @@ class HeaderParser final : public nlohmann::json::json_sax_t {
   unsigned seen_ = 0;
 };
 
-Status truncated(uint64_t expected, uint64_t found) {
-  return fail(EIO, "truncated: expected at least {} bytes, found {}; download it again", expected,
-              found);
-}
-
-// Sorts the tensors, and makes their offsets count from the start of the file.
-Status place_in_file(std::vector<Tensor>& tensors, uint64_t data_start, uint64_t file_size) {
-  std::ranges::sort(tensors, {},
-                    [](const Tensor& t) { return std::tie(t.offset, t.size, t.name); });
-  std::vector<std::string_view> names;
-  names.reserve(tensors.size());
-  const Tensor* previous = nullptr;
-  uint64_t end = 0;
-  for (Tensor& tensor : tensors) {
-    names.push_back(tensor.name);
-    tensor.offset += data_start;
-    end = std::max(end, tensor.offset + tensor.size);
-    if (tensor.size == 0) continue;
-    if (previous != nullptr && tensor.offset < previous->offset + previous->size) {
-      return bad_tensor(tensor.name, fmt::format("overlaps \"{}\"", printable(previous->name)));
-    }
-    previous = &tensor;
-  }
-  MEMX_TRY(check_distinct(std::move(names)));
-  return end <= file_size ? Status() : truncated(end, file_size);
-}
-
 // Where the header ends and the data starts.
-Result<uint64_t> read_data_start(const sys::File& file, uint64_t file_size) {
-  struct {
-    uint64_t length = 0;
-    char first = 0;
-  } start;
-  if (file_size > kLengthSize) {
-    MEMX_TRY(file.read_unaligned(0, format::writable_bytes_of(start).first(kLengthSize + 1)));
+Result<uint64_t> read_data_start(const Contents& file) {
+  if (file.size < kLengthSize) return truncated(kLengthSize, file.size).in(file.name);
+  uint64_t length = 0;
+  MEMX_TRY(file.read(0, format::writable_bytes_of(length)));
+  if (length > limits::kJsonSize) {
+    return over_limit("bytes in its header", limits::kJsonSize).in(file.name);
   }
-  // What a clone leaves in a model's place when Git LFS is not installed: "version https://...".
-  if (std::memcmp(&start, "version h", kLengthSize + 1) == 0) {
-    return fail(EINVAL, "{}: is a Git LFS pointer, not the model; fetch that with `git lfs pull`",
-                file.path());
-  }
-  if (start.first != '{' || start.length > kMaxHeaderSize) {
-    return fail(EINVAL, "{}: not a safetensors file or a capsule", file.path());
-  }
-  const uint64_t data_start = kLengthSize + start.length;
-  if (data_start > file_size) return truncated(data_start, file_size).in(file.path());
+  const uint64_t data_start = kLengthSize + length;
+  if (data_start > file.size) return truncated(data_start, file.size).in(file.name);
   return data_start;
+}
+
+Result<Header> read_header(const Contents& file) {
+  MEMX_ASSIGN(const uint64_t data_start, read_data_start(file));
+  Cursor ahead(file, kLengthSize, data_start);
+  MEMX_TRY(check_limits(ahead).in(file.name));
+  MEMX_TRY(ahead.status());
+
+  Cursor cursor(file, kLengthSize, data_start);
+  std::istream stream(&cursor);
+  HeaderParser parser(cursor);
+  // The parser takes a NUL for the end, so padding with NULs needs nothing more.
+  nlohmann::json::sax_parse(stream, &parser);
+  MEMX_TRY(cursor.status());
+  Result<Header> header = std::move(parser).result();
+  MEMX_TRY(with_cure(header.status()).in(file.name));
+  MEMX_TRY(with_cure(place_in_file(header->tensors, data_start, file.size)).in(file.name));
+  return header;
 }
 
 }  // namespace
 
-Result<std::vector<Tensor>> read_safetensors(const sys::File& file) {
-  MEMX_ASSIGN(const uint64_t file_size, file.size());
-  MEMX_ASSIGN(const uint64_t data_start, read_data_start(file, file_size));
-  FileText text(file, kLengthSize, data_start);
-  std::istream stream(&text);
-  HeaderParser parser;
-  nlohmann::json::sax_parse(stream, &parser);
-  MEMX_TRY(text.status());
-  Result<std::vector<Tensor>> tensors = std::move(parser).result();
-  MEMX_TRY(tensors.status().in(file.path()));
-  MEMX_TRY(place_in_file(*tensors, data_start, file_size).in(file.path()));
-  return tensors;
+Result<std::vector<Tensor>> read_safetensors(const Contents& file) {
+  MEMX_ASSIGN(Header header, read_header(file));
+  return std::move(header.tensors);
+}
+
+Result<std::string> read_safetensors_metadata(const Contents& file) {
+  MEMX_ASSIGN(const Header header, read_header(file));
+  if (header.metadata_begin == header.metadata_end) return "{}";
+  std::string json(header.metadata_end - header.metadata_begin, '\0');
+  MEMX_TRY(file.read(header.metadata_begin, as_writable_bytes(std::span(json))));
+  return json;
 }
 
 }  // namespace memx

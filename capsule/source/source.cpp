@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "capsule/format.h"
-#include "capsule/source/safetensors.h"
+#include "capsule/source/found_file.h"
+#include "capsule/source/survey.h"
 
 namespace memx {
 
@@ -12,21 +12,17 @@ Result<sys::File> SourceFile::open(sys::File::Caching caching) const {
   MEMX_ASSIGN(sys::File file, sys::File::open(location, caching));
   MEMX_ASSIGN(const sys::FileStamp now, file.stamp());
   if (now == stamp) return file;
-  return fail(EIO, "{}: changed while it was being read; try again when nothing writes to it",
-              location);
+  return changed_meanwhile(location);
 }
 
 Result<Source> Source::open(const std::string& path) {
-  MEMX_ASSIGN(const sys::File file, sys::File::open(path, sys::File::Caching::kBuffered));
-  MEMX_ASSIGN(const sys::FileStamp stamp, file.stamp());
-  MEMX_ASSIGN(const bool is_capsule, format::has_magic(file));
-  if (is_capsule) return fail(EINVAL, "{}: is a capsule already", path);
-  MEMX_ASSIGN(auto tensors, read_safetensors(file));
-  Source source{
-      path, {{std::filesystem::path(path).filename(), path, stamp}}, std::move(tensors), {}};
-  // A file that is still growing may have passed the header's checks at another size.
-  MEMX_TRY(source.check_unchanged());
-  return source;
+  MEMX_ASSIGN(Survey survey, Survey::of(path));
+  if (!survey.capsules.empty()) {
+    return fail(EINVAL, "{}: is a capsule already; `memx-capsule extract` gives back its files",
+                survey.capsules.front().capsule->path());
+  }
+  MEMX_TRY(survey.incomplete);
+  return std::move(survey.source);
 }
 
 uint64_t Source::size() const {

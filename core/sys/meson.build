@@ -1,5 +1,6 @@
 core_sources += files(
   'committed_pages.cpp',
+  'descriptor_limit.cpp',
   'doorbell.cpp',
   'file.cpp',
   'foreign_memory.cpp',

@@ -33,6 +33,7 @@
 #include <stdint.h>
 
 #include "memx/gpu.h"
+#include "memx/model_files.h"
 
 #ifdef __cplusplus
 extern "C" {

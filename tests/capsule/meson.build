@@ -8,6 +8,7 @@ suites += {
       'models.cpp',
       'pending_file_test.cpp',
       'safetensors_test.cpp',
+      'source_test.cpp',
       'writer_test.cpp',
     ),
     'dependencies': [capsule_dep, declare_dependency(link_args: '-Wl,--wrap=access')],

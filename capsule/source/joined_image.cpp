@@ -1,0 +1,62 @@
+#include "capsule/source/joined_image.h"
+
+#include <algorithm>
+
+#include "capsule/tensor.h"
+
+namespace memx {
+
+PageRange JoinedImage::Part::share_of(PageRange pages) const {
+  const uint64_t first = std::min(left_after(pages.first, first_page), image->page_count());
+  const uint64_t end = std::min(left_after(pages.end(), first_page), image->page_count());
+  return {first, end - first};
+}
+
+void JoinedImage::append(std::unique_ptr<Image> image, std::vector<Tensor> tensors) {
+  for (Tensor& tensor : tensors) {
+    tensor.offset += page_count_ * kPageSize;
+    tensors_.push_back(std::move(tensor));
+  }
+  parts_.push_back({std::move(image), page_count_});
+  page_count_ += parts_.back().image->page_count();
+}
+
+uint64_t JoinedImage::stored_bytes() const {
+  uint64_t total = 0;
+  for (const Part& part : parts_) total += part.image->stored_bytes();
+  return total;
+}
+
+size_t JoinedImage::footprint() const {
+  size_t total = sizeof *this + footprint_of(tensors_) + parts_.capacity() * sizeof(Part);
+  for (const Part& part : parts_) total += part.image->footprint();
+  return total;
+}
+
+Status JoinedImage::locate(PageRange pages, std::vector<Piece>& pieces) const {
+  for (const Part& part : parts_) {
+    const PageRange share = part.share_of(pages);
+    if (share.count == 0) continue;
+    const size_t before = pieces.size();
+    MEMX_TRY(part.image->locate(share, pieces));
+    for (Piece& piece : std::span(pieces).subspan(before)) piece.page += part.first_page;
+  }
+  return {};
+}
+
+bool JoinedImage::can_locate_at_once(PageRange pages) const {
+  return std::ranges::all_of(parts_, [&](const Part& part) {
+    const PageRange share = part.share_of(pages);
+    return share.count == 0 || part.image->can_locate_at_once(share);
+  });
+}
+
+Status JoinedImage::check_files_of(PageRange pages) const {
+  for (const Part& part : parts_) {
+    const PageRange share = part.share_of(pages);
+    if (share.count != 0) MEMX_TRY(part.image->check_files_of(share));
+  }
+  return {};
+}
+
+}  // namespace memx

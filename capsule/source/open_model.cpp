@@ -1,0 +1,121 @@
+#include "capsule/source/open_model.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "capsule/page_reader.h"
+#include "capsule/source/gguf.h"
+#include "capsule/source/joined_image.h"
+#include "capsule/source/kind.h"
+#include "capsule/source/plain_image.h"
+#include "capsule/source/safetensors.h"
+#include "capsule/source/survey.h"
+
+namespace memx {
+namespace {
+
+Status read_stored(const Capsule& capsule, const StoredFile& file, uint64_t offset,
+                   MutableBytes out) {
+  constexpr uint64_t kPagesAtOnce = 16;
+  PageReader reader(capsule);
+  std::vector<std::byte> buffer(kPagesAtOnce * kPageSize);
+  for (const FileSegment& segment : file.segments) {
+    while (offset < segment.size && !out.empty()) {
+      const uint64_t start = segment.offset + offset;
+      const size_t skipped = start % kPageSize;
+      const size_t size = std::min({segment.size - offset, out.size(), buffer.size() - skipped});
+      const PageRange pages = PageRange::covering(start, size);
+      MEMX_TRY(reader.read(pages, std::span(buffer).first(pages.count * kPageSize)));
+      std::ranges::copy(std::span(buffer).subspan(skipped, size), out.begin());
+      out = out.subspan(size);
+      offset += size;
+    }
+    if (out.empty()) break;
+    offset -= segment.size;
+  }
+  return {};
+}
+
+void list_stored_files(const CapsulePart& part, std::vector<ModelFile>& files) {
+  const Capsule& capsule = *part.capsule;
+  for (const StoredFile& file : capsule.files()) {
+    const bool has_tensors = std::ranges::any_of(file.segments, [&](const FileSegment& segment) {
+      return segment.offset < capsule.page_count() * kPageSize;
+    });
+    files.push_back({part.prefix + file.path,
+                     capsule.path(),
+                     has_tensors,
+                     {fmt::format("{}: {}", capsule.path(), file.path), file.size(),
+                      [&capsule, &file](uint64_t offset, MutableBytes out) {
+                        return read_stored(capsule, file, offset, out);
+                      }}});
+  }
+}
+
+Contents opened_on_demand(SourceFile file) {
+  // The process may have changed its folder by then.
+  std::error_code stays_relative;
+  const std::string absolute = std::filesystem::absolute(file.location, stays_relative);
+  if (!stays_relative) file.location = absolute;
+  return {file.location, file.stamp.size, [file](uint64_t offset, MutableBytes out) -> Status {
+            MEMX_ASSIGN(const sys::File open, file.open(sys::File::Caching::kBuffered));
+            return open.read(offset, out);
+          }};
+}
+
+Contents kept_open(const PlainImage& image, const sys::File& file, uint64_t size) {
+  return {file.path(), size, [&image, &file](uint64_t offset, MutableBytes out) {
+            MEMX_TRY(file.read_unaligned(offset, out));
+            return image.check_unchanged();
+          }};
+}
+
+void list_plain_files(const Source& source, const PlainImage& image,
+                      std::vector<ModelFile>& files) {
+  for (size_t position = 0; position < source.files.size(); ++position) {
+    const SourceFile& file = source.files[position];
+    const sys::File* open = image.file(position);
+    files.push_back(
+        {file.path, file.location, open != nullptr,
+         open != nullptr ? kept_open(image, *open, file.stamp.size) : opened_on_demand(file)});
+  }
+}
+
+std::unique_ptr<Image> join(Survey& survey, std::unique_ptr<PlainImage> plain) {
+  if (survey.capsules.empty()) return plain;
+  if (survey.is_one_capsule) return std::move(survey.capsules.front().capsule);
+  auto joined = std::make_unique<JoinedImage>(survey.source.path);
+  std::vector<Tensor> plain_tensors = plain->tensors();
+  joined->append(std::move(plain), std::move(plain_tensors));
+  for (CapsulePart& part : survey.capsules) {
+    joined->append(std::move(part.capsule), std::move(part.tensors));
+  }
+  return joined;
+}
+
+}  // namespace
+
+Result<OpenModel> OpenModel::open(const std::string& path) {
+  MEMX_ASSIGN(Survey survey, Survey::of(path));
+  MEMX_ASSIGN(std::unique_ptr<PlainImage> plain, PlainImage::open(survey.source));
+  std::vector<ModelFile> files;
+  list_plain_files(survey.source, *plain, files);
+  for (const CapsulePart& part : survey.capsules) list_stored_files(part, files);
+  // A file in the folder hides one of the same name in a capsule there.
+  std::ranges::stable_sort(files, {}, &ModelFile::path);
+  files.erase(std::ranges::unique(files, {}, &ModelFile::path).begin(), files.end());
+  return OpenModel{join(survey, std::move(plain)), std::move(files)};
+}
+
+Result<std::string> read_metadata(const std::vector<ModelFile>& files) {
+  for (const ModelFile& file : files) {
+    // The first part of a split GGUF model may have nothing but the metadata.
+    if (!file.has_tensors && !file.path.ends_with(".gguf") && files.size() > 1) continue;
+    MEMX_ASSIGN(const Kind kind, kind_of(file.contents));
+    if (kind == Kind::kGguf) return read_gguf_metadata(file.contents);
+    if (kind == Kind::kSafetensors) return read_safetensors_metadata(file.contents);
+  }
+  return "{}";
+}
+
+}  // namespace memx

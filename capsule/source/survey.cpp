@@ -1,0 +1,192 @@
+#include "capsule/source/survey.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "capsule/printable.h"
+#include "capsule/source/folder.h"
+#include "capsule/source/limits.h"
+#include "capsule/source/weights.h"
+
+namespace memx {
+namespace {
+
+class Surveyor {
+ public:
+  explicit Surveyor(const std::string& path) { survey_.source.path = path; }
+
+  Status add_file() {
+    const std::string& path = survey_.source.path;
+    root_ = path.substr(0, path.rfind('/') + 1);
+    return add_weights({path.substr(root_.size())}, "");
+  }
+
+  Status add_folder() {
+    const std::string& path = survey_.source.path;
+    MEMX_ASSIGN(root_, resolve_snapshot(path.ends_with('/') ? path : path + '/'));
+    MEMX_ASSIGN(const FolderListing top, FolderListing::read(root_, ""));
+    if (top.find("model_index.json") != nullptr) MEMX_TRY(add_components(top));
+    // Weights beside a pipeline's components are the same model again, as a single file.
+    if (files_.empty()) {
+      MEMX_ASSIGN(const std::vector<std::string> paths, top.choose_weights());
+      if (paths.empty()) return explain_no_weights(top);
+      MEMX_TRY(add_weights(paths, ""));
+    }
+    carry(top, 0);
+    return {};
+  }
+
+  Survey finish() && {
+    Source& source = survey_.source;
+    for (auto& [path, member] : files_) {
+      auto& [weights, prefix] = member;
+      for (Tensor& tensor : weights.tensors) {
+        tensor.name.insert(0, prefix);
+        tensor.file = static_cast<uint32_t>(source.files.size());
+      }
+      if (weights.capsule) {
+        survey_.capsules.push_back(
+            {std::move(weights.capsule), prefix, std::move(weights.tensors)});
+        continue;
+      }
+      source.files.push_back(std::move(weights.file));
+      if (source.tensors.empty()) {
+        source.tensors = std::move(weights.tensors);
+      } else {
+        std::ranges::move(std::exchange(weights.tensors, {}), std::back_inserter(source.tensors));
+      }
+    }
+    std::ranges::sort(source.skipped, {}, &SkippedFile::path);
+    return std::move(survey_);
+  }
+
+ private:
+  struct Member {
+    WeightsFile weights;
+    std::string prefix;
+  };
+
+  Status add_weights(const std::vector<std::string>& paths, const std::string& prefix) {
+    MEMX_ASSIGN(std::vector<WeightsFile> found, read_weights(root_, paths));
+    if (WeightsFile& only = found.front(); found.size() == 1 && only.capsule) {
+      survey_.is_one_capsule = prefix.empty();
+      if (!prefix.empty()) only.tensors = only.capsule->tensors();
+    }
+    for (WeightsFile& weights : found) {
+      const std::string path = weights.file.path;
+      if (files_.try_emplace(path, Member{std::move(weights), prefix}).second) continue;
+      return fail(EINVAL, "{}: is listed under two names; mend the index so that it uses one",
+                  root_ + path);
+    }
+    return {};
+  }
+
+  // Of a diffusers pipeline: each has a subfolder, whose name goes before those of its tensors.
+  Status add_components(const FolderListing& top) {
+    for (const Subfolder& subfolder : top.subfolders) {
+      if (subfolder.is_private) continue;
+      MEMX_ASSIGN(FolderListing component, FolderListing::read(root_, subfolder.path));
+      MEMX_ASSIGN(const std::vector<std::string> paths, component.choose_weights());
+      if (!paths.empty()) {
+        MEMX_TRY(add_weights(paths, subfolder.path));
+      } else if (component.find("config.json") != nullptr) {
+        MEMX_TRY(component.check_no_pickle());
+      }
+      components_.emplace(subfolder.path, std::move(component));
+    }
+    return {};
+  }
+
+  Status explain_no_weights(const FolderListing& top) const {
+    MEMX_TRY(top.check_no_pickle());
+    std::string cure = "download the model's weights as safetensors or GGUF";
+    constexpr size_t kMostTried = 16;
+    for (const Subfolder& subfolder :
+         std::span(top.subfolders).first(std::min(top.subfolders.size(), kMostTried))) {
+      const Result<FolderListing> below = FolderListing::read(root_, subfolder.path);
+      if (!below.ok()) continue;
+      if (const auto paths = below->choose_weights(); paths.ok() && paths->empty()) continue;
+      cure =
+          fmt::format("give a subfolder that has, such as {}", printable(root_ + subfolder.path));
+      break;
+    }
+    return fail(ENOENT, "{}: has no model.safetensors, index of shards, GGUF file or capsule; {}",
+                survey_.source.path, cure);
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion): limits::kFolderDepth bounds it.
+  void carry(const FolderListing& listing, size_t depth) {
+    if (listing.files.empty() && listing.subfolders.empty()) skip(listing.path, "an empty folder");
+    for (const FolderFile& file : listing.files) {
+      if (!files_.contains(file.path)) carry(file);
+    }
+    seen_ += listing.files.size() + listing.subfolders.size();
+    for (const Subfolder& subfolder : listing.subfolders) {
+      if (const auto known = components_.find(subfolder.path); known != components_.end()) {
+        carry(known->second, depth + 1);
+      } else if (subfolder.is_private) {
+        skip(subfolder.path, "a hidden folder or a cache");
+      } else if (subfolder.is_link) {
+        skip(subfolder.path, "a link to a folder");
+      } else if (depth == limits::kFolderDepth || seen_ > limits::kFiles) {
+        lack(fail(EINVAL,
+                  "{}: has more than {} files or {} levels of folders; give the model a folder of "
+                  "its own",
+                  survey_.source.path, limits::kFiles, limits::kFolderDepth));
+      } else if (const auto below = FolderListing::read(root_, subfolder.path); below.ok()) {
+        carry(*below, depth + 1);
+      } else if (below.status().code() == EACCES) {
+        skip(subfolder.path, "no permission to read it");
+      } else {
+        lack(below.status());
+      }
+    }
+  }
+
+  void carry(const FolderFile& file) {
+    const std::string location = root_ + file.path;
+    const int error = file.problem.code();
+    if (file.is_weights()) {
+      skip(file.path, file.kind == Kind::kPickle ? "a pickle, which memx never loads"
+                                                 : "weights that are not part of this model");
+    } else if (file.kind == Kind::kLfsPointer && file.is_needed()) {
+      lack(refusal_of(file.kind).in(location));
+    } else if (file.problem.ok()) {
+      files_[file.path].weights.file = {file.path, location, file.stamp};
+    } else if (error == EINVAL || error == ENXIO) {
+      skip(file.path, "not a regular file");
+    } else if (!file.is_needed() && (error == ENOENT || error == ELOOP || error == EACCES)) {
+      skip(file.path, error == EACCES ? "no permission to read it" : "a dangling link");
+    } else {
+      lack(file.problem);
+    }
+  }
+
+  void skip(const std::string& path, const char* reason) {
+    survey_.source.skipped.push_back({path, reason});
+  }
+
+  void lack(const Status& why) {
+    if (survey_.incomplete.ok()) survey_.incomplete = why;
+  }
+
+  Survey survey_;
+  /// The model's folder: empty, or ending in "/".
+  std::string root_;
+  /// Both by path.
+  std::map<std::string, Member> files_;
+  std::map<std::string, FolderListing> components_;
+  size_t seen_ = 0;
+};
+
+}  // namespace
+
+Result<Survey> Survey::of(const std::string& path) {
+  Surveyor surveyor(path);
+  std::error_code shows_at_opening;
+  MEMX_TRY(std::filesystem::is_directory(path, shows_at_opening) ? surveyor.add_folder()
+                                                                 : surveyor.add_file());
+  return std::move(surveyor).finish();
+}
+
+}  // namespace memx

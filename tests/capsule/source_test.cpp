@@ -1,0 +1,160 @@
+// What Source tells its callers, and the limits on what files may claim. tests/python has the
+// formats themselves, since it can use the packages that define them.
+#include "capsule/source/source.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "capsule/source/gguf.h"
+#include "capsule/source/limits.h"
+#include "capsule/source/safetensors.h"
+#include "capsule/source/shard_index.h"
+#include "tests/capsule/models.h"
+
+namespace memx::test {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+
+class Folder : public testing::Test {
+ protected:
+  void put(const std::string& path, Bytes contents = {}) {
+    fs::create_directories(fs::path(dir / path).parent_path());
+    write_file(dir / path, contents);
+  }
+
+  void put_weights(const std::string& path, const std::string& tensor) {
+    put(path, Model{{{tensor, "U8", {2 * kPageSize}, Buffer(2 * kPageSize)}}}.file());
+  }
+
+  ScratchDir dir;
+};
+
+TEST_F(Folder, EverythingIsEitherTakenOrListedAsSkipped) {
+  put_weights("model.safetensors", "a");
+  put_weights("old/weights", "a");
+  for (const char* path : {".git/HEAD", "config.json", "model.onnx", "old/notes"}) put(path);
+  write_file(dir / "arguments.bin", "\x80\x04.");
+  fs::create_directory(dir / "empty");
+  fs::create_symlink("gone", dir / "picture.png");
+  fs::create_symlink("old", dir / "link");
+
+  const Source source = must(Source::open(dir.path()));
+  std::vector<std::string> lines;
+  for (const SourceFile& file : source.files) lines.push_back(file.path);
+  for (const auto& [path, reason] : source.skipped)
+    lines.push_back(fmt::format("{}: {}", path, reason));
+  EXPECT_THAT(lines, ElementsAre("config.json", "model.safetensors", "old/notes",
+                                 ".git/: a hidden folder or a cache",
+                                 "arguments.bin: a pickle, which memx never loads",
+                                 "empty/: an empty folder", "link/: a link to a folder",
+                                 "model.onnx: weights that are not part of this model",
+                                 "old/weights: weights that are not part of this model",
+                                 "picture.png: a dangling link"));
+}
+
+TEST_F(Folder, AChangedShardFailsOnlyItsOwnPages) {
+  put_weights("m-1-of-2", "a");
+  put_weights("m-2-of-2", "b");
+  const auto image = must(open_image(dir.path()));
+  std::ofstream(dir / "m-2-of-2", std::ios::app) << 'x';
+  EXPECT_OK(image->check_files_of({0, 2}));
+  EXPECT_THAT(image->check_files_of({1, 2}), FailsWith(EIO, "m-2-of-2: was changed"));
+  EXPECT_THAT(image->check_unchanged(), FailsWith(EIO, "m-2-of-2: was changed"));
+}
+
+TEST_F(Folder, TooDeepATreeCanBeUsedButNotPacked) {
+  put_weights("model.safetensors", "a");
+  std::string path;
+  for (size_t depth = 0; depth < limits::kFolderDepth; ++depth) path += "d/";
+  put(path + "file");
+  EXPECT_OK(Source::open(dir.path()));
+  put(path + "d/file");
+  EXPECT_THAT(Source::open(dir.path()), FailsWith(EINVAL, "32 levels of folders"));
+  EXPECT_OK(open_image(dir.path()));
+}
+
+// A huge file that costs nothing: `start`, and then `filler` over and over.
+class Limits : public testing::Test {
+ protected:
+  Contents endless(const std::string& start, const std::string& filler,
+                   uint64_t size = uint64_t{1} << 40) {
+    bytes_read = 0;
+    return {"huge", size, [=, this](uint64_t offset, MutableBytes out) {
+              bytes_read += out.size();
+              for (std::byte& byte : out) {
+                const uint64_t at = offset++;
+                byte = static_cast<std::byte>(
+                    at < start.size() ? start[at] : filler[(at - start.size()) % filler.size()]);
+              }
+              return Status();
+            }};
+  }
+
+  template <class... Numbers>
+  static std::string packed(Numbers... numbers) {
+    return (std::string(reinterpret_cast<const char*>(&numbers), sizeof numbers) + ...);
+  }
+
+  uint64_t bytes_read = 0;
+};
+
+TEST_F(Limits, SafetensorsPastThemAreRefusedEarly) {
+  const std::string most = packed(limits::kJsonSize);
+  const std::tuple<std::string, const char*, const char*> cases[] = {
+      {packed(limits::kJsonSize + 1) + "{", " ", "more than 100000000 bytes in its header"},
+      {most + R"({"__metadata__":)", "[", "more than 128 levels of nesting"},
+      {most + R"({")", R"(\")", "more than 65536 bytes in a tensor's name"},
+      {most + "{", R"("":{},)", "more than 2000000 tensors"},
+      {packed(uint64_t{kMiB}) + R"({"a":{"shape":[)", "1,", "rank above the limit of 1024"},
+  };
+  for (const auto& [start, filler, cause] : cases) {
+    EXPECT_THAT(read_safetensors(endless(start, filler)), FailsWith(EINVAL, cause));
+    EXPECT_LT(bytes_read, 13'000'000U) << cause;
+  }
+}
+
+TEST_F(Limits, GgufPastThemIsRefusedAtOnce) {
+  constexpr uint32_t kString = 8;
+  constexpr uint32_t kArray = 9;
+  constexpr uint64_t kNone = 0;
+  constexpr uint64_t kOne = 1;
+  constexpr uint64_t kHuge = kGiB;
+  const std::string magic = "GGUF" + packed(uint32_t{3});
+  const std::string key = magic + packed(kNone, kOne, kNone);
+  const std::pair<std::string, const char*> cases[] = {
+      {magic + packed(uint64_t{limits::kTensors + 1}, kNone), "more than 2000000 tensors"},
+      {magic + packed(kNone, kHuge), "bytes in its header"},
+      {magic + packed(kNone, kOne, kHuge), "more than 65536 bytes in a name"},
+      {key + packed(kString, kHuge), "bytes in its header"},
+      {key + packed(kArray, kString, ~kNone), "bytes in its header"},
+      {key + packed(kArray), "more than 128 levels of nesting"},
+      {magic + packed(kOne, kNone, kNone, uint32_t{1025}), "more than 1024 dimensions"},
+  };
+  for (const auto& [start, cause] : cases) {
+    EXPECT_THAT(read_gguf(endless(start, packed(kArray, kOne))), FailsWith(EINVAL, cause));
+    EXPECT_LT(bytes_read, kMiB) << cause;
+  }
+}
+
+TEST_F(Limits, AnIndexPastThemIsRefusedAtOnce) {
+  EXPECT_THAT(ShardIndex::read(endless("{", " ")), FailsWith(EINVAL, "more than 100000000 bytes"));
+  EXPECT_EQ(bytes_read, 0U);
+  EXPECT_THAT(ShardIndex::read(endless("", "[", limits::kJsonSize)), FailsWith(EINVAL, "nesting"));
+  EXPECT_LT(bytes_read, kMiB);
+}
+
+TEST_F(Limits, ACapsuleHoldsTheHighestRankAndNoMore) {
+  format::Header header;
+  header.image_pages = 1;
+  Catalog catalog;
+  catalog.tensors.push_back({"a", "U8", std::vector<uint64_t>(limits::kRank, 1), 0, 1});
+  EXPECT_OK(Catalog::parse(catalog.serialize(), header));
+  catalog.tensors[0].shape.push_back(1);
+  EXPECT_THAT(catalog.check(header), FailsWith(EINVAL, "rank"));
+  EXPECT_THAT(Catalog::parse(catalog.serialize(), header), FailsWith(EINVAL, "limits"));
+}
+
+}  // namespace
+}  // namespace memx::test
