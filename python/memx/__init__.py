@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from memx import _library, ram, runtime
 from memx._library import Error
-from memx._loading import load_file
+from memx._loading import load_file, load_metadata
 from memx._modules import load_into, manage
-from memx._pretrained import from_pretrained
+from memx._pretrained import from_pretrained, load_tokenizer
 from memx._process import Counters, set_budget, stats
 from memx._residency import hold, sleep, wake
 from memx.runtime import (
@@ -41,6 +41,8 @@ __all__ = [
     "kv_sliding_window",
     "load_file",
     "load_into",
+    "load_metadata",
+    "load_tokenizer",
     "manage",
     "ram",
     "runtime",

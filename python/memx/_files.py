@@ -1,52 +1,118 @@
-"""Finds the files of a checkpoint."""
+"""A model's files, as the library's reader finds them."""
 
-import errno
+import ctypes
+import dataclasses
 import json
+import os
+import shutil
+import tempfile
+import weakref
+from ctypes import POINTER, c_char_p, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from typing import Any
 
-from memx._library import Error
-from memx._memory import StrPath
+from memx import _memory
+from memx._library import checked, function
+from memx._memory import ModelFile, StrPath
 
-
-def names_for(variant: str | None) -> tuple[str, str]:
-    """The names that transformers gives a single file and an index of shards."""
-    infix = f".{variant}" if variant else ""
-    return f"model{infix}.safetensors", f"model.safetensors.index{infix}.json"
+_CHUNK_SIZE = 1 << 20
 
 
-def shard_names(index: Path) -> list[str]:
-    try:
-        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        if not names or any(Path(name).is_absolute() or ".." in Path(name).parts for name in names):
-            raise ValueError("its weight_map must name files inside its folder")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise Error(errno.EINVAL, f"{index}: is not an index of shards: {error}") from error
-    return names
+class _FileInfo(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("path", c_char_p),
+        ("location", c_char_p),
+        ("size", c_uint64),
+        ("has_tensors", c_uint64),
+    ]
 
 
-def _or_capsule(path: Path) -> Path:
-    # The original wins, because saving replaces it and leaves a capsule beside it out of date.
-    capsule = path.with_suffix(".memx")
-    return capsule if capsule.exists() and not path.exists() else path
+_file_count = function("memx_model_file_count", c_size_t, c_void_p)
+_file_at = checked("memx_model_file_at", c_void_p, c_size_t, POINTER(_FileInfo))
+_read_file = checked("memx_model_read_file", c_void_p, c_char_p, c_uint64, c_size_t, c_void_p)
+_metadata = checked("memx_model_metadata", c_void_p, POINTER(c_char_p))
 
 
-def entry_point(path: Path, variant: str | None = None) -> Path:
-    """A folder's single file or index. Any other path stands for itself."""
-    if not path.is_dir():
-        return path
-    single, index = (path / name for name in names_for(variant))
-    for candidate in (single, index, _or_capsule(single)):
-        if candidate.exists():
-            return candidate
-    raise Error(
-        errno.ENOENT,
-        f"{path}: has no {single.name}, {single.stem}.memx or {index.name}. "
-        "memx reads safetensors files and capsules; save_pretrained() writes the former",
-    )
+@dataclasses.dataclass(frozen=True)
+class File:
+    """As memx_file_info_t."""
+
+    path: str
+    location: str
+    size: int
+    has_tensors: bool
 
 
-def weight_files(source: StrPath) -> list[Path]:
-    path = entry_point(Path(source))
-    if path.suffix == ".json":
-        return [_or_capsule(path.parent / name) for name in shard_names(path)]
-    return [path]
+class _Shard(ModelFile):
+    """Counts as an open model, so that its file is not written in place. It has no addresses."""
+
+    def __init__(self, location: str) -> None:
+        self.identity = os.stat(location)
+        self.start = self.end = 0
+        with _memory._lock:
+            _memory._files.add(self)
+
+
+class Checkpoint(ModelFile):
+    """An open model of any kind, with its files. Thread-safe."""
+
+    def __init__(self, path: StrPath, writable: bool) -> None:
+        super().__init__(path, writable)
+        self.files = [self._file(index) for index in range(_file_count(self._handle))]
+        locations = {file.location for file in self.files if file.has_tensors}
+        # Only the weights must not be written in place. `path` may be an index, which may be.
+        if locations:
+            self.identity = os.stat(locations.pop())
+        self._shards = [_Shard(location) for location in locations]
+
+    def _file(self, index: int) -> File:
+        info = _FileInfo(struct_size=ctypes.sizeof(_FileInfo))
+        _file_at(self._handle, index, info)
+        path, location = os.fsdecode(info.path), os.fsdecode(info.location)
+        return File(path, location, info.size, bool(info.has_tensors))
+
+    def read(self, file: File, offset: int, size: int) -> bytes:
+        """Less than `size` at the end of the file."""
+        buffer = ctypes.create_string_buffer(min(size, file.size - offset))
+        _read_file(self._handle, os.fsencode(file.path), offset, len(buffer), buffer)
+        return buffer.raw
+
+    def metadata(self) -> dict[str, Any]:
+        text = c_char_p()
+        _metadata(self._handle, text)
+        return dict(json.loads(text.value or b""))
+
+    def is_gguf(self) -> bool:
+        first = next((file for file in self.files if file.has_tensors), None)
+        return first is not None and self.read(first, 0, 4) == b"GGUF"
+
+    def packed_files(self, subfolder: str) -> dict[Path, File]:
+        """What is carried inside a capsule and not beside it, by its path below `subfolder`."""
+        capsules = {file.location for file in self.files if file.has_tensors}
+        return {
+            Path(file.path).relative_to(subfolder): file
+            for file in self.files
+            if not file.has_tensors
+            and file.location in capsules
+            and Path(subfolder) in Path(file.path).parents
+        }
+
+
+class Unpacked:
+    """A temporary folder with some of a capsule's files. It lasts as long as this object."""
+
+    def __init__(self, checkpoint: Checkpoint, files: dict[Path, File]) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="memx_"))
+        weakref.finalize(self, _remove, self.path, os.getpid())
+        for path, file in files.items():
+            (self.path / path).parent.mkdir(parents=True, exist_ok=True)
+            with open(self.path / path, "xb") as output:
+                for offset in range(0, file.size, _CHUNK_SIZE):
+                    output.write(checkpoint.read(file, offset, _CHUNK_SIZE))
+
+
+def _remove(folder: Path, owner: int) -> None:
+    # A forked child must leave it to its parent.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)

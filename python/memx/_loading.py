@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import errno
+import math
+import re
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import numpy.typing as npt
 
-from memx import _files, _saving
+from memx import _saving
+from memx._files import Checkpoint
 from memx._library import Error, require
 from memx._memory import Entry, ModelFile, StrPath, bytes_at
 from memx._process import apply_budget
@@ -39,12 +42,16 @@ DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
     "F4": "float4_e2m1fn_x2",
 }
+_QUANTIZED = re.compile(r"[IT]?Q\d\w*|(MX|NV)FP4")
 
 
 def layout_of(file: ModelFile, entry: Entry) -> tuple[str, tuple[int, ...]]:
     """The name of the tensor's dtype, and its shape in elements of that."""
     if entry.dtype not in DTYPES:
-        raise unusable(file, entry, "which neither NumPy nor PyTorch has")
+        rows = math.prod(entry.shape[:-1])
+        if _QUANTIZED.fullmatch(entry.dtype) and rows and entry.size % rows == 0:
+            return "uint8", (*entry.shape[:-1], entry.size // rows)
+        return "uint8", (entry.size,)
     if entry.dtype != "F4":
         return DTYPES[entry.dtype], entry.shape
     if entry.shape[-1] % 2:
@@ -90,11 +97,14 @@ def load_file(
     budget: int | str | None = None,
     writable: bool = True,
 ) -> dict[str, Any]:
-    """Opens a safetensors file, a capsule, an index of shards or a model's folder.
+    """Opens a safetensors or GGUF file, a capsule, an index of shards or a model's folder.
 
     Nothing is read until it is touched, and a file stays open as long as any of its tensors
     lives. Writes are kept in memx and never reach the file. `writable=False` is faster, but
     PyTorch has no read-only tensors, and a write to one then ends the process.
+
+    A dtype that neither framework has comes as uint8: a row of bytes for each row of a quantized
+    GGUF tensor, and one flat run of bytes for any other.
 
     `budget` is given to set_budget(); None leaves the budget as it is.
     """
@@ -108,13 +118,16 @@ def load_file(
     else:
         raise ValueError(f'framework must be "torch" or "numpy", not {framework!r}')
 
-    paths = _files.weight_files(path)
+    checkpoint = open_checkpoint(path, budget, writable)
+    return {entry.name: convert(checkpoint, entry) for entry in checkpoint.entries}
+
+
+def open_checkpoint(path: StrPath, budget: int | str | None, writable: bool) -> Checkpoint:
     apply_budget(budget)
     _saving.protect()
-    tensors = {}
-    for file in [ModelFile(each, writable) for each in paths]:
-        for entry in file.entries:
-            if entry.name in tensors:
-                raise Error(errno.EINVAL, f"{file.path}: {entry.name!r} is in another shard too")
-            tensors[entry.name] = convert(file, entry)
-    return tensors
+    return Checkpoint(path, writable)
+
+
+def load_metadata(path: StrPath) -> dict[str, Any]:
+    """safetensors' `__metadata__`, or GGUF's keys and values, of what load_file() takes."""
+    return Checkpoint(path, writable=False).metadata()

@@ -9,13 +9,14 @@ import json
 import os
 import re
 import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memx import _files
+from memx._files import Checkpoint, Unpacked
 from memx._library import Error, require
-from memx._loading import load_file
+from memx._loading import DTYPES, open_checkpoint, unusable
 from memx._memory import ROLE_WEIGHT, Heap, StrPath
 
 if TYPE_CHECKING:
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_FILE_SUFFIXES = (".safetensors", ".memx", ".json", ".gguf")
 _CONFIG = "config.json"
 _GENERATION_CONFIG = "generation_config.json"
+_LARGEST_TOKENIZER_FILE = 256 << 20
 _SEQUENTIAL_LOADING = "HF_DEACTIVATE_ASYNC_LOAD"
 
 _loading = threading.RLock()
@@ -35,8 +38,8 @@ def _fetch(source: StrPath, subfolder: str, patterns: list[str], hub: dict[str, 
     """A local path as it is, or a hub model's folder with the files that match."""
     path, name = Path(source), os.fspath(source)
     if path.exists():
-        return path / subfolder
-    if not _HUB_NAME.fullmatch(name) or path.suffix in (".safetensors", ".memx", ".json"):
+        return path / subfolder if path.is_dir() else path
+    if not _HUB_NAME.fullmatch(name) or path.suffix in _FILE_SUFFIXES:
         raise Error(errno.ENOENT, f"{name}: is neither a file, a folder nor a hub name")
     from huggingface_hub import snapshot_download
 
@@ -44,16 +47,80 @@ def _fetch(source: StrPath, subfolder: str, patterns: list[str], hub: dict[str, 
     return Path(snapshot_download(name, allow_patterns=patterns, **hub), subfolder)
 
 
+def _names_for(variant: str | None) -> tuple[str, str]:
+    """The names that transformers gives a single file and an index of shards."""
+    infix = f".{variant}" if variant else ""
+    return f"model{infix}.safetensors", f"model.safetensors.index{infix}.json"
+
+
+def _shards_to_fetch(index: Path) -> list[str]:
+    try:
+        return sorted({str(name) for name in json.loads(index.read_bytes())["weight_map"].values()})
+    except (ValueError, KeyError, TypeError, AttributeError):
+        # The library says what is wrong with it, when it opens the model.
+        return []
+
+
 def _fetch_checkpoint(
     source: StrPath, subfolder: str, variant: str | None, extras: list[str], hub: dict[str, Any]
 ) -> Path:
-    single, index = _files.names_for(variant)
+    single, index = _names_for(variant)
     path = _fetch(source, subfolder, [single, index, *extras], hub)
     if not os.path.exists(source) and not (path / single).exists() and (path / index).exists():
         # The snapshot's folder is named after its commit, which the shards must be from too.
         commit = path.parents[len(Path(subfolder).parts) - 1].name if subfolder else path.name
-        _fetch(source, subfolder, _files.shard_names(path / index), hub | {"revision": commit})
-    return path
+        if shards := _shards_to_fetch(path / index):
+            _fetch(source, subfolder, shards, hub | {"revision": commit})
+    if not variant or not path.is_dir():
+        return path
+    names = single, index, Path(single).with_suffix(".memx").name
+    for name in names:
+        if os.path.lexists(path / name):
+            return path / name
+    raise Error(errno.ENOENT, f"{path}: has no {' or '.join(names)}; check the variant")
+
+
+def _tensors_of(checkpoint: Checkpoint, component: str) -> dict[str, torch.Tensor]:
+    """Those of one component of a pipeline, by the names that they have there; or all."""
+    from memx._tensors import tensor_of
+
+    if checkpoint.is_gguf():
+        raise Error(
+            errno.EINVAL,
+            f"{checkpoint.path}: is a GGUF model, whose tensors transformers cannot use as they "
+            "are; load the safetensors version, or take the tensors with memx.load_file()",
+        )
+    prefix = f"{Path(component)}/" if component else ""
+    entries = [entry for entry in checkpoint.entries if entry.name.startswith(prefix)]
+    if component and not entries:
+        raise Error(errno.ENOENT, f"{checkpoint.path}: has no tensors in the subfolder {component}")
+    for entry in entries:
+        if entry.dtype not in DTYPES:
+            raise unusable(checkpoint, entry, "which PyTorch does not have")
+    return {entry.name.removeprefix(prefix): tensor_of(checkpoint, entry) for entry in entries}
+
+
+def _unpack_config(checkpoint: Checkpoint, component: str) -> Unpacked | None:
+    """The config and code that a capsule carries, if it does."""
+    packed = checkpoint.packed_files(component)
+    if Path(_CONFIG) not in packed:
+        return None
+    wanted = [_CONFIG, _GENERATION_CONFIG]
+    return Unpacked(
+        checkpoint,
+        {
+            path: file
+            for path, file in packed.items()
+            if str(path) in wanted or path.suffix == ".py"
+        },
+    )
+
+
+def _config_folder(checkpoint: Checkpoint) -> Path:
+    """Where the weights lie. For a repository in the hub's cache, that is in a snapshot."""
+    config = next((file for file in checkpoint.files if file.path == _CONFIG), None)
+    path = Path(config.location if config else checkpoint.path)
+    return path if path.is_dir() else path.parent
 
 
 def _model_class(chosen: Any, config: Any, trust_remote_code: bool) -> Any:
@@ -88,7 +155,7 @@ def _read_config(
         raise Error(
             errno.ENOENT,
             f"{folder}: has no {_CONFIG}. Put the model's beside its weights, "
-            "or pass config= with its folder or hub name",
+            "build the capsule from the whole folder, or pass config= with its folder or hub name",
         )
     config, others = AutoConfig.from_pretrained(
         folder, return_unused_kwargs=True, trust_remote_code=trust_remote_code, **options
@@ -160,7 +227,8 @@ def from_pretrained(
     """An ordinary transformers model, in its stored dtype, whose weights memx pages.
 
     `name_or_path` is a hub name, a folder, a capsule or a safetensors file. `config` is a config,
-    or the folder or hub name of one; by default it is the config.json beside the weights.
+    or the folder or hub name of one; by default it is the config.json that a capsule carries, or
+    else the one beside the weights.
     `model_class` is a model class or an Auto class; by default the config names it. `budget` and
     `writable` are as for load_file(), and other options as for transformers' from_pretrained().
     """
@@ -176,10 +244,17 @@ def from_pretrained(
     extras = [_CONFIG, _GENERATION_CONFIG] + ["*.py"] * trust_remote_code
 
     path = _fetch_checkpoint(name, subfolder, variant, extras, hub)
-    tensors = load_file(_files.entry_point(path, variant), budget=budget, writable=writable)
+    checkpoint = open_checkpoint(path, budget, writable)
+    component = subfolder if os.path.isfile(name) else ""
+    tensors = _tensors_of(checkpoint, component)
 
-    home = _fetch(config, "", extras, hub) if isinstance(config, str | os.PathLike) else path
-    folder = home if home.is_dir() else home.parent
+    if isinstance(config, str | os.PathLike):
+        home = _fetch(config, "", extras, hub)
+        folder = home if home.is_dir() else home.parent
+    elif unpacked := _unpack_config(checkpoint, component):
+        folder = unpacked.path
+    else:
+        folder = _config_folder(checkpoint)
     if not isinstance(config, transformers.PreTrainedConfig):
         config, options = _read_config(folder, trust_remote_code, options)
 
@@ -199,3 +274,39 @@ def from_pretrained(
     model = result[0] if isinstance(result, tuple) else result
     model.name_or_path = model.config.name_or_path = name
     return result
+
+
+def load_tokenizer(name_or_path: StrPath, *, tokenizer_class: Any = None, **options: Any) -> Any:
+    """The tokenizer of anything that from_pretrained() takes, also from inside a capsule.
+
+    `tokenizer_class` is AutoTokenizer by default, and may be any class that loads from a model's
+    folder, such as AutoProcessor. The options are those of its from_pretrained().
+    """
+    require("transformers", "memx.load_tokenizer()")
+    import transformers
+
+    load = (tokenizer_class or transformers.AutoTokenizer).from_pretrained
+    path = Path(name_or_path)
+    if not path.exists() and path.suffix not in _FILE_SUFFIXES:
+        return load(os.fspath(name_or_path), **options)
+    if path.is_dir() and not (path / "model.memx").exists():
+        return load(path, **options)
+
+    checkpoint = Checkpoint(path, writable=False)
+    packed = checkpoint.packed_files(options.get("subfolder") or "")
+    if not packed:
+        folder = _config_folder(checkpoint)
+        if not any(folder.glob("*.json")) and not options.get("subfolder"):
+            raise Error(
+                errno.ENOENT,
+                f"{path}: has no tokenizer in it or beside it; build the capsule from the model's "
+                "whole folder",
+            )
+        return load(folder, **options)
+    options.pop("subfolder", None)
+    small = {name: file for name, file in packed.items() if file.size <= _LARGEST_TOKENIZER_FILE}
+    unpacked = Unpacked(checkpoint, small)
+    tokenizer = load(unpacked.path, **options)
+    # Some tokenizers copy their files when they are saved, so the folder lasts as long as they do.
+    weakref.finalize(tokenizer, id, unpacked)
+    return tokenizer

@@ -113,7 +113,6 @@ def test_numpy_cannot_take_bfloat16_for_integers(tmp_path):
 
 def test_bad_files_are_named_with_the_cause(tmp_path):
     (tmp_path / "text").write_text("These are not the weights you are looking for.")
-    write_raw(tmp_path / "exotic", "F6_E2M3", [4], b"abc")
     (tmp_path / "list.json").write_text("[]")
     (tmp_path / "outside.json").write_text('{"weight_map": {"x": "../x"}}')
     (tmp_path / "twice.json").write_text('{"weight_map": {"x": "one", "y": "two"}}')
@@ -122,10 +121,9 @@ def test_bad_files_are_named_with_the_cause(tmp_path):
     for name, code, message in [
         ("absent", errno.ENOENT, "absent"),
         ("text", errno.EINVAL, "text"),
-        ("exotic", errno.EINVAL, "exotic: .*F6_E2M3"),
         ("list.json", errno.EINVAL, "list.json: is not an index"),
         ("outside.json", errno.EINVAL, "outside.json: .*inside its folder"),
-        ("twice.json", errno.EINVAL, "two: 'x' is in another shard"),
+        ("twice.json", errno.EINVAL, 'twice.json: lists tensor "y" in two'),
     ]:
         with pytest.raises(memx.Error, match=message) as failure:
             memx.load_file(tmp_path / name)
