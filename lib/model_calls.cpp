@@ -55,7 +55,8 @@ int memx_model_open(const char* path, uint32_t flags, memx_model_t** out) {
 }
 
 void memx_model_close(memx_model_t* model) {
-  if (!memx::pager_left_in_parent()) delete unwrap(model);
+  const memx::NoFork no_fork;
+  if (!memx::pager_is_lost()) delete unwrap(model);
 }
 
 int memx_model_data(const memx_model_t* model, const char* tensor, void** data, size_t* size) {

@@ -6,13 +6,21 @@
 #include <map>
 #include <mutex>
 
+#include "core/fork_lock.h"
+#include "core/sys/thread.h"
+
 namespace memx {
 namespace {
 
-/// Orders starting, settings and fork. Taken before any lock of the pager.
+/// Keeps two forks apart.
+constinit std::mutex fork_mutex;
+/// Orders starting, resuming and settings. Taken inside a NoFork, before any lock of the pager.
 constinit std::mutex process_mutex;
 constinit std::atomic<Pager*> pager = nullptr;
-constinit std::atomic<bool> left_in_parent = false;
+/// In a forked child: the parent's pager, until it is first needed.
+constinit std::atomic<Pager*> dormant = nullptr;
+/// In a forked child: why it could not have the parent's pager.
+constinit std::atomic<const Status*> loss = nullptr;
 
 /// Guarded by process_mutex. Never destroyed, so that exit handlers can use it.
 std::map<std::string, std::string>& overrides() {
@@ -20,26 +28,62 @@ std::map<std::string, std::string>& overrides() {
   return *values;
 }
 
+void lose(Pager& inherited, const Status& cause) {
+  loss = new Status(fail(ENOTSUP, "this forked process cannot use memx: {}", cause.message()));
+  dormant = nullptr;
+  // A child that closes its descriptors is most likely about to call exec.
+  log(cause.code() == EBADF ? LogLevel::kInfo : LogLevel::kError, loss.load()->message());
+  inherited.abandon();
+}
+
+void resume() {
+  const std::lock_guard lock(process_mutex);
+  Pager* inherited = dormant;
+  if (inherited == nullptr) return;
+  if (const Status resumed = inherited->resume(); !resumed.ok()) return lose(*inherited, resumed);
+  pager = inherited;
+  dormant = nullptr;
+}
+
+Pager* forking_pager() { return pager != nullptr ? pager : dormant; }
+
 void before_fork() {
-  process_mutex.lock();
-  if (Pager* running = pager) running->before_fork();
+  fork_mutex.lock();
+  // First, since calls that are under way need the pager in order to end.
+  NoFork::close();
+  if (Pager* forking = forking_pager()) forking->before_fork();
 }
 
 void after_fork_in_parent() {
-  if (Pager* running = pager) running->after_fork_in_parent();
-  process_mutex.unlock();
+  if (Pager* forking = forking_pager()) forking->after_fork_in_parent();
+  NoFork::reopen();
+  fork_mutex.unlock();
+}
+
+Status inherit(Pager& inherited) {
+  pager = nullptr;
+  dormant = &inherited;
+  MEMX_TRY(inherited.after_fork_in_child());
+  if (!inherited.has_spaces()) return {};
+  MEMX_ASSIGN(std::thread sentry, sys::start_thread("memx-sentry", [&inherited] {
+                inherited.await_fault();
+                const NoFork no_fork;
+                resume();
+              }));
+  sentry.detach();
+  return {};
 }
 
 void after_fork_in_child() {
-  if (Pager* inherited = pager.exchange(nullptr)) {
-    inherited->after_fork_in_child();
-    left_in_parent = true;
+  if (Pager* inherited = forking_pager()) {
+    if (const Status status = inherit(*inherited); !status.ok()) lose(*inherited, status);
   }
-  process_mutex.unlock();
+  NoFork::reopen();
+  fork_mutex.unlock();
 }
 
-// Registered at load: no fork can then copy a locked process_mutex, and hooks that are registered
-// later, whose owners may call memx, prepare before the pager stops.
+// Registered at load, so that hooks that are registered later, whose owners may use memx, prepare
+// before the pager stops and go on after it has.
 const int fork_hooks_error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
 Status check_budget(std::optional<uint64_t> budget) {
@@ -70,10 +114,9 @@ Status change_running(Pager& running, const std::string& name, const Settings& w
 }  // namespace
 
 Result<Pager*> running_pager() {
-  if (!left_in_parent) return pager.load();
-  return fail(ENOTSUP,
-              "this process was forked after memx had started, and memx stayed in the parent; "
-              "fork before the first model or allocation, or start workers with exec or spawn");
+  if (dormant != nullptr) resume();
+  if (const Status* cause = loss) return *cause;
+  return pager.load();
 }
 
 Result<Pager*> process_pager() {
@@ -87,16 +130,16 @@ Result<Pager*> process_pager() {
   return pager.load();
 }
 
-bool pager_left_in_parent() { return left_in_parent; }
+bool pager_is_lost() { return !running_pager().ok(); }
 
 Status change_setting(const std::string& name, const std::string& value) {
   Settings wanted;
   MEMX_TRY(wanted.set(name, value));
   MEMX_TRY(check_budget(wanted.budget));
 
+  MEMX_TRY(running_pager().status());
   const std::lock_guard lock(process_mutex);
-  MEMX_ASSIGN(Pager* const running, running_pager());
-  if (running != nullptr) {
+  if (Pager* const running = pager) {
     MEMX_TRY(change_running(*running, name, wanted));
   } else {
     overrides().insert_or_assign(name, value);

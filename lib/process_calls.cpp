@@ -1,4 +1,5 @@
 // The calls of memx.h that concern the whole process.
+#include "core/sys/segv.h"
 #include "lib/arguments.h"
 #include "lib/boundary.h"
 #include "lib/process.h"
@@ -58,6 +59,11 @@ int memx_set(const char* name, const char* value) {
 int memx_set_budget(uint64_t bytes) {
   return memx::guarded(
       [&] { return memx::change_setting("budget", bytes == 0 ? "auto" : std::to_string(bytes)); });
+}
+
+void memx_restore_fault_handler() {
+  const memx::NoFork no_fork;
+  memx::sys::restore_fault_handler();
 }
 
 int memx_get_counters(memx_counters_t* counters) {

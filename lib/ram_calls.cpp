@@ -16,28 +16,13 @@ namespace {
 
 constexpr size_t kFirstStatsSize = offsetof(memx_ram_stats_t, released_bytes) + sizeof(uint64_t);
 
-/// Orders the cache's creation and fork.
 constinit std::mutex creation_mutex;
 /// Never destroyed: tensors are freed during exit.
 constinit std::atomic<BlockCache*> the_cache = nullptr;
 
-void before_fork() {
-  creation_mutex.lock();
-  if (BlockCache* cache = the_cache) cache->before_fork();
-}
-
-void after_fork_in_parent() {
-  if (BlockCache* cache = the_cache) cache->after_fork_in_parent();
-  creation_mutex.unlock();
-}
-
-void after_fork_in_child() {
+const int fork_hooks_error = pthread_atfork(nullptr, nullptr, [] {
   if (BlockCache* cache = the_cache) cache->after_fork_in_child();
-  creation_mutex.unlock();
-}
-
-// Their order among the pager's hooks is free: neither side's locks are taken under the other's.
-const int fork_hooks_error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+});
 
 Result<BlockCache*> process_cache() {
   if (BlockCache* cache = the_cache) return cache;
@@ -54,8 +39,7 @@ Result<BlockCache*> process_cache() {
 using Reference = std::shared_ptr<runtime::Allocation>;
 
 void free_managed(Reference* reference) {
-  // In a child the pager's locks may be held for ever, so the reference is abandoned.
-  if (pager_left_in_parent()) return;
+  if (pager_is_lost()) return;
   (*reference)->free();
   delete reference;
 }
@@ -83,7 +67,7 @@ int memx_ram_alloc(size_t size, uint32_t flags, void** out) {
       return fail(EINVAL, "flags is {:#x}; it must be 0 or MEMX_RAM_MANAGED", flags);
     }
     MEMX_ASSIGN(BlockCache* const cache, process_cache());
-    const bool managed = flags == MEMX_RAM_MANAGED && !pager_left_in_parent();
+    const bool managed = flags == MEMX_RAM_MANAGED && !pager_is_lost();
     MEMX_ASSIGN(*out, managed ? allocate_managed(*cache, size) : cache->allocate(size));
     return {};
   });
@@ -137,6 +121,7 @@ int memx_ram_get_stats(memx_ram_stats_t* stats) {
 }
 
 void memx_ram_reset_peak() {
+  const memx::NoFork no_fork;
   if (BlockCache* cache = the_cache) cache->reset_peak();
 }
 

@@ -20,6 +20,7 @@ class Departure {
         with_copy_(order.encode_again ? PageMask() : frame.has_copy()),
         to_cache_(order.cache_unchanged ? frame.in_file - frame.stored : PageMask()),
         whole_huge_page_(frame.huge && order.pages.full()),
+        movable_(can_move_out(machinery, frame, order.pages)),
         slot_(frame.parked),
         frozen_(order.pages) {
     MEMX_CHECK((order.pages - (frame.present - frame.held)).none());
@@ -31,7 +32,7 @@ class Departure {
   // Moving is better than protecting where it works: it refuses pages that a device may write.
   void freeze() {
     if (slot_ != nullptr || !writable_) return;
-    if (machinery_.backend->moves()) slot_ = take_slot();
+    if (movable_) slot_ = take_slot();
     if (slot_ != nullptr) {
       frozen_ = move_out(machinery_, frame_, order_.pages, slot_);
     } else {
@@ -70,12 +71,14 @@ class Departure {
     const bool watch = frame_.region.is_heap();
     if (slot_ == nullptr) {
       if (!watch) set_protection(staying_, false);
-      if (!writable_ && whole_huge_page_) slot_ = take_slot();
-      if (slot_ != nullptr && machinery_.backend->move(slot_, frame_.bytes()) == kFrameSize) return;
+      if (!writable_ && whole_huge_page_ && movable_) slot_ = take_slot();
+      if (slot_ != nullptr && machinery_.backend->move_out(slot_, frame_.bytes()) == kFrameSize)
+        return;
       whole_huge_page_ = false;
-      discard_pages(frame_, frozen_ - staying_, frame_.present);
+      discard_pages(machinery_, frame_, frozen_ - staying_, frame_.present);
     } else if (staying_.full()) {
-      stays_huge_ = map_slot(machinery_, frame_, std::exchange(slot_, nullptr), frame_.huge, watch);
+      stays_huge_ =
+          map_slot(machinery_, frame_, std::exchange(slot_, nullptr), {frame_.huge, watch, true});
     } else {
       staying_.for_each_run(slot_, [&](Bytes run) {
         machinery_.backend->copy(frame_.address + (run.data() - slot_), run, watch);
@@ -138,6 +141,7 @@ class Departure {
   const PageMask to_cache_;
   PerPage<Hint> hints_;
   bool whole_huge_page_;
+  const bool movable_;
   /// Where the pages are, if not at their address. After unmap(): a huge page to be recycled.
   std::byte* slot_;
   /// Of the order's pages, those that nothing can write any more.

@@ -5,6 +5,7 @@
 
 #include "core/host/settings.h"
 #include "core/sys/userfault.h"
+#include "uffd/backend/map_count.h"
 
 namespace memx {
 
@@ -13,31 +14,52 @@ using sys::Fault;
 /// Thread-safe. Only wake() and poison() let a waiting thread go on.
 class FaultBackend {
  public:
+  /// kAuto takes userfaultfd where that works, and signals elsewhere.
   static Result<std::unique_ptr<FaultBackend>> create(Settings::Faults choice);
   virtual ~FaultBackend() = default;
 
   virtual const char* name() const = 0;
-  /// Whether move() ever succeeds.
+  /// Whether pages can be moved at all.
   virtual bool moves() const = 0;
+  /// Null for userfaultfd. With signals every run of pages is a mapping of the kernel's, only a
+  /// frame that was moved in whole can be moved out, and faults do not tell writes from reads.
+  virtual MapCount* mappings() = 0;
 
   /// Becomes readable when faults arrive.
   virtual int descriptor() const = 0;
   /// Takes up to 16. Returns fewer than would fit when none is left.
   virtual size_t read_faults(std::span<Fault> faults) = 0;
 
-  /// Traps touches of missing pages in a fresh, inaccessible mapping, and opens it.
-  virtual Status serve(MutableBytes region) = 0;
-  /// Prepares a fresh mapping to have pages moved in and out.
+  /// Traps touches of missing pages in a fresh, inaccessible mapping, until retire().
+  virtual Status serve(MutableBytes region, bool writable) = 0;
+  virtual void retire(MutableBytes region) = 0;
+  /// Prepares a fresh mapping, which must outlive all use of the back end, for moves.
   virtual Status stage(MutableBytes slots) = 0;
 
   /// Fills missing pages.
   virtual void copy(std::byte* to, Bytes from, bool write_protect) = 0;
-  /// Hands pages over without copying, writable. Returns the bytes moved before one refused.
-  virtual size_t move(std::byte* to, MutableBytes from) = 0;
+  /// Hand pages over from or to a slot without copying, writable. Each returns the bytes moved
+  /// before one refused.
+  virtual size_t move_in(std::byte* to, MutableBytes from) = 0;
+  virtual size_t move_out(std::byte* to, MutableBytes from) = 0;
+  /// Makes served pages missing.
+  virtual void discard(MutableBytes range) = 0;
+  /// For present pages.
   virtual void write_protect(MutableBytes range, bool on) = 0;
   virtual void wake(MutableBytes range) = 0;
   /// Gives `thread` SIGBUS. True if the missing range now does that to all until it is discarded.
   virtual bool poison(MutableBytes range, pid_t thread) = 0;
+
+  // Nothing else may run meanwhile. Of write protection, a child keeps that of read-only regions.
+  virtual Status before_fork() = 0;
+  virtual void after_fork_in_parent() = 0;
+  virtual Status after_fork_in_child() = 0;
+  /// In a child, until resume(): sleeps until a thread has faulted, or that can no longer be seen.
+  virtual void await_fault() = 0;
+  /// Makes it ready for use in a child.
+  virtual Status resume() = 0;
+  /// In a child that cannot resume: wakes the threads that wait, and traps no more.
+  virtual void abandon() = 0;
 };
 
 }  // namespace memx

@@ -7,19 +7,37 @@
 #include "uffd/read_ahead.h"
 
 namespace memx {
+namespace {
+
+[[noreturn]] void refuse_write(const Frame& frame, size_t page) {
+  die(
+      fmt::format("{}: a thread wrote to byte {} of this read-only model. To change its tensors, "
+                  "open it with MEMX_MODEL_WRITABLE",
+                  frame.region.name(), (frame.first_page() + page) * kPageSize));
+}
+
+}  // namespace
 
 void FaultHandler::handle(const Fault& fault, Node node) {
   const Time now = Clock::now();
   Lock lock(machinery_.mutex);
   ++machinery_.counters.faults;
   std::shared_ptr<Region> region = machinery_.region_at(fault.address);
-  // The message is stale, or unmapping is about to wake the thread.
-  if (!region || region->closed) return;
+  // The message is stale, or the thread is using what has been freed and is to get SIGSEGV.
+  if (!region) {
+    const size_t offset = reinterpret_cast<uintptr_t>(fault.address) % kPageSize;
+    return machinery_.backend->wake({fault.address - offset, kPageSize});
+  }
+  // Unmapping is about to wake the thread.
+  if (region->closed) return;
 
   const uint64_t page = (fault.address - region->bytes().data()) / kPageSize;
   Frame& frame = region->frame(page / kPagesPerFrame);
   Request request{region, &frame, page % kPagesPerFrame, fault.thread, node, now, {}};
-  if (fault.write_protected) return handle_write(lock, request);
+  const bool tells_writes = machinery_.backend->mappings() == nullptr;
+  if (tells_writes ? fault.write_protected : frame.watched.has(request.page)) {
+    return handle_write(lock, request);
+  }
 
   Reader& reader = machinery_.readers.get(fault.thread, now);
   const bool again = reader.uses[0].frame == &frame && reader.uses[0].page == request.page &&
@@ -31,6 +49,10 @@ void FaultHandler::handle(const Fault& fault, Node node) {
   machinery_.divide_budget(now);
   Reader::Stream& stream = reader.stream_for(*region, page);
   region->is_heap() ? follow_heap(request, stream) : follow_model(request, stream);
+  if (machinery_.map_relief.crowded() &&
+      machinery_.residency.shares().window_pages == kPagesPerFrame) {
+    request.window = PageMask::all();
+  }
   if (frame.ahead) ++machinery_.counters.read_ahead_hits;
   machinery_.residency.touch(frame);
   Readers::note_use(reader, frame, request.page, request.window);
@@ -66,12 +88,7 @@ void FaultHandler::run_ahead(Lock& lock, const Request& request, const AccessOrd
 
 void FaultHandler::handle_write(Lock& lock, const Request& request) {
   Frame& frame = *request.frame;
-  if (!request.region->writable()) {
-    die(
-        fmt::format("{}: a thread wrote to byte {} of this read-only model. To change its tensors, "
-                    "open it with MEMX_MODEL_WRITABLE",
-                    request.region->name(), (frame.first_page() + request.page) * kPageSize));
-  }
+  if (!request.region->writable()) refuse_write(frame, request.page);
   if (frame.busy) return machinery_.stalls.begin(frame, request.since);
   if (frame.watched.has(request.page)) ++request.region->counters.faults;
   machinery_.residency.touch(frame);
@@ -137,10 +154,7 @@ bool FaultHandler::serve(Lock& lock, const Request& request, bool first_in_line)
     const PageMask missing =
         request.region->usable_pages(frame.index) - frame.present - frame.poisoned;
     if (frame.parked == nullptr && !missing.has(request.page)) {
-      wake_in_vain(lock, request,
-                   frame.present.has(request.page)
-                       ? "was unmapped behind memx's back, as madvise does"
-                       : "is not allocated: it was freed, or lies past an allocation's end");
+      wake_in_vain(lock, request);
       return true;
     }
     machinery_.readers.get(request.thread, request.since).futile_faults = 0;
@@ -161,14 +175,24 @@ bool FaultHandler::serve(Lock& lock, const Request& request, bool first_in_line)
 }
 
 // Messages can be stale, so only a thread that keeps coming back is known to be stuck.
-void FaultHandler::wake_in_vain(Lock& lock, const Request& request, const char* cause) {
+void FaultHandler::wake_in_vain(Lock& lock, const Request& request) {
   constexpr uint32_t kSurelyStuck = 10'000;
   const MutableBytes page = request.frame->bytes().subspan(request.page * kPageSize, kPageSize);
   Reader& reader = machinery_.readers.get(request.thread, request.since);
-  if (std::exchange(reader.futile_address, page.data()) != page.data()) reader.futile_faults = 0;
+  const Time before = std::exchange(reader.futile_at, request.since);
+  if (std::exchange(reader.futile_address, page.data()) != page.data() ||
+      request.since - before > std::chrono::milliseconds(200)) {
+    reader.futile_faults = 0;
+  }
   if (++reader.futile_faults == kSurelyStuck) {
+    const bool present = request.frame->present.has(request.page);
+    // That is how a write looks to a back end that cannot tell.
+    if (present && !request.region->writable() && machinery_.backend->mappings() != nullptr) {
+      refuse_write(*request.frame, request.page);
+    }
     die(fmt::format("a thread touched the page at {}, which {}", static_cast<void*>(page.data()),
-                    cause));
+                    present ? "was unmapped behind memx's back, as madvise does"
+                            : "is not allocated: it was freed, or lies past an allocation's end"));
   }
   const Unlocked unlocked(lock);
   machinery_.backend->wake(page);

@@ -23,6 +23,8 @@ class FaultHandler {
   bool has_queue() const { return !queue_.empty(); }
   /// Has the queue looked at again.
   void memory_may_be_free();
+  /// For a forked child, which has none of the threads that wait.
+  void clear_queue() { queue_.clear(); }
 
  private:
   struct Request {
@@ -44,7 +46,7 @@ class FaultHandler {
   /// Whether the fault has been dealt with. If not, the mutex has been held since its last look.
   bool serve(Lock& lock, const Request& request, bool first_in_line);
   void run_ahead(Lock& lock, const Request& request, const AccessOrder::Trail& trail);
-  void wake_in_vain(Lock& lock, const Request& request, const char* cause);
+  void wake_in_vain(Lock& lock, const Request& request);
   void serve_queue();
 
   Machinery& machinery_;

@@ -70,6 +70,8 @@ struct Frame : KeepPolicy::Entry {
   PageMask sealing;
   /// Taken by Space::sleep().
   PageMask slept;
+  /// Present since a fork. The kernel would not move it, even once the other process has gone.
+  PageMask shared;
 
   /// Allocated while the matching mask has pages.
   std::unique_ptr<PerPage<BlobId>> blobs;

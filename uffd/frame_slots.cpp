@@ -1,5 +1,7 @@
 #include "uffd/frame_slots.h"
 
+#include "core/sys/remap.h"
+
 namespace memx {
 
 FrameSlots::FrameSlots(FaultBackend& backend, const Numa& numa, Budget& budget)
@@ -33,6 +35,10 @@ std::byte* FrameSlots::take(State state, Node node) {
 
 void FrameSlots::give(std::byte* slot, State state, Node node) {
   const std::lock_guard lock(mutex_);
+  if (shared_.erase(slot) > 0 && state == State::kSpare) {
+    sys::discard({slot, kFrameSize});
+    state = State::kEmpty;
+  }
   stack(state, node).push_back(slot);
   if (state == State::kSpare) {
     ++spare_count_;
@@ -67,11 +73,34 @@ uint64_t FrameSlots::trim(size_t keep, Node favoured) {
   return freed;
 }
 
+void FrameSlots::before_fork() {
+  trim(0);
+  const std::lock_guard lock(mutex_);
+  for (const sys::Mapping& arena : arenas_) {
+    for (size_t offset = 0; offset < arena.size(); offset += kFrameSize)
+      shared_.insert(arena.data() + offset);
+  }
+  for (const auto& by_state : stacks_) {
+    for (const Stack& unused : by_state) {
+      for (std::byte* slot : unused) shared_.erase(slot);
+    }
+  }
+}
+
 // Never refused for the budget's sake: a segment is taken in order to free a frame, and loads
 // leave a reserve for it.
 std::byte* FrameSlots::take_segment(Node node) {
   std::byte* segment = take(State::kSpare, node);
-  if (segment != nullptr) budget_.charge(Budget::Use::kPool, kFrameSize);
+  if (segment == nullptr) return nullptr;
+  budget_.charge(Budget::Use::kPool, kFrameSize);
+  // A page that a frame has left here is a mapping of its own, and a large pool has too many.
+  if (const MapCount* mappings = backend_.mappings(); mappings != nullptr && mappings->crowded()) {
+    const MutableBytes bytes(segment, kFrameSize);
+    sys::map_afresh(bytes);
+    sys::use_huge_pages(bytes, true);
+    numa_.place(bytes, node);
+    sys::protect(bytes, sys::Protection::kReadWrite);
+  }
   return segment;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "core/budget.h"
@@ -15,7 +16,7 @@ namespace memx {
 /// Frames are decoded in slots and moved out to them, and pool segments live in them, so the page
 /// of an evicted frame serves the next load or segment without being freed and cleared.
 /// Charges the budget for spare pages and segments; other takers charge for themselves.
-/// Thread-safe; calls nothing that takes a lock.
+/// Thread-safe; calls nothing that takes a lock, but the back end.
 class FrameSlots final : public SegmentSource {
  public:
   enum class State {
@@ -37,6 +38,9 @@ class FrameSlots final : public SegmentSource {
   /// Frees spare pages until `keep` are left, those of `favoured` last. Returns the bytes freed.
   uint64_t trim(size_t keep, Node favoured = {});
 
+  /// Frees the spare pages. Those in use are about to be shared, so they will not be recycled.
+  void before_fork();
+
   std::byte* take_segment(Node node) override;
   void return_segment(std::byte* segment, Node node) override;
 
@@ -54,6 +58,7 @@ class FrameSlots final : public SegmentSource {
   mutable std::mutex mutex_;
   std::vector<sys::Mapping> arenas_;
   std::vector<std::array<Stack, 3>> stacks_;
+  std::set<std::byte*> shared_;
   std::atomic<size_t> spare_count_ = 0;
 };
 

@@ -1,6 +1,6 @@
 #include "uffd/keeper.h"
 
-#include "core/host/pressure.h"
+#include "core/sys/segv.h"
 #include "core/sys/thread.h"
 #include "uffd/eviction.h"
 #include "uffd/frame_moves.h"
@@ -9,6 +9,7 @@
 namespace memx {
 
 Status Keeper::start() {
+  MEMX_ASSIGN(bell_, sys::Doorbell::create());
   MEMX_ASSIGN(thread_, sys::start_thread("memx-keeper", [this] { run(); }));
   return {};
 }
@@ -23,10 +24,29 @@ void Keeper::stop() {
   thread_.join();
 }
 
+void Keeper::pause(Lock& lock) {
+  if (!thread_.joinable()) return;
+  pausing_ = true;
+  wake_by(Time::min());
+  machinery_.changed.wait(lock, [&] { return paused_; });
+}
+
+void Keeper::resume() {
+  pausing_ = false;
+  machinery_.changed.notify_all();
+}
+
+void Keeper::forget_thread() {
+  std::construct_at(&thread_);
+  bell_.reset();
+  pressure_ = PressureWatch();
+  pausing_ = paused_ = false;
+}
+
 void Keeper::wake_by(Time time) {
   if (time >= wakes_at_) return;
   wakes_at_ = Time::min();
-  bell_.ring();
+  bell_->ring();
 }
 
 void Keeper::add_prefetch(std::shared_ptr<Fetch> fetch) {
@@ -45,19 +65,26 @@ size_t Keeper::pending_seals(const Region& region) const {
 }
 
 void Keeper::run() {
-  PressureWatch pressure = PressureWatch::open();
+  pressure_ = PressureWatch::open();
   bool stalling = false;
   Lock lock(machinery_.mutex);
   while (!stopping_) {
+    if (pausing_) {
+      paused_ = true;
+      machinery_.changed.notify_all();
+      machinery_.changed.wait(lock, [&] { return !pausing_; });
+      paused_ = false;
+    }
     if (stalling || Clock::now() >= next_second_) each_second(lock, std::exchange(stalling, false));
     machinery_.faults.memory_may_be_free();
     bool worked = prefetch(lock);
     worked |= seal(lock);
     worked |= machinery_.sweep.step(lock);
     worked |= tidy_pool(lock);
+    worked |= machinery_.map_relief.run(lock);
     // Last, so that the mutex is held from its finding nothing until wakes_at_ is set.
     worked |= machinery_.reclaimer.relieve(lock);
-    if (worked || stopping_) continue;
+    if (worked || stopping_ || pausing_) continue;
 
     wakes_at_ = next_wake();
     const auto timeout = wakes_at_ == Time::max()
@@ -66,10 +93,10 @@ void Keeper::run() {
                                    std::max(wakes_at_ - Clock::now(), Clock::duration::zero()));
     {
       const Unlocked unlocked(lock);
-      stalling = pressure.wait(bell_.fd(), timeout);
+      stalling = pressure_.wait(bell_->fd(), timeout);
       // Ringing first keeps the read that silences it from blocking.
-      bell_.ring();
-      bell_.wait();
+      bell_->ring();
+      bell_->wait();
     }
     wakes_at_ = Time::min();
   }
@@ -139,7 +166,8 @@ void Keeper::each_second(Lock& lock, bool stalling) {
 
   const Unlocked unlocked(lock);
   machinery_.governor.refresh(stalling);
-  if (machinery_.pool.has_dead_disk_space()) machinery_.spill.release_dead_space();
+  machinery_.spill.release_dead_space();
+  sys::restore_fault_handler();
   if (quiet) {
     machinery_.slots.trim(0);
     machinery_.buffers.trim();

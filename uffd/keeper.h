@@ -4,6 +4,7 @@
 #include <deque>
 #include <thread>
 
+#include "core/host/pressure.h"
 #include "core/sys/doorbell.h"
 #include "uffd/fetch.h"
 
@@ -17,11 +18,15 @@ class Keeper {
   /// For what waits on something that sends no signal.
   static constexpr std::chrono::milliseconds kRetryDelay{2};
 
-  Keeper(Machinery& machinery, sys::Doorbell bell)
-      : machinery_(machinery), bell_(std::move(bell)) {}
+  explicit Keeper(Machinery& machinery) : machinery_(machinery) {}
 
   Status start();
   void stop();
+  /// Returns when it is between two steps, where it stays until resume().
+  void pause(Lock& lock);
+  void resume();
+  /// In a forked child, after pause(). It can then be started again.
+  void forget_thread();
 
   /// Makes it look for work at that time or sooner.
   void wake_by(Time time);
@@ -48,9 +53,12 @@ class Keeper {
   Time next_wake() const;
 
   Machinery& machinery_;
-  const sys::Doorbell bell_;
+  std::optional<sys::Doorbell> bell_;
+  PressureWatch pressure_;
   std::thread thread_;
   bool stopping_ = false;
+  bool pausing_ = false;
+  bool paused_ = false;
   /// When it will look for work without being told.
   Time wakes_at_ = Time::min();
   Time next_second_;

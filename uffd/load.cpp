@@ -9,9 +9,11 @@
 namespace memx {
 namespace {
 
-/// What will be copied in any case is best copied from the cache, a few pages at a time.
+/// What will be copied in any case is best copied from the cache, a few pages at a time, unless
+/// each copy may become a mapping.
 bool uses_slot(const Machinery& machinery, const LoadOrder& order) {
-  return order.pages.full() && (order.park || machinery.backend->moves());
+  return order.pages.full() &&
+         (order.park || machinery.backend->moves() || machinery.backend->mappings() != nullptr);
 }
 
 /// A packed frame is read into its slot and decoded into another from the reserve, so a read in
@@ -40,6 +42,7 @@ class Load : public std::enable_shared_from_this<Load> {
 
     machinery.residency.place(frame, order_.pages, order_.in_stream, Clock::now());
     if (order_.force_keep && frame.held.none()) machinery.residency.policy().keep(frame, true);
+    lasting_ = !keeps_copies(frame);
     if (frame.pooled()) to_cache_ = (order_.pages & frame.in_file) - frame.stored;
     if (to_cache_.any()) {
       hints_ = frame.region.hints(frame.index);
@@ -47,7 +50,7 @@ class Load : public std::enable_shared_from_this<Load> {
       machinery.budget.recharge(Budget::Use::kResident, charged_, charged_ + to_cache_.bytes());
     }
     if (frame.region.writable()) {
-      const bool keep_all = parks_ || keeps_copies(frame);
+      const bool keep_all = parks_ || !lasting_;
       to_stamp_ =
           order_.pages & (keep_all ? frame.has_copy() : frame.in_file | sources_->spilled());
       if (to_stamp_.any() && !frame.stamps) frame.stamps = std::make_unique<PerPage<uint64_t>>();
@@ -199,8 +202,8 @@ class Load : public std::enable_shared_from_this<Load> {
     bool huge = slot_ != nullptr;
     if (slot_ != nullptr && !(parks_ && frame_.to_park)) {
       if (lock) lock.unlock();
-      huge = map_slot(machinery_, frame_, std::exchange(slot_, nullptr), true,
-                      !frame_.region.writable());
+      huge = map_slot(machinery_, frame_, std::exchange(slot_, nullptr),
+                      {true, !frame_.region.writable(), lasting_});
     }
     if (!lock) lock.lock();
     frame_.huge = huge;
@@ -247,6 +250,7 @@ class Load : public std::enable_shared_from_this<Load> {
   /// For a whole frame: where it is decoded.
   std::byte* slot_ = nullptr;
   bool parks_ = false;
+  bool lasting_ = false;
   uint64_t charged_ = 0;
   ReadBuffers::Buffer buffer_;
   /// Where the reads go: the buffer, or the slot.

@@ -12,15 +12,29 @@ uint64_t random_seed() {
   return uint64_t{device()} << 32 | device();
 }
 
+IoEngine::Kind engine_kind(Settings::Io choice) {
+  if (choice == Settings::Io::kAuto) return IoEngine::Kind::kAuto;
+  return choice == Settings::Io::kUring ? IoEngine::Kind::kUring : IoEngine::Kind::kPread;
+}
+
 }  // namespace
 
-Machinery::Machinery(std::unique_ptr<FaultBackend> fault_backend,
-                     std::unique_ptr<IoEngine> io_engine, sys::Doorbell keeper_bell)
+Machinery::Machinery(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings)
     : cores(sys::usable_cores()),
+      wanted_threads(settings.threads),
+      wanted_io(engine_kind(settings.io)),
       stamp_seed(random_seed()),
-      backend(std::move(fault_backend)),
-      io(std::move(io_engine)),
-      keeper(*this, std::move(keeper_bell)) {}
+      backend(std::move(fault_backend)) {}
+
+Status Machinery::start_threads() {
+  MEMX_ASSIGN(io, IoEngine::create(wanted_io));
+  spill.use(*io);
+  MEMX_TRY(workers.start(wanted_threads,
+                         [this](const Fault& fault, Node node) { faults.handle(fault, node); }));
+  MEMX_TRY(keeper.start());
+  workers.resume();
+  return {};
+}
 
 Machinery::~Machinery() {
   keeper.stop();

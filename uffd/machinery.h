@@ -8,6 +8,7 @@
 #include "uffd/governor.h"
 #include "uffd/idle_sweep.h"
 #include "uffd/keeper.h"
+#include "uffd/map_relief.h"
 #include "uffd/rate_meter.h"
 #include "uffd/read_buffers.h"
 #include "uffd/read_gate.h"
@@ -24,9 +25,11 @@ namespace memx {
 /// `mutex`, and under a claim only where it is known to be mapped. A function that takes a Lock&
 /// may release it on the way.
 struct Machinery {
-  Machinery(std::unique_ptr<FaultBackend> fault_backend, std::unique_ptr<IoEngine> io_engine,
-            sys::Doorbell keeper_bell);
+  Machinery(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings);
   ~Machinery();
+
+  /// Once, and again in a forked child.
+  Status start_threads();
 
   // These need `mutex`.
   std::shared_ptr<Region> region_at(const std::byte* address) const;
@@ -53,6 +56,8 @@ struct Machinery {
   // These are thread-safe.
   const Numa numa = Numa::probe();
   const unsigned cores;
+  const unsigned wanted_threads;
+  const IoEngine::Kind wanted_io;
   /// Random, so that no data is bound to fool the stamps.
   const uint64_t stamp_seed;
   const std::unique_ptr<FaultBackend> backend;
@@ -62,7 +67,7 @@ struct Machinery {
   FrameSlots slots{*backend, numa, budget};
   ReadBuffers buffers{budget};
   Pool pool{slots, numa.node_count()};
-  Spill spill{pool, *io};
+  Spill spill{pool};
   ReadGate read_gate;
   RateMeter disk_rate;
   RateMeter decode_rate;
@@ -89,9 +94,10 @@ struct Machinery {
   Readers readers;
   Residency residency{budget, pool, backend->moves()};
   Reclaimer reclaimer{*this};
+  MapRelief map_relief{*this};
   FaultHandler faults{*this};
   IdleSweep sweep{*this};
-  Keeper keeper;
+  Keeper keeper{*this};
 };
 
 /// A thread's codec state.

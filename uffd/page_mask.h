@@ -29,6 +29,7 @@ class PageMask {
   constexpr bool full() const { return bits_ == ~Bits{0}; }
   constexpr bool has(size_t page) const { return ((bits_ >> page) & 1) != 0; }
   constexpr size_t count() const { return std::popcount(low()) + std::popcount(high()); }
+  constexpr size_t runs() const { return PageMask(bits_ & ~(bits_ << 1)).count(); }
   constexpr size_t bytes() const { return count() * kPageSize; }
   /// kPagesPerFrame if there is none.
   constexpr size_t first() const {

@@ -11,11 +11,6 @@ Status check_budget(std::optional<uint64_t> bytes) {
               format_size(*bytes), format_size(kMinimumBudget));
 }
 
-IoEngine::Kind engine_kind(Settings::Io choice) {
-  if (choice == Settings::Io::kAuto) return IoEngine::Kind::kAuto;
-  return choice == Settings::Io::kUring ? IoEngine::Kind::kUring : IoEngine::Kind::kPread;
-}
-
 Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
                                    std::unique_ptr<Image> image, bool writable) {
   constexpr uint64_t kMostPages = uint64_t{AccessOrder::kNoFrame - 1} * kPagesPerFrame;
@@ -23,11 +18,13 @@ Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
       round_up(std::clamp<uint64_t>(page_count, 1, kMostPages) * kPageSize, kFrameSize);
   MEMX_ASSIGN(sys::Mapping mapping,
               sys::Mapping::create(size, kFrameSize, sys::Mapping::Access::kNone));
-  MEMX_TRY(machinery.backend->serve(mapping.bytes()));
+  MEMX_TRY(machinery.backend->serve(mapping.bytes(), writable));
+  const MapCount* mappings = machinery.backend->mappings();
+  const uint64_t most_runs = mappings != nullptr ? 1 + mappings->limit() / 8 : UINT64_MAX;
 
   const Lock lock(machinery.mutex);
   auto region = std::make_shared<Region>(++machinery.last_region_number, std::move(mapping),
-                                         std::move(image), writable);
+                                         std::move(image), writable, most_runs);
   machinery.regions[region->bytes().data()] = region;
   if (!region->is_heap()) machinery.residency.add_model(*region);
   machinery.residency.recharge(*region);
@@ -44,16 +41,10 @@ Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings) {
                 format_size(sys::kernel_page_size()), format_size(kPageSize));
   }
   MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
-  MEMX_ASSIGN(auto io, IoEngine::create(engine_kind(settings.io)));
-  MEMX_ASSIGN(sys::Doorbell bell, sys::Doorbell::create());
-  auto machinery = std::make_unique<Machinery>(std::move(backend), std::move(io), std::move(bell));
+  auto machinery = std::make_unique<Machinery>(std::move(backend), settings);
   MEMX_TRY(machinery->governor.set_wish(settings.budget));
   if (!settings.spill_dir.empty()) MEMX_TRY(machinery->spill.set_directory(settings.spill_dir));
-  MEMX_TRY(machinery->workers.start(settings.threads,
-                                    [&faults = machinery->faults](const Fault& fault, Node node) {
-                                      faults.handle(fault, node);
-                                    }));
-  MEMX_TRY(machinery->keeper.start());
+  MEMX_TRY(machinery->start_threads());
   return std::unique_ptr<Pager>(new Pager(std::move(machinery)));
 }
 
@@ -185,15 +176,6 @@ PagerStats Pager::stats() const {
   stats.evicted_bytes = machinery.counters.evicted_bytes;
   stats.overdrafts = machinery.counters.overdrafts;
   return stats;
-}
-
-void Pager::before_fork() { machinery_->mutex.lock(); }
-
-void Pager::after_fork_in_parent() { machinery_->mutex.unlock(); }
-
-void Pager::after_fork_in_child() {
-  for (const auto& [start, region] : machinery_->regions) sys::block_addresses(region->bytes());
-  machinery_->mutex.unlock();
 }
 
 }  // namespace memx

@@ -39,12 +39,12 @@ struct PagerStats {
   uint64_t overdrafts;
 
   Pool::Stats pool;
-  /// "uffd-move" or "uffd-copy"; "uring" or "pread".
+  /// "uffd-move", "uffd-copy", "signal" or "signal-copy"; "uring" or "pread".
   const char* fault_backend;
   const char* io_engine;
 };
 
-/// Thread-safe. Outlives its spaces. Does not work in a forked child.
+/// Thread-safe. Outlives its spaces.
 class Pager {
  public:
   static Result<std::unique_ptr<Pager>> create(const Settings& settings);
@@ -81,15 +81,24 @@ class Pager {
 
   PagerStats stats() const;
 
-  /// For pthread_atfork. A child gets no managed memory: its addresses stay reserved there, so a
-  /// touch raises SIGSEGV and never finds other bytes.
+  /// For pthread_atfork, while no other call is under way. Threads that fault meanwhile wait.
   void before_fork();
   void after_fork_in_parent();
-  void after_fork_in_child();
+  /// The child has the parent's bytes and no threads. It may fork again, but any other use must
+  /// wait for resume(), and so does a thread that faults. A failure of either needs abandon().
+  Status after_fork_in_child();
+  bool has_spaces() const;
+  /// Until a thread of such a child faults. May also return once it has resumed.
+  void await_fault();
+  Status resume();
+  /// From then on a touch of managed memory raises SIGSEGV, and nothing may be called.
+  void abandon();
 
  private:
   explicit Pager(std::unique_ptr<Machinery> machinery);
   std::unique_ptr<Machinery> machinery_;
+  /// Whether the fork under way gives the child all the memory.
+  Status inheritance_;
 };
 
 }  // namespace memx

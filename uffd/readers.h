@@ -43,6 +43,7 @@ struct Reader {
   uint32_t turn = 0;
   /// Faults in a row at `futile_address` for which there was nothing to do.
   const std::byte* futile_address = nullptr;
+  Time futile_at;
   uint32_t futile_faults = 0;
   std::array<Stream, 4> streams;
 };

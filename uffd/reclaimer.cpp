@@ -39,6 +39,7 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
     machinery_.governor.refresh();
     return Room::kTryAgain;
   }
+  if (machinery_.map_relief.run(lock)) return Room::kTryAgain;
   if (fits(need)) {
     if (machinery_.residency.owned_is_over_limit()) machinery_.keeper.wake_by(Time::min());
     if (urgency == Urgency::kDemand) starved_since_.reset();

@@ -4,13 +4,15 @@
 
 namespace memx {
 
-Region::Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> image, bool writable)
+Region::Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> image, bool writable,
+               uint64_t most_runs)
     : order(image ? mapping.size() / kFrameSize : 0),
       number_(number),
       mapping_(std::move(mapping)),
       bytes_(mapping_.bytes()),
       image_(std::move(image)),
-      writable_(writable) {
+      writable_(writable),
+      frames_per_rank_(1 + bytes_.size() / kFrameSize / most_runs) {
   if (is_heap()) return;
   managed_pages_ = image_->page_count();
   packed_ = image_->stored_bytes() < managed_bytes() / 10 * 9;
@@ -42,9 +44,10 @@ Frame& Region::frame(uint64_t index) {
   if (!frames_[index]) {
     // The offset keeps the first frames of many small models from all having the same ranks.
     constexpr uint32_t kRankOffset = 7919;
-    const auto short_index = static_cast<uint32_t>(index);
-    frames_[index] = std::make_unique<Frame>(*this, short_index, &bytes_[index * kFrameSize],
-                                             number_ * kRankOffset + short_index);
+    const auto run = static_cast<uint32_t>(index / frames_per_rank_);
+    frames_[index] =
+        std::make_unique<Frame>(*this, static_cast<uint32_t>(index), &bytes_[index * kFrameSize],
+                                number_ * kRankOffset + run);
     if (!is_heap()) frames_[index]->in_file = PageMask::all();
     ++frame_count_;
   }

@@ -15,8 +15,10 @@ namespace memx {
 /// Guarded by the pager's mutex, apart from what is const. Frames live as long as their region.
 class Region {
  public:
-  /// `image` is null for a heap. `number` is unique in the pager.
-  Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> image, bool writable);
+  /// `image` is null for a heap. `number` is unique in the pager. The frames that stay resident are
+  /// chosen in runs, so that there are at most `most_runs`.
+  Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> image, bool writable,
+         uint64_t most_runs);
 
   uint32_t number() const { return number_; }
   MutableBytes bytes() const { return bytes_; }
@@ -92,6 +94,7 @@ class Region {
   const MutableBytes bytes_;
   const std::unique_ptr<Image> image_;
   const bool writable_;
+  const uint64_t frames_per_rank_;
   bool packed_ = false;
   uint64_t fixed_footprint_ = sizeof(Region);
   std::vector<std::unique_ptr<Frame>> frames_;

@@ -30,6 +30,7 @@ void Residency::refile(Frame& frame) {
   Region& region = frame.region;
   Frame::Counted& counted = frame.counted;
   frame.stamped &= frame.present;
+  frame.shared &= frame.present;
   if (frame.stored.none()) frame.blobs.reset();
   if (frame.stamped.none() && !frame.busy) frame.stamps.reset();
   if (frame.held.none()) frame.hold_counts.reset();

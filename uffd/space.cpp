@@ -19,7 +19,7 @@ void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
                            frame.huge ? FrameSlots::State::kEmpty : FrameSlots::State::kWindow,
                            frame.node);
     } else {
-      discard_pages(frame, pages, frame.present);
+      discard_pages(machinery, frame, pages, frame.present);
     }
   }
   if ((pages & frame.present).any()) {
@@ -60,6 +60,7 @@ Space::~Space() {
   machinery_.regions.erase(region.bytes().data());
   {
     const Unlocked unlocked(lock);
+    machinery_.backend->retire(region.bytes());
     region.unmap();
     // A thread that was still waiting here now gets SIGSEGV.
     machinery_.backend->wake(region.bytes());
@@ -128,6 +129,7 @@ void Space::free(PageRange pages) {
   machinery_.residency.recharge(*region_);
   region_->for_each_frame(
       pages, [&](Frame& frame, PageMask here) { clear(machinery_, lock, frame, here); });
+  machinery_.map_relief.run(lock);
   machinery_.reclaimer.limit_spares(lock);
 }
 

@@ -14,6 +14,7 @@ void Space::compress(PageRange pages, uint8_t effort) {
     evict(
         machinery_, lock, frame,
         {.pages = (here & frame.present) - frame.held, .only_if_smaller = true, .effort = effort});
+    machinery_.map_relief.run(lock);
   });
 }
 

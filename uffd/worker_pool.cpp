@@ -41,6 +41,43 @@ void WorkerPool::stop() {
   threads_.clear();
 }
 
+void WorkerPool::pause() {
+  for (Group& group : groups_) {
+    const std::lock_guard lock(group.mutex);
+    group.paused = true;
+  }
+}
+
+void WorkerPool::resume() {
+  for (Group& group : groups_) {
+    {
+      const std::lock_guard lock(group.mutex);
+      group.paused = false;
+    }
+    // Faults that came meanwhile are not announced again.
+    post(group.node, Priority::kUrgent, [this, &group] { take_faults(group); });
+  }
+}
+
+// A task can post to a group that has been looked at, so they are all locked together.
+bool WorkerPool::idle() {
+  std::vector<std::unique_lock<std::mutex>> locks;
+  for (Group& group : groups_) {
+    locks.emplace_back(group.mutex);
+    if (group.handling + group.decoding + group.urgent.size() + group.background.size() > 0)
+      return false;
+  }
+  return true;
+}
+
+// Their destructors would wait for threads that are not here, so the objects are left behind.
+void WorkerPool::forget_threads() {
+  for (Group& group : groups_) std::destroy_at(&group.poller);
+  std::construct_at(&groups_);
+  std::construct_at(&threads_);
+  avoided_ = 0;
+}
+
 void WorkerPool::post(Node node, Priority priority, Task task) {
   Group& group = groups_[static_cast<size_t>(node)];
   std::unique_lock lock(group.mutex);
@@ -103,21 +140,27 @@ void WorkerPool::decode(Group& group) {
 
 void WorkerPool::handle(Group& group) {
   numa_.run_on(group.node);
-  for (;;) {
-    std::unique_lock lock(group.mutex);
-    if (group.stopping) return group.poller.ring();
+  std::unique_lock lock(group.mutex);
+  while (!group.stopping) {
+    Task task;
     if (group.urgent.empty()) {
       lock.unlock();
-      if (group.poller.wait()) take_faults(group);
-      continue;
+      const bool faults_came = group.poller.wait();
+      lock.lock();
+      if (!faults_came || group.paused) continue;
+    } else {
+      task = std::move(group.urgent.front());
+      group.urgent.pop_front();
+      // Rings that come together wake only one sleeper.
+      if (!group.urgent.empty()) group.poller.ring();
     }
-    const Task task = std::move(group.urgent.front());
-    group.urgent.pop_front();
-    // Rings that come together wake only one sleeper.
-    if (!group.urgent.empty()) group.poller.ring();
+    ++group.handling;
     lock.unlock();
-    task();
+    task ? std::exchange(task, nullptr)() : take_faults(group);
+    lock.lock();
+    --group.handling;
   }
+  group.poller.ring();
 }
 
 void WorkerPool::take_faults(const Group& group) {

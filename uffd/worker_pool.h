@@ -27,10 +27,19 @@ class WorkerPool {
   WorkerPool(FaultBackend& backend, const Numa& numa) : backend_(backend), numa_(numa) {}
   ~WorkerPool() { stop(); }
 
-  /// Starts `threads` handlers in all, and as many decoders; 0 chooses by the cores.
+  /// Starts `threads` handlers in all, and as many decoders; 0 chooses by the cores. They take no
+  /// faults until resume().
   Status start(unsigned threads, FaultHandler handler);
   /// Waits for running tasks. Queued ones are dropped.
   void stop();
+
+  /// Leaves new faults unread. Tasks still run.
+  void pause();
+  void resume();
+  /// Whether nothing is queued or running.
+  bool idle();
+  /// In a forked child of an idle pool. It can then be started again.
+  void forget_threads();
 
   void post(Node node, Priority priority, Task task);
 
@@ -58,6 +67,8 @@ class WorkerPool {
     std::deque<Task> background;
     std::condition_variable decodable;
     size_t decoding = 0;
+    size_t handling = 0;
+    bool paused = true;
     bool stopping = false;
   };
 

@@ -20,7 +20,7 @@ struct Transfer {
 };
 
 /// Thread-safe. Destruction waits for everything submitted. A forked child has none of the engine's
-/// threads: it must leak the engine and create its own.
+/// threads: it must abandon() the engine and create its own.
 ///
 /// What is read from a buffered file is dropped from the page cache.
 class IoEngine {
@@ -39,6 +39,9 @@ class IoEngine {
   /// ended, `done` runs once on an engine thread, with no engine lock held, and gets the first
   /// failure. It must be brief. Files and buffers must live until then.
   virtual void submit(Direction direction, std::vector<Transfer> transfers, Completion done) = 0;
+
+  /// In a forked child: closes its descriptors. It may then be neither used nor destroyed.
+  virtual void abandon() {}
 
   /// Submits and waits. Not for use inside a completion.
   Status run(Direction direction, std::vector<Transfer> transfers);

@@ -68,6 +68,11 @@ class UringEngine final : public IoEngine {
     if (wake) doorbell_.ring();
   }
 
+  void abandon() override {
+    const sys::Descriptor ring(ring_.ring_fd);
+    std::destroy_at(&doorbell_);
+  }
+
  private:
   // Sandboxes and kernels before 5.6 hand out rings that cannot read.
   Status probe() {

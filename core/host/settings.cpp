@@ -121,7 +121,11 @@ Status choose(T& field, T by_default, std::string_view value,
 Status set_faults(Settings& settings, std::string_view value) {
   using enum Settings::Faults;
   return choose(settings.faults, Settings().faults, value,
-                {{"uffd", kAuto}, {"uffd-move", kMove}, {"uffd-copy", kCopy}});
+                {{"uffd", kUserfault},
+                 {"uffd-move", kMove},
+                 {"uffd-copy", kCopy},
+                 {"signal", kSignal},
+                 {"signal-copy", kSignalCopy}});
 }
 
 Status set_io(Settings& settings, std::string_view value) {

@@ -12,7 +12,7 @@ Result<uint64_t> parse_size(std::string_view text, uint64_t whole);
 
 /// A plain value.
 struct Settings {
-  enum class Faults { kAuto, kMove, kCopy };
+  enum class Faults { kAuto, kUserfault, kMove, kCopy, kSignal, kSignalCopy };
   enum class Io { kAuto, kUring, kPread };
 
   /// None: follow the memory that is available.

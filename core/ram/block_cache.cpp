@@ -143,7 +143,6 @@ void BlockCache::after_fork_in_child() {
   // Reusing them would copy every page, and keeping them would pin the parent's old ones.
   cached_.clear();
   stats_.cached_bytes = 0;
-  mutex_.unlock();
 }
 
 void BlockCache::add_live(LiveBlock block) {

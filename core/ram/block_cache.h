@@ -58,9 +58,7 @@ class BlockCache {
   /// The live and the cached blocks, in the order of their addresses.
   std::vector<Bytes> ranges() const;
 
-  /// For pthread_atfork. A child keeps the live blocks and starts with an empty cache.
-  void before_fork() { mutex_.lock(); }
-  void after_fork_in_parent() { mutex_.unlock(); }
+  /// For a fork that was made between calls. A child keeps the live blocks and has an empty cache.
   void after_fork_in_child();
 
  private:

@@ -1,6 +1,7 @@
 #include "core/sys/doorbell.h"
 
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 
 namespace memx::sys {
 
@@ -10,7 +11,11 @@ Result<Doorbell> Doorbell::create() {
   return Doorbell(std::move(descriptor));
 }
 
-void Doorbell::ring() const { ::eventfd_write(fd(), 1); }
+// Not eventfd_write(), at which a thread can be cancelled.
+void Doorbell::ring() const {
+  constexpr eventfd_t kOnce = 1;
+  ::syscall(SYS_write, fd(), &kOnce, sizeof kOnce);
+}
 
 void Doorbell::wait() const {
   eventfd_t rings = 0;

@@ -11,6 +11,7 @@ class Doorbell {
   static Result<Doorbell> create();
 
   int fd() const { return descriptor_.get(); }
+  /// Async-signal-safe.
   void ring() const;
   /// Sleeps until it has rung. May return early.
   void wait() const;

@@ -69,10 +69,16 @@ Status keep_from_children(MutableBytes range) {
   return advise(range, MADV_DONTFORK) ? Status() : system_failure(errno, "madvise(MADV_DONTFORK)");
 }
 
+Status give_to_children(MutableBytes range) {
+  return advise(range, MADV_DOFORK) ? Status() : system_failure(errno, "madvise(MADV_DOFORK)");
+}
+
 void block_addresses(MutableBytes range) {
+  if (::mprotect(range.data(), range.size(), PROT_NONE) == 0) return;
   constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
-  // If this fails the range is either unmapped or no longer ours, and nothing more can be done.
-  [[maybe_unused]] void* start = ::mmap(range.data(), range.size(), PROT_NONE, kFlags, -1, 0);
+  if (::mmap(range.data(), range.size(), PROT_NONE, kFlags, -1, 0) != MAP_FAILED) return;
+  // Left open, its missing pages would read as zeros.
+  ::munmap(range.data(), range.size());
 }
 
 }  // namespace memx::sys

@@ -48,8 +48,9 @@ void split_huge_page(MutableBytes part);
 
 /// Leaves the range out of forked children, which direct I/O and UFFDIO_MOVE both need.
 Status keep_from_children(MutableBytes range);
+Status give_to_children(MutableBytes range);
 
-/// In a forked child: makes such a range inaccessible, so that nothing else is mapped there.
+/// In a forked child: makes a range inaccessible, whether it was inherited or not.
 void block_addresses(MutableBytes range);
 
 }  // namespace memx::sys

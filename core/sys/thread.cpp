@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -27,6 +28,10 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
   if (error != 0) return system_failure(error, fmt::format("cannot start thread {}", name));
   return thread;
 }
+
+pid_t process_id() { return ::getpid(); }
+
+pid_t thread_id() { return ::gettid(); }
 
 unsigned usable_cores() {
   cpu_set_t cores;

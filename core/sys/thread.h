@@ -11,6 +11,10 @@ namespace memx::sys {
 /// it could touch managed memory and wait for the very thread it had interrupted.
 Result<std::thread> start_thread(const char* name, std::function<void()> body);
 
+/// Async-signal-safe.
+pid_t process_id();
+pid_t thread_id();
+
 /// The cores this process may run on.
 unsigned usable_cores();
 

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -48,9 +50,7 @@ Result<Descriptor> new_descriptor() {
   if (fd < 0) fd = ::syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY);
   if (fd >= 0) return Descriptor(static_cast<int>(fd));
   const Status refusal = system_failure(errno, "userfaultfd is not available");
-  return fail(refusal.code(),
-              "{}. memx needs Linux 5.11 or later; in a container, pass in /dev/userfaultfd",
-              refusal.message());
+  return fail(refusal.code(), "{}; in a container, pass in /dev/userfaultfd", refusal.message());
 }
 
 // Returns the features that the kernel offers. Works once for each descriptor.
@@ -62,19 +62,53 @@ Result<uint64_t> enable(const Descriptor& descriptor, uint64_t features) {
   return uint64_t{request.features};
 }
 
+std::pair<dev_t, ino_t> identity_of(int fd) {
+  struct stat facts{};
+  ::fstat(fd, &facts);
+  return {facts.st_dev, facts.st_ino};
+}
+
 }  // namespace
+
+Userfault::Userfault(Descriptor descriptor, bool can_move, bool can_poison)
+    : descriptor_(std::move(descriptor)),
+      identity_(identity_of(fd())),
+      can_move_(can_move),
+      can_poison_(can_poison) {}
 
 Result<Userfault> Userfault::open() {
   MEMX_ASSIGN(const Descriptor probe, new_descriptor());
   MEMX_ASSIGN(const uint64_t offered, enable(probe, 0));
   constexpr uint64_t kNeeded = UFFD_FEATURE_THREAD_ID | UFFD_FEATURE_PAGEFAULT_FLAG_WP;
   if ((offered & kNeeded) != kNeeded) {
-    return fail(ENOTSUP, "this kernel's userfaultfd cannot write-protect pages, which memx needs");
+    return fail(ENOTSUP, "this kernel's userfaultfd cannot write-protect pages; use a newer one");
   }
   MEMX_ASSIGN(Descriptor descriptor, new_descriptor());
   MEMX_TRY(enable(descriptor, kNeeded | (offered & (kMoveFeature | kPoisonFeature))).status());
   return Userfault(std::move(descriptor), (offered & kMoveFeature) != 0,
                    (offered & kPoisonFeature) != 0);
+}
+
+Status Userfault::reopen() {
+  MEMX_TRY(check_open());
+  descriptor_ = {};
+  MEMX_ASSIGN(*this, open());
+  return {};
+}
+
+void Userfault::await_fault() const {
+  pollfd request{.fd = fd(), .events = POLLIN, .revents = 0};
+  while (::poll(&request, 1, -1) < 0 && errno == EINTR) {
+  }
+}
+
+Status Userfault::check_open() const {
+  if (identity_of(fd()) == identity_) return {};
+  return fail(EBADF, "its userfaultfd has been closed; leave memx's descriptors open");
+}
+
+void Userfault::close() {
+  if (check_open().ok()) descriptor_ = {};
 }
 
 Status Userfault::watch(MutableBytes range, bool trap_missing) const {

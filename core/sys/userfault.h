@@ -41,11 +41,20 @@ class Userfault {
   /// Returns whether it can.
   bool poison(MutableBytes range, pid_t thread) const;
 
+  /// In a forked child, whose copy of the descriptor still acts on the parent. Not thread-safe.
+  Status reopen();
+  /// Sleeps until a fault can be read, or the descriptor turns out to have been closed.
+  void await_fault() const;
+  /// EBADF if the application has closed the descriptor, as a daemon closes all.
+  Status check_open() const;
+  /// Unless the application has. Wakes all who wait, and missing pages are then zeros.
+  void close();
+
  private:
-  Userfault(Descriptor descriptor, bool can_move, bool can_poison)
-      : descriptor_(std::move(descriptor)), can_move_(can_move), can_poison_(can_poison) {}
+  Userfault(Descriptor descriptor, bool can_move, bool can_poison);
 
   Descriptor descriptor_;
+  std::pair<dev_t, ino_t> identity_;
   bool can_move_;
   bool can_poison_;
 };

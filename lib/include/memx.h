@@ -22,9 +22,10 @@
  * Pointers  Managed memory takes loads, and stores if it is writable. Hold a range before giving
  *           it to a system call or a device. Never mmap, munmap, mremap, mprotect or madvise it.
  *           Touching a page that is damaged on disk raises SIGBUS; it never shows other bytes.
- * Fork      A child forked after memx has started gets no managed memory: a touch raises SIGSEGV,
- *           calls that return int give ENOTSUP, and closing an inherited model does nothing.
- *           The parent is not affected, and exec and posix_spawn work as ever.
+ * Fork      A forked child has the bytes of that moment, and its parent's handles, holds and
+ *           settings. It goes on with a budget and counters of its own. fork() waits for the calls
+ *           that other threads are making. A child that closes memx's descriptors, or cannot start
+ *           threads, loses managed memory: a touch raises SIGSEGV and calls give ENOTSUP.
  */
 #ifndef MEMX_H
 #define MEMX_H
@@ -151,7 +152,7 @@ int memx_release(const void* data, size_t size);
  *   budget     MEMX_BUDGET     "512MiB", "8G", "1.5 GB", "50%" or bytes; at least 16 MiB
  *   spill_dir  MEMX_SPILL_DIR  a folder on a disk
  *   log        MEMX_LOG        off, error, warning, info
- *   faults     MEMX_FAULTS     uffd, uffd-move, uffd-copy
+ *   faults     MEMX_FAULTS     uffd, uffd-move, uffd-copy, signal, signal-copy
  *   io         MEMX_IO         uring, pread
  *   threads    MEMX_THREADS    the number of fault handlers
  *
@@ -169,13 +170,18 @@ int memx_set(const char* name, const char* value);
 /* memx_set("budget", ...) in bytes. 0 gives the default. */
 int memx_set_budget(uint64_t bytes);
 
+/* Where userfaultfd is refused, memx pages with a handler for SIGSEGV, and passes other faults on
+ * to the handler that it found. Call this after installing a handler of your own: memx gets in
+ * front of it again. memx also does so by itself within a second. Does nothing with userfaultfd. */
+void memx_restore_fault_handler(void);
+
 /* ---- Counters ------------------------------------------------------------------------------- */
 
 typedef struct memx_counters {
   size_t struct_size;
 
-  const char* fault_backend; /* "uffd-move" or "uffd-copy"; valid for ever */
-  const char* io_engine;     /* "uring" or "pread"; valid for ever */
+  const char* fault_backend; /* "uffd-move", "uffd-copy", "signal" or "signal-copy"; static */
+  const char* io_engine;     /* "uring" or "pread"; static */
 
   /* Now. used_bytes = resident_bytes + pool_bytes + buffer_bytes + bookkeeping_bytes +
    * pinned_bytes */
@@ -216,7 +222,7 @@ int memx_get_counters(memx_counters_t* counters);
  * These calls work in any forked child, which inherits the ordinary blocks and an empty cache. */
 
 /* Under the budget, like an allocation of memx_runtime.h, but not freed by a shutdown. Never
- * cached. In a child that has no managed memory the block is an ordinary one. */
+ * cached. In a child that has lost managed memory the block is an ordinary one. */
 #define MEMX_RAM_MANAGED 1U
 
 /* Gives a block of `size` bytes, aligned to at least 4096, with unspecified contents. `flags` is 0

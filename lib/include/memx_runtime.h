@@ -22,8 +22,8 @@
  * - A "tensor" is an allocation whose role is not UNKNOWN.
  * - A pointer that receives a count of pages, bytes or requests may be NULL.
  * - Calls are thread-safe, and their arguments may themselves lie in managed memory.
- * - A child forked after the start has no managed memory. There, freeing it does nothing and other
- *   calls fail, but capsules can still be attached and read.
+ * - A forked child has a copy of the runtime, with the bytes of that moment. memx.h has the
+ * details.
  */
 #ifndef MEMX_RUNTIME_H
 #define MEMX_RUNTIME_H

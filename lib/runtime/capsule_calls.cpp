@@ -1,5 +1,4 @@
 // Exporting the heap, and the process's one attached capsule.
-#include <pthread.h>
 
 #include "lib/boundary.h"
 #include "lib/include/memx_runtime.h"
@@ -29,16 +28,6 @@ std::shared_ptr<Attachment>& the_attachment() {
   return *attachment;
 }
 
-void after_fork_in_child() {
-  // A reader that stayed in the parent may hold the index's lock. Its reference, which is never
-  // dropped here, also keeps the destructor from running.
-  if (the_attachment().use_count() > 1) the_attachment().reset();
-  attachment_mutex.unlock();
-}
-
-const int fork_hooks_error = pthread_atfork([] { attachment_mutex.lock(); },
-                                            [] { attachment_mutex.unlock(); }, after_fork_in_child);
-
 std::shared_ptr<Attachment> current_attachment() {
   const std::lock_guard lock(attachment_mutex);
   return the_attachment();
@@ -56,7 +45,6 @@ Result<std::shared_ptr<Attachment>> attached() {
 
 Status attach(const char* directory) {
   replace_attachment(nullptr);
-  if (fork_hooks_error != 0) return system_failure(fork_hooks_error, "register fork hooks");
   MEMX_ASSIGN(const std::string path, read_path(directory));
   MEMX_ASSIGN(Snapshot snapshot, Snapshot::open(path));
   replace_attachment(std::make_shared<Attachment>(std::move(snapshot)));
@@ -93,6 +81,7 @@ int memx_runtime_capsule_attach(const char* directory) {
 }
 
 int memx_runtime_capsule_detach() {
+  const NoFork no_fork;
   replace_attachment(nullptr);
   return 0;
 }

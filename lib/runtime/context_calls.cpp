@@ -18,9 +18,13 @@ void memx_runtime_shutdown() {
   });
 }
 
-int memx_runtime_is_active() { return current_heap() != nullptr ? 1 : 0; }
+int memx_runtime_is_active() {
+  const NoFork no_fork;
+  return current_heap() != nullptr ? 1 : 0;
+}
 
 int memx_runtime_owns_pointer(const void* ptr) {
+  const NoFork no_fork;
   const auto heap = current_heap();
   return heap != nullptr && heap->find(ptr) != nullptr ? 1 : 0;
 }

@@ -36,8 +36,7 @@ Result<std::shared_ptr<Heap>> start() {
 }  // namespace
 
 std::shared_ptr<Heap> current_heap() {
-  // A child may have inherited any of our locks in the locked state.
-  if (pager_left_in_parent()) return nullptr;
+  if (pager_is_lost()) return nullptr;
   const std::lock_guard lock(heap_mutex);
   return the_heap();
 }

@@ -5,7 +5,7 @@
 
 namespace memx::runtime {
 
-/// Null while the runtime is down, and in a forked child.
+/// Null while the runtime is down, and where pager_is_lost().
 std::shared_ptr<Heap> current_heap();
 
 /// ENOENT while the runtime is down.
@@ -16,7 +16,7 @@ Result<std::shared_ptr<Heap>> started_heap();
 
 void shut_down();
 
-/// Whether the latest start put its addresses there. Works after a shutdown and in a forked child.
+/// Whether the latest start put its addresses there. Works after a shutdown too.
 bool in_latest_heap(const void* address);
 
 }  // namespace memx::runtime

@@ -135,8 +135,8 @@ void* mmap_call(Handle ctx, const void* addr, size_t length, int prot, int flags
 }
 
 int free_call(Handle ctx, const void* ptr) {
-  if (pager_left_in_parent()) return 0;
   return guarded([&]() -> Status {
+    if (pager_is_lost()) return {};
     MEMX_ASSIGN(const Owner owner, owner_of(ctx));
     MEMX_ASSIGN(const auto allocation, find_allocation(owner.get(), ptr));
     allocation->free();
@@ -145,7 +145,9 @@ int free_call(Handle ctx, const void* ptr) {
 }
 
 bool is_foreign(const void* ptr) {
-  return !in_latest_heap(ptr) || (!pager_left_in_parent() && current_heap() == nullptr);
+  if (!in_latest_heap(ptr)) return true;
+  const NoFork no_fork;
+  return !pager_is_lost() && current_heap() == nullptr;
 }
 
 }  // namespace

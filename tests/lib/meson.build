@@ -19,5 +19,8 @@ suites += {
   },
 }
 suites += {'ram': {'sources': files('ram_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}
+suites += {
+  'fork': {'sources': files('fork_test.cpp', 'signal_test.cpp'), 'dependencies': [memx_dep, capsule_dep]},
+}
 subdir('runtime')
 subdir('allocator')

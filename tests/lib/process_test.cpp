@@ -112,33 +112,6 @@ TEST(Process, CountersFollowTheWorkAndTheBudget) {
   EXPECT_THAT(call(memx_get_counters(&unsized)), FailsWith(EINVAL, "struct_size"));
 }
 
-TEST(Process, AForkedChildGetsErrorsAndTheParentGoesOn) {
-  ASSERT_OK(call(memx_set_budget(16 * kMiB)));
-  const OpenModel model = open_model(sample().capsule);
-  const MutableBytes large = tensor_bytes(model, "large");
-  EXPECT_TRUE(same(large, sample().large));
-
-  EXPECT_EQ(0, status_of_child([&] {
-              auto values = sized<memx_counters_t>();
-              void* data = nullptr;
-              for (const Status& status :
-                   {try_open(sample().capsule), call(memx_set_budget(0)),
-                    call(memx_get_counters(&values)), call(memx_model_wake(model.get())),
-                    call(memx_model_data(model.get(), "large", &data, nullptr))}) {
-                if (!::testing::Value(status, FailsWith(ENOTSUP, "forked"))) return 1;
-              }
-              memx_model_close(model.get());
-              return status_of_child([] { return memx_set_budget(0) == ENOTSUP ? 0 : 1; }) == 0 ? 0
-                                                                                                : 2;
-            }));
-  const int touched = status_of_child([&] {
-    std::signal(SIGSEGV, [](int) { _exit(SIGSEGV); });
-    return large[0] == std::byte{0} ? 0 : 1;
-  });
-  EXPECT_EQ(WEXITSTATUS(touched), SIGSEGV);
-  EXPECT_TRUE(same(large, sample().large));
-}
-
 TEST(Start, CallsWinOverVariablesAndOnlyAGoodModelStartsMemx) {
   in_fresh_process([](const std::string& path) {
     setenv("MEMX_BUDGET", "40MiB", 1);

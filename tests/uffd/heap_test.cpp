@@ -11,7 +11,7 @@ namespace memx::test {
 namespace {
 
 class Heap : public PagerTest {};
-MEMX_ON_BOTH_PATHS(Heap);
+MEMX_ON_ALL_PATHS(Heap);
 
 void fill(Space& heap, Bytes bytes) { std::memcpy(heap.data(), bytes.data(), bytes.size()); }
 uint64_t stored_pages(const Space& heap) { return heap.counters().stored_pages; }
@@ -264,6 +264,7 @@ TEST_P(Heap, ATouchOfFreedMemoryEndsTheProcess) {
 }
 
 TEST_P(Heap, DiscardingBehindItsBackEndsTheProcess) {
+  if (uses_signals()) GTEST_SKIP() << "without userfaultfd the page just reads as zeros";
   const auto discard = [&] {
     start(kMinimumBudget);
     const auto heap = heap_of(kPageSize);

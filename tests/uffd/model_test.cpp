@@ -31,7 +31,7 @@ class Model : public PagerTest {
 
   const SampleModel& sample = SampleModel::get();
 };
-MEMX_ON_BOTH_PATHS(Model);
+MEMX_ON_ALL_PATHS(Model);
 
 TEST_P(Model, ReadsTheSameBytesUnderAnyBudget) {
   for (const uint64_t budget : {16 * kMiB, 24 * kMiB, 56 * kMiB, 72 * kMiB}) {

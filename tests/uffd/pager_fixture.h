@@ -1,4 +1,4 @@
-// A pager on the real kernel, once with the tuned path and once with the fallbacks.
+// A pager on the real kernel, with each back end, tuned and with the fallbacks.
 #pragma once
 
 #include <chrono>
@@ -13,27 +13,30 @@
 
 namespace memx::test {
 
-enum class Path { kMove, kCopy };
+using Path = Settings::Faults;
 
 class PagerTest : public testing::TestWithParam<Path> {
  protected:
   void SetUp() override {
 #if defined(__SANITIZE_THREAD__)
-    if (GetParam() == Path::kCopy) {
+    if (GetParam() != Path::kMove) {
       GTEST_SKIP()
           << "ThreadSanitizer cannot see write protection, which orders every eviction here";
     }
 #endif
     const auto probe = Pager::create(settings(kMinimumBudget));
-    if (probe.status().code() == ENOTSUP) GTEST_SKIP() << probe.status().message();
+    if (!probe.ok() && !uses_signals()) GTEST_SKIP() << probe.status().message();
+  }
+
+  static bool uses_signals() {
+    return GetParam() == Path::kSignal || GetParam() == Path::kSignalCopy;
   }
 
   Settings settings(uint64_t budget) const {
-    const bool tuned = GetParam() == Path::kMove;
     return {.budget = budget,
             .spill_dir = dir.path(),
-            .faults = tuned ? Settings::Faults::kMove : Settings::Faults::kCopy,
-            .io = tuned ? Settings::Io::kAuto : Settings::Io::kPread};
+            .faults = GetParam(),
+            .io = GetParam() == Path::kMove ? Settings::Io::kAuto : Settings::Io::kPread};
   }
 
   void start(uint64_t budget) { pager = must(Pager::create(settings(budget))); }
@@ -56,10 +59,16 @@ class PagerTest : public testing::TestWithParam<Path> {
   std::unique_ptr<Pager> pager;
 };
 
-#define MEMX_ON_BOTH_PATHS(suite)                              \
-  INSTANTIATE_TEST_SUITE_P(                                    \
-      Paths, suite, testing::Values(Path::kMove, Path::kCopy), \
-      [](const auto& test) { return test.param == Path::kMove ? "move" : "copy"; })
+inline std::string path_name(const testing::TestParamInfo<Path>& test) {
+  if (test.param == Path::kMove || test.param == Path::kCopy)
+    return test.param == Path::kMove ? "move" : "copy";
+  return test.param == Path::kSignal ? "signal" : "signal_copy";
+}
+
+#define MEMX_ON_ALL_PATHS(suite)                                                                 \
+  INSTANTIATE_TEST_SUITE_P(                                                                      \
+      Paths, suite, testing::Values(Path::kMove, Path::kCopy, Path::kSignal, Path::kSignalCopy), \
+      path_name)
 
 /// A generated model of about 66 MiB as a safetensors file and a capsule, made once.
 struct SampleModel {

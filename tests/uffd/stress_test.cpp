@@ -12,7 +12,7 @@ namespace memx::test {
 namespace {
 
 class Stress : public PagerTest {};
-MEMX_ON_BOTH_PATHS(Stress);
+MEMX_ON_ALL_PATHS(Stress);
 
 size_t rounds() {
   const char* text = std::getenv("MEMX_STRESS_ROUNDS");

@@ -1,1 +1,1 @@
-uffd_sources += files('spill.cpp')
+uffd_sources += files('loans.cpp', 'spill.cpp')

@@ -59,7 +59,7 @@ Result<sys::File> create_spill_file(const std::string& dir) {
 Status Spill::set_directory(const std::string& dir) {
   const std::lock_guard lock(mutex_);
   punch_dead_space();
-  if (extent_count_ > 0) {
+  if (own_extents() > 0) {
     return fail(EBUSY, "cannot change the spill folder while pages are in {}; set it earlier",
                 file_->path());
   }
@@ -125,7 +125,7 @@ Status Spill::write(const std::vector<Transfer>& transfers) {
     // File systems run direct writes one at a time if they lengthen the file.
     MEMX_TRY(sys::reserve_blocks(*file_, transfer.offset, transfer.buffer.size()));
   }
-  MEMX_TRY(engine_.run(IoEngine::Direction::kWrite, transfers));
+  MEMX_TRY(engine_->run(IoEngine::Direction::kWrite, transfers));
   if (file_->direct()) return {};
   // Until then the page cache holds what the pool gives up, and the write can still fail.
   MEMX_TRY(sys::write_back(*file_));
@@ -135,9 +135,15 @@ Status Spill::write(const std::vector<Transfer>& transfers) {
   return {};
 }
 
+size_t Spill::owner_of(uint64_t offset) const {
+  return std::ranges::upper_bound(inherited_, offset, {}, &Inherited::end_offset) -
+         inherited_.begin();
+}
+
 Piece Spill::piece(const Pool::OnDisk& place, uint64_t page) const {
+  const size_t owner = owner_of(place.offset);
   return {.page = page,
-          .file = &*file_,
+          .file = &*(owner < inherited_.size() ? inherited_[owner].file : file_),
           .offset = place.offset,
           .size = place.size,
           .codec = place.codec,
@@ -145,21 +151,61 @@ Piece Spill::piece(const Pool::OnDisk& place, uint64_t page) const {
 }
 
 void Spill::release_dead_space() {
-  if (!pool_.has_dead_disk_space()) return;
+  if (!pool_.has_dead_disk_space() && !has_loans_) return;
   const std::lock_guard lock(mutex_);
   punch_dead_space();
 }
 
 void Spill::punch_dead_space() {
-  while (const std::optional<Pool::DeadSpace> dead = pool_.take_dead_disk_space()) {
-    for (const auto& [offset, length] : dead->ranges) sys::free_blocks(*file_, offset, length);
-    if (dead->freed) free_extent(*dead->freed);
+  while (std::optional<Pool::DeadSpace> dead = pool_.take_dead_disk_space()) {
+    if (dead->ranges.empty()) continue;
+    const size_t owner = owner_of(dead->ranges.front().offset);
+    if (owner == inherited_.size()) {
+      loans_.add_dead(*std::move(dead));
+    } else if (dead->freed && --inherited_[owner].extents_in_use == 0) {
+      inherited_[owner].file.reset();
+      inherited_[owner].lifeline = {};
+    }
   }
+  for (const Pool::DeadSpace& dead : loans_.take_returned()) {
+    for (const auto& [offset, length] : dead.ranges) sys::free_blocks(*file_, offset, length);
+    if (dead.freed) free_extent(*dead.freed);
+  }
+  has_loans_ = loans_.any();
+}
+
+void Spill::before_fork() {
+  const std::lock_guard lock(mutex_);
+  // Children that have gone give their descriptors back here, however fast they are forked.
+  punch_dead_space();
+  if (own_extents() == 0) return;
+  loans_.before_fork();
+  has_loans_ = true;
+}
+
+void Spill::after_fork_in_parent() {
+  if (own_extents() > 0) loans_.after_fork_in_parent();
+}
+
+void Spill::after_fork_in_child() {
+  if (const size_t in_use = own_extents() - loans_.dead_extents(); in_use > 0) {
+    inherited_.push_back({file_offset(static_cast<DiskExtent>(extent_count_)), in_use,
+                          std::move(file_), loans_.child_end()});
+    first_extent_ = extent_count_;
+  }
+  extent_count_ = first_extent_;
+  file_.reset();
+  free_extents_.clear();
+  loans_ = {};
+  bytes_written_ = 0;
 }
 
 DiskExtent Spill::take_extent() {
-  if (free_extents_.empty()) return static_cast<DiskExtent>(extent_count_++);
-  return free_extents_.extract(free_extents_.begin()).value();
+  const DiskExtent extent = free_extents_.empty()
+                                ? static_cast<DiskExtent>(extent_count_++)
+                                : free_extents_.extract(free_extents_.begin()).value();
+  loans_.note_taken(extent);
+  return extent;
 }
 
 void Spill::free_extent(DiskExtent extent) {

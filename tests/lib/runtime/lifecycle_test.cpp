@@ -89,7 +89,7 @@ TEST_F(Lifecycle, AContextIsBusyWhileItOwnsMemoryAndInvalidOnceDestroyed) {
   EXPECT_EQ(memx_runtime_context_destroy(later), 0);
 }
 
-TEST_F(Lifecycle, AForkedChildFailsCleanlyButReadsCapsules) {
+TEST_F(Lifecycle, AForkedChildHasItsOwnCopyOfTheRuntime) {
   const Data data = compressible(kPage, 2);
   std::byte* memory = sealed(data);
   const ScratchDir dir;
@@ -97,14 +97,10 @@ TEST_F(Lifecycle, AForkedChildFailsCleanlyButReadsCapsules) {
   Data page(kPage);
   const pid_t child = ::fork();
   if (child == 0) {
-    memx_runtime_free(memory);
-    memx_runtime_context_free(ctx, memory);
+    bool good = holds(memory, data) && memx_runtime_is_active() == 1 &&
+                memx_runtime_context_purge(ctx, memory) == 0 && memx_runtime_malloc(1) != nullptr;
     memx_runtime_shutdown();
-    const bool good = error_of(memx_runtime_malloc(1)) == ENOTSUP &&
-                      memx_runtime_context_purge(ctx, memory) == ENOTSUP &&
-                      memx_runtime_prefetch_range(memory, 0, 1) == ENOTSUP &&
-                      memx_runtime_is_active() == 0 && memx_runtime_munmap(memory, kPage) == 0 &&
-                      memx_runtime_capsule_materialize(0, page.data(), kPage) == 0 && page == data;
+    good = good && memx_runtime_capsule_materialize(0, page.data(), kPage) == 0 && page == data;
     ::_exit(good ? 0 : 1);
   }
   int status = -1;

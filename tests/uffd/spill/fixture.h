@@ -27,7 +27,10 @@ class FailingEngine : public IoEngine {
 
 class SpillFixture : public testing::Test {
  public:
-  void SetUp() override { ASSERT_OK(spill.set_directory(dir.path())); }
+  void SetUp() override {
+    spill.use(engine);
+    ASSERT_OK(spill.set_directory(dir.path()));
+  }
   void TearDown() override { pool.audit(); }
 
   /// Reads the page as the pager does, and compares it.
@@ -54,7 +57,7 @@ class SpillFixture : public testing::Test {
   MappedSource source;
   Pool pool{source, 2};
   FailingEngine engine;
-  Spill spill{pool, engine};
+  Spill spill{pool};
 };
 
 }  // namespace memx::test

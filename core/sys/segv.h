@@ -1,0 +1,23 @@
+// The process's SIGSEGV handler, shared with whoever else wants that signal.
+#pragma once
+
+#include "core/status.h"
+#include "core/units.h"
+
+namespace memx::sys {
+
+/// Runs in the signal handler. True has the access tried again; false passes the fault on.
+using FaultFilter = bool (*)(std::byte* address);
+
+/// Puts `filter` in front of the present handler, for good. There is one filter in a process.
+Status catch_faults(FaultFilter filter);
+
+/// Gets in front again if another handler has been installed since. That one then gets the faults
+/// that the filter passes on. Does nothing before catch_faults(). Thread-safe, inside a NoFork.
+void restore_fault_handler();
+
+/// Raises SIGBUS as the kernel would for a bad page: fatal if it is blocked or ignored.
+/// Async-signal-safe.
+void raise_bus_error(std::byte* address);
+
+}  // namespace memx::sys

@@ -1,0 +1,110 @@
+#include "uffd/backend/userfault_backend.h"
+
+#include <map>
+#include <mutex>
+
+#include "core/sys/memory.h"
+
+namespace memx {
+namespace {
+
+// A child loses the registration, and would read evicted pages as zeros. So ranges go only to the
+// children whose hooks register them again, and not to those of _Fork() or clone().
+class UserfaultBackend final : public FaultBackend {
+ public:
+  UserfaultBackend(sys::Userfault kernel, bool moves) : kernel_(std::move(kernel)), moves_(moves) {}
+
+  const char* name() const override { return moves_ ? "uffd-move" : "uffd-copy"; }
+  bool moves() const override { return moves_; }
+  MapCount* mappings() override { return nullptr; }
+  int descriptor() const override { return kernel_.fd(); }
+  size_t read_faults(std::span<Fault> faults) override { return kernel_.read_faults(faults); }
+
+  Status serve(MutableBytes region, bool writable) override {
+    // Otherwise a fault leaves a page table behind, which splits the huge page that is moved in.
+    sys::use_huge_pages(region, moves_);
+    const Range range{region, writable ? Use::kWritable : Use::kReadOnly};
+    MEMX_TRY(watch(range));
+    MEMX_TRY(sys::open_access(region));
+    remember(range);
+    return {};
+  }
+
+  void retire(MutableBytes region) override {
+    const std::lock_guard lock(mutex_);
+    ranges_.erase(region.data());
+  }
+
+  Status stage(MutableBytes slots) override {
+    sys::use_huge_pages(slots, true);
+    MEMX_TRY(watch({slots, Use::kSlots}));
+    remember({slots, Use::kSlots});
+    return {};
+  }
+
+  void copy(std::byte* to, Bytes from, bool write_protect) override {
+    kernel_.copy(to, from, write_protect);
+  }
+  size_t move_in(std::byte* to, MutableBytes from) override {
+    return moves_ ? kernel_.move(to, from) : 0;
+  }
+  size_t move_out(std::byte* to, MutableBytes from) override { return move_in(to, from); }
+  void discard(MutableBytes range) override { sys::discard(range); }
+  void write_protect(MutableBytes range, bool on) override { kernel_.write_protect(range, on); }
+  void wake(MutableBytes range) override { kernel_.wake(range); }
+  bool poison(MutableBytes range, pid_t thread) override { return kernel_.poison(range, thread); }
+
+  Status before_fork() override {
+    for (const auto& [start, range] : ranges_) MEMX_TRY(sys::give_to_children(range.bytes));
+    return {};
+  }
+
+  void after_fork_in_parent() override {
+    // It has worked before, and matters only to children without hooks.
+    for (const auto& [start, range] : ranges_) (void)sys::keep_from_children(range.bytes);
+  }
+
+  Status after_fork_in_child() override {
+    MEMX_TRY(kernel_.reopen());
+    for (const auto& [start, range] : ranges_) {
+      MEMX_TRY(watch(range));
+      if (range.use == Use::kReadOnly) kernel_.write_protect(range.bytes, true);
+    }
+    return {};
+  }
+
+  void await_fault() override { kernel_.await_fault(); }
+  Status resume() override { return kernel_.check_open(); }
+  void abandon() override { kernel_.close(); }
+
+ private:
+  enum class Use { kReadOnly, kWritable, kSlots };
+  struct Range {
+    MutableBytes bytes;
+    Use use;
+  };
+
+  Status watch(const Range& range) {
+    MEMX_TRY(sys::keep_from_children(range.bytes));
+    const bool served = range.use != Use::kSlots;
+    return served || moves_ ? kernel_.watch(range.bytes, served) : Status();
+  }
+
+  void remember(const Range& range) {
+    const std::lock_guard lock(mutex_);
+    ranges_[range.bytes.data()] = range;
+  }
+
+  sys::Userfault kernel_;
+  const bool moves_;
+  std::mutex mutex_;
+  std::map<const std::byte*, Range> ranges_;
+};
+
+}  // namespace
+
+std::unique_ptr<FaultBackend> create_userfault_backend(sys::Userfault kernel, bool moves) {
+  return std::make_unique<UserfaultBackend>(std::move(kernel), moves);
+}
+
+}  // namespace memx

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "uffd/fault_backend.h"
+
+namespace memx {
+
+std::unique_ptr<FaultBackend> create_userfault_backend(sys::Userfault kernel, bool moves);
+
+}  // namespace memx
