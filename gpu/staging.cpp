@@ -8,9 +8,10 @@ namespace memx::gpu {
 /// Not thread-safe.
 class Staging::Ring {
  public:
-  static Result<std::unique_ptr<Ring>> create(const Context& context, const HostBudget& budget) {
+  static Result<std::unique_ptr<Ring>> create(const Context& context, const HostBudget& budget,
+                                              size_t slot_size) {
     MEMX_ASSIGN(PinnedBuffer buffer,
-                PinnedBuffer::allocate(context, budget, kSlotsPerRing * kSlotSize));
+                PinnedBuffer::allocate(context, budget, kSlotsPerRing * slot_size));
     std::unique_ptr<Ring> ring(new Ring(context, std::move(buffer)));
     for (size_t i = 0; i < kSlotsPerRing; ++i) {
       MEMX_ASSIGN(Event event, Event::create(context));
@@ -26,6 +27,14 @@ class Staging::Ring {
     }
   }
 
+  size_t slot_size() const { return buffer_.size() / kSlotsPerRing; }
+
+  template <class Span>
+  Span piece(Span whole, uint64_t index) const {
+    const Span rest = whole.subspan(index * slot_size());
+    return rest.first(std::min(rest.size(), slot_size()));
+  }
+
   /// Slots are numbered without end, and wrap around. Returns the first of `count` in a row.
   uint64_t take(uint64_t count) { return std::exchange(next_, next_ + count); }
 
@@ -35,7 +44,7 @@ class Staging::Ring {
     if (slot.state == State::kRecorded) MEMX_TRY(slot.copied.synchronize());
     if (slot.state == State::kUnrecorded) MEMX_TRY(context_.synchronize());
     slot.state = State::kIdle;
-    return buffer_.data() + number % kSlotsPerRing * kSlotSize;
+    return buffer_.data() + number % kSlotsPerRing * slot_size();
   }
 
   /// A copy to or from the slot has just been queued.
@@ -63,16 +72,6 @@ class Staging::Ring {
   uint64_t next_ = 0;
 };
 
-namespace {
-
-template <class Span>
-Span piece(Span whole, uint64_t index) {
-  const Span rest = whole.subspan(index * Staging::kSlotSize);
-  return rest.first(std::min(rest.size(), Staging::kSlotSize));
-}
-
-}  // namespace
-
 Staging::Staging(const Context& context, const HostBudget& budget)
     : context_(context), budget_(budget) {
   idle_.reserve(kMostRings);  // so that giving back cannot throw
@@ -83,13 +82,13 @@ Staging::~Staging() = default;
 Status Staging::upload(cu::Address to, Bytes from, cu::Stream stream) {
   MEMX_ASSIGN(const auto entered, context_.enter());
   MEMX_ASSIGN(const Lease ring, lease());
-  const uint64_t count = divide_up(from.size(), kSlotSize);
+  const uint64_t count = divide_up(from.size(), ring->slot_size());
   const uint64_t first = ring->take(count);
   for (uint64_t i = 0; i < count; ++i) {
-    const Bytes part = piece(from, i);
+    const Bytes part = ring->piece(from, i);
     MEMX_ASSIGN(std::byte* const slot, ring->wait(first + i));
     std::memcpy(slot, part.data(), part.size());
-    MEMX_TRY(driver().memcpy_htod_async(to + i * kSlotSize, slot, part.size(), stream));
+    MEMX_TRY(driver().memcpy_htod_async(to + i * ring->slot_size(), slot, part.size(), stream));
     MEMX_TRY(ring->queued(first + i, stream));
   }
   return {};
@@ -98,16 +97,16 @@ Status Staging::upload(cu::Address to, Bytes from, cu::Stream stream) {
 Status Staging::download(MutableBytes to, cu::Address from, cu::Stream stream) {
   MEMX_ASSIGN(const auto entered, context_.enter());
   MEMX_ASSIGN(const Lease ring, lease());
-  const uint64_t count = divide_up(to.size(), kSlotSize);
+  const uint64_t count = divide_up(to.size(), ring->slot_size());
   const uint64_t first = ring->take(count);
   for (uint64_t done = 0, queued = 0; done < count; ++done) {
     for (; queued < std::min(count, done + kSlotsPerRing); ++queued) {
       MEMX_ASSIGN(std::byte* const slot, ring->wait(first + queued));
-      MEMX_TRY(driver().memcpy_dtoh_async(slot, from + queued * kSlotSize, piece(to, queued).size(),
-                                          stream));
+      MEMX_TRY(driver().memcpy_dtoh_async(slot, from + queued * ring->slot_size(),
+                                          ring->piece(to, queued).size(), stream));
       MEMX_TRY(ring->queued(first + queued, stream));
     }
-    const MutableBytes part = piece(to, done);
+    const MutableBytes part = ring->piece(to, done);
     MEMX_ASSIGN(const std::byte* const slot, ring->wait(first + done));
     std::memcpy(part.data(), slot, part.size());
   }
@@ -128,7 +127,10 @@ Result<Staging::Lease> Staging::lease() {
   while (idle_.empty()) {
     if (leased_ < kMostRings) {
       // Under the lock, which is rare and touches no memory of the caller's.
-      Result<std::unique_ptr<Ring>> made = Ring::create(context_, budget_);
+      Result<std::unique_ptr<Ring>> made = Ring::create(context_, budget_, kSlotSize);
+      if (made.status().code() == ENOMEM && leased_ == 0) {
+        made = Ring::create(context_, budget_, kSmallSlotSize);
+      }
       if (made.ok()) {
         idle_.push_back(*std::move(made));
         break;

@@ -15,6 +15,8 @@ namespace memx::gpu {
 class Staging {
  public:
   static constexpr size_t kSlotSize = 512 * kKiB;
+  /// For a first ring that the budget would otherwise refuse.
+  static constexpr size_t kSmallSlotSize = 32 * kKiB;
   static constexpr size_t kSlotsPerRing = 8;
   static constexpr size_t kMostRings = 4;
 

@@ -66,13 +66,12 @@ int produce(int ordinal, Out* out, std::string_view name, Make make) {
   });
 }
 
-template <class Owner>
-int free_block(int ordinal, uint64_t address, std::string_view source) {
-  if (address == 0) return 0;
-  return on_device(ordinal, [&](Device& device) {
-    return Lent<Owner>::instance().destroy(ordinal, address, source,
-                                           [&] { return device.context().synchronize(); });
-  });
+Status synchronize_all() {
+  for (const gpu::DeviceSnapshot& in_use : gpu::snapshot()) {
+    MEMX_ASSIGN(const auto device, process_device(in_use.ordinal));
+    MEMX_TRY(device->context().synchronize());
+  }
+  return {};
 }
 
 uint64_t number(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
@@ -177,7 +176,11 @@ int memx_gpu_alloc(int device, size_t size, uint64_t* address) {
 }
 
 int memx_gpu_free(int device, uint64_t address) {
-  return free_block<gpu::DeviceBuffer>(device, address, "memx_gpu_alloc");
+  if (address == 0) return 0;
+  return on_device(device, [&](Device& opened) {
+    return Lent<gpu::DeviceBuffer>::instance().destroy(
+        device, address, "memx_gpu_alloc", [&] { return opened.context().synchronize(); });
+  });
 }
 
 int memx_gpu_alloc_pinned(int device, size_t size, void** out) {
@@ -191,7 +194,11 @@ int memx_gpu_alloc_pinned(int device, size_t size, void** out) {
 }
 
 int memx_gpu_free_pinned(int device, void* data) {
-  return free_block<gpu::PinnedBuffer>(device, number(data), "memx_gpu_alloc_pinned");
+  if (data == nullptr) return 0;
+  return on_device(device, [&](Device&) {
+    return Lent<gpu::PinnedBuffer>::instance().destroy(device, number(data),
+                                                       "memx_gpu_alloc_pinned", synchronize_all);
+  });
 }
 
 int memx_gpu_upload_async(int device, uint64_t to, const void* from, size_t size, void* stream) {

@@ -5,7 +5,7 @@ model = memx.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", budget="128M
 
 from typing import TYPE_CHECKING
 
-from memx import _library, ram, runtime
+from memx import _library, cuda, ram, runtime, vbar
 from memx._library import Error
 from memx._loading import load_file, load_metadata
 from memx._modules import load_into, manage
@@ -35,6 +35,7 @@ __all__ = [
     "Runtime",
     "capacity_ledger",
     "capacity_projection",
+    "cuda",
     "from_pretrained",
     "hold",
     "kv_cache_window",
@@ -50,6 +51,7 @@ __all__ = [
     "sleep",
     "stats",
     "tensor_desc",
+    "vbar",
     "wake",
     "weight_window",
     "ws_intent",

@@ -2,7 +2,17 @@ subdir('fake')
 
 suites += {
   'gpu': {
-    'sources': files('vbar_test.cpp'),
+    'sources': files(
+      'failure_test.cpp',
+      'fake_test.cpp',
+      'random_test.cpp',
+      'transfers_test.cpp',
+      'vbar_test.cpp',
+    ),
     'dependencies': [gpu_dep, fake_cuda_dep],
+  },
+  'gpu_api': {
+    'sources': files('api_test.cpp'),
+    'dependencies': [memx_dep, capsule_dep, fake_cuda_dep],
   },
 }

@@ -205,7 +205,8 @@ int memx_gpu_free(int device, uint64_t address);
 
 /* Page-locked host memory, which any device can use. It counts against the budget of memx_set(),
  * and starts memx. ENOMEM: the budget would have no room left to work in, or the driver refuses,
- * even after the cache of memx_ram_alloc() has been emptied. */
+ * even after the cache of memx_ram_alloc() has been emptied. Freeing waits for all devices in use.
+ */
 int memx_gpu_alloc_pinned(int device, size_t size, void** out);
 int memx_gpu_free_pinned(int device, void* data);
 
@@ -213,7 +214,7 @@ int memx_gpu_free_pinned(int device, void* data);
  *
  * Host memory may be of any kind. Unless it is pinned, by whatever means, it goes through 4 MiB of
  * pinned buffers for each concurrent call, so managed memory needs no hold. ENOMEM: the host's
- * budget has no room for those.
+ * budget has no room even for 256 KiB of them.
  *
  * EINVAL: a device range runs past the end of its VBAR or memx_gpu_alloc() block, or lies in pages
  * that are not pinned. Addresses from other allocators are not checked. A size of 0 does nothing.

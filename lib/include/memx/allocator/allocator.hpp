@@ -15,6 +15,7 @@
 
 #include "memx/allocator/block_store.hpp"
 #include "memx/allocator/buffer.hpp"
+#include "memx/allocator/gpu_backends.hpp"
 #include "memx/allocator/host_backends.hpp"
 
 namespace memx {
@@ -38,6 +39,15 @@ class Allocator {
 
   static Allocator managed(const AllocatorOptions& options = {}) {
     return Allocator(std::make_shared<ManagedBackend>(), options);
+  }
+
+  /// These two throw a std::runtime_error if there is no such GPU.
+  static Allocator pinned(int gpu = 0, const AllocatorOptions& options = {}) {
+    return Allocator(std::make_shared<PinnedBackend>(gpu), options);
+  }
+
+  static Allocator device(int gpu = 0, const AllocatorOptions& options = {}) {
+    return Allocator(std::make_shared<DeviceBackend>(gpu), options);
   }
 
   explicit Allocator(std::shared_ptr<Backend> backend, const AllocatorOptions& options = {})

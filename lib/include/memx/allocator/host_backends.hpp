@@ -32,6 +32,14 @@ class AddressableBackend : public Backend {
   bool host_accessible() const noexcept override { return true; }
 };
 
+inline std::optional<Capacity> budget_capacity() {
+  memx_counters_t counters{};
+  counters.struct_size = sizeof counters;
+  if (memx_get_counters(&counters) != 0) return std::nullopt;
+  const std::uint64_t budget = counters.budget_bytes;
+  return Capacity{budget, budget - std::min(budget, counters.used_bytes)};
+}
+
 }  // namespace detail
 
 /// Plain memory, outside memx's budget. Starts no threads. Thread-safe.
@@ -113,13 +121,7 @@ class ManagedBackend final : public detail::AddressableBackend {
   }
 
   /// The process's budget. More than is free can be allocated: other pages then make room.
-  std::optional<Capacity> capacity() const override {
-    memx_counters_t counters{};
-    counters.struct_size = sizeof counters;
-    if (memx_get_counters(&counters) != 0) return std::nullopt;
-    const std::uint64_t budget = counters.budget_bytes;
-    return Capacity{budget, budget - std::min(budget, counters.used_bytes)};
-  }
+  std::optional<Capacity> capacity() const override { return detail::budget_capacity(); }
 
  private:
   static constexpr std::size_t kPage = 16384;
