@@ -5,6 +5,7 @@ executable(
   files(
     'codec_bench.cpp',
     'compare.cpp',
+    'container_bench.cpp',
     'files.cpp',
     'heap_bench.cpp',
     'memory_bench.cpp',
@@ -14,6 +15,7 @@ executable(
     bench_support_dep,
     memx_dep,
     support_dep,
+    uffd_dep,
     dependency('benchmark'),
     cxx.find_library('benchmark_main'),
   ],

@@ -7,6 +7,8 @@ gtest_needs = [
   cxx.find_library('rapidcheck'),
 ]
 
+in_container = executable('in-container', 'support/in_container.cpp', dependencies: [support_dep])
+
 # Each folder adds its programs: name -> {sources, dependencies, and optionally env and depends}.
 suites = {}
 subdir('core')

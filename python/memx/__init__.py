@@ -5,7 +5,7 @@ model = memx.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", budget="128M
 
 from typing import TYPE_CHECKING
 
-from memx import _library, cuda, ram, runtime, vbar
+from memx import _library, _signals, cuda, ram, runtime, vbar
 from memx._library import Error
 from memx._loading import load_file, load_metadata
 from memx._modules import load_into, manage
@@ -24,6 +24,8 @@ from memx.runtime import (
     weight_window,
     ws_intent,
 )
+
+_signals.guard()
 
 __version__ = _library.version()
 # KVCache is public too, but `from memx import *` must not need transformers.

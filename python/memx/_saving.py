@@ -3,14 +3,13 @@
 Two things would go wrong otherwise. torch.save and safetensors give a tensor's address to write(),
 which fails with EFAULT for a page that is not resident, unless the process is privileged. And a
 writer that truncates an open model's file destroys the weights that it is about to save. Neither
-library has a hook for this, so one function of each is wrapped.
+library has a hook for this, so their functions are wrapped.
 """
 
 import contextlib
 import errno
 import functools
-import importlib
-import importlib.util
+import io
 import json
 import os
 import secrets
@@ -19,8 +18,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
-from memx import _memory
+from memx import _memory, _signals
 from memx._library import Error
+from memx._patching import wrap
 
 _CHUNK_SIZE = 1 << 20
 
@@ -51,13 +51,23 @@ def _replacing(path: _memory.StrPath) -> Iterator[str]:
 
 
 class _CopyingFile:
-    """Writes from a copy, so that pages are touched by this process and not by the kernel."""
+    """Goes through a copy, so that pages are touched by this process and not by the kernel."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("memx copies what is read and written")
+
+    def readinto(self, data: Any) -> int:
+        view, done = memoryview(data).cast("B"), 0
+        while chunk := self._file.read(min(_CHUNK_SIZE, len(view) - done)):
+            view[done : done + len(chunk)] = chunk
+            done += len(chunk)
+        return done
 
     def write(self, data: Any) -> int:
         view = memoryview(data)
@@ -77,6 +87,14 @@ def _wrap_zip_writer(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
             yield stack.enter_context(original(_CopyingFile(target)))
 
     return open_copying
+
+
+def _wrap_legacy_save(original: Callable[..., None]) -> Callable[..., None]:
+    return lambda value, file, *rest: original(value, _CopyingFile(file), *rest)
+
+
+def _wrap_zip_reader(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda source: original(_CopyingFile(source) if hasattr(source, "read") else source)
 
 
 def _write_safetensors(specs: Mapping[str, Any], path: str, metadata: Any) -> None:
@@ -132,18 +150,20 @@ def _guard_open() -> None:
     sys.addaudithook(_refuse_writing_to_models)
 
 
-@functools.cache
-def _wrap(module_name: str, name: str, wrapper: Callable[[Any], Any]) -> None:
-    if importlib.util.find_spec(module_name.partition(".")[0]) is not None:
-        module = importlib.import_module(module_name)
-        if hasattr(module, name):
-            setattr(module, name, wrapper(getattr(module, name)))
-
-
 def protect() -> None:
     """Call before handing out managed tensors. Only the first call does any work."""
     _guard_open()
-    _wrap("safetensors.numpy", "serialize_file", _wrap_serialize_file)
+    wrap("safetensors.numpy", "serialize_file", _wrap_serialize_file)
     if sys.modules.get("torch"):
-        _wrap("safetensors.torch", "serialize_file", _wrap_serialize_file)
-        _wrap("torch.serialization", "_open_zipfile_writer", _wrap_zip_writer)
+        from memx import _device_copies
+
+        wrap("safetensors.torch", "serialize_file", _wrap_serialize_file)
+        wrap("torch.serialization", "_open_zipfile_writer", _wrap_zip_writer)
+        wrap("torch.serialization", "_legacy_save", _wrap_legacy_save)
+        _device_copies.guard()
+        _signals.guard_workers()
+
+
+def protect_loading() -> None:
+    """Call when PyTorch's new tensors become managed: torch.load reads straight into them."""
+    wrap("torch.serialization", "_open_zipfile_reader", _wrap_zip_reader)

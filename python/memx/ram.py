@@ -105,7 +105,6 @@ def install(
     quarter of it.
 
     With `managed` the tensors live under memx's budget, compressed or on disk when it is short.
-    Forked workers cannot read those.
 
     Raises RuntimeError, which says why, if the allocator cannot be used here.
     """
@@ -121,6 +120,7 @@ def install(
         raise _unusable(_library.last_error())
     if managed:
         _saving.protect()
+        _saving.protect_loading()
     try:
         _set_limits(cache, pressure)
     except _library.Error as error:

@@ -1,7 +1,6 @@
 // The signal back end among other users of SIGSEGV, and near vm.max_map_count.
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include <filesystem>
 #include <fstream>
@@ -60,8 +59,6 @@ TEST(Container, SignalsAndPreadAreChosenByProbing) {
     ::unsetenv("MEMX_FAULTS");
     ::unsetenv("MEMX_IO");
     refuse_like_docker();
-    // Root can still open /dev/userfaultfd, which a container lacks.
-    refuse_calls({SYS_ioctl}, EPERM);
     ASSERT_OK(call(memx_set_budget(16 * kMiB)));
     ASSERT_OK(call(memx_set("faults", "uffd")));
     memx_model_t* model = nullptr;

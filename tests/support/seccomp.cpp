@@ -14,6 +14,28 @@
 
 namespace memx::test {
 
+namespace {
+
+/// Allows whatever the filter has not refused.
+void install(std::vector<sock_filter> filter) {
+  filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+  const sock_fprog program{static_cast<unsigned short>(filter.size()), filter.data()};
+  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+      ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot install a seccomp filter");
+  }
+}
+
+void refuse_ioctl(uint32_t request) {
+  install({BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),
+           BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[1])),
+           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, request, 0, 1),
+           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)});
+}
+
+}  // namespace
+
 void refuse_calls(const std::vector<long>& calls, int error) {
   std::vector<sock_filter> filter = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
@@ -21,12 +43,7 @@ void refuse_calls(const std::vector<long>& calls, int error) {
     filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<uint32_t>(call), 0, 1));
     filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | static_cast<uint32_t>(error)));
   }
-  filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
-  const sock_fprog program{static_cast<unsigned short>(filter.size()), filter.data()};
-  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-      ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot install a seccomp filter");
-  }
+  install(std::move(filter));
 }
 
 void refuse_io_uring(int error) {
@@ -36,6 +53,8 @@ void refuse_io_uring(int error) {
 void refuse_like_docker() {
   refuse_io_uring(EPERM);
   refuse_calls({SYS_userfaultfd, SYS_mbind, SYS_get_mempolicy, SYS_set_mempolicy}, EPERM);
+  constexpr uint32_t kNewUserfaultfd = 0xAA00;
+  refuse_ioctl(kNewUserfaultfd);
 }
 
 void expect_in_child(const std::function<void()>& body) {

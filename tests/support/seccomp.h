@@ -13,7 +13,7 @@ void refuse_calls(const std::vector<long>& calls, int error);
 void refuse_io_uring(int error);
 
 /// What Docker's default profile refuses of the calls that memx makes: userfaultfd, io_uring and
-/// memory policies, all with EPERM.
+/// memory policies, all with EPERM. /dev/userfaultfd, which a container lacks, is refused too.
 void refuse_like_docker();
 
 /// Runs `body` in a forked child. The test fails if a check fails there, or if the child crashes or

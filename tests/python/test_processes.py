@@ -1,0 +1,46 @@
+"""Fork, exit and other libraries' signal handlers, in both fault back ends."""
+
+import pytest
+import safetensors.torch
+import torch
+from models import MIB, run_program
+
+import memx
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return torch.randn(32, MIB // 4)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory, rows):
+    path = tmp_path_factory.mktemp("rows") / "rows.safetensors"
+    safetensors.torch.save_file({"rows": rows}, path)
+    return path
+
+
+@pytest.fixture(params=["uffd", "signal"])
+def backend(request, monkeypatch, path):
+    memx.load_file(path)
+    if request.param == "uffd" and not memx.stats().fault_backend.startswith("uffd"):
+        pytest.skip("userfaultfd is not available here")
+    monkeypatch.setenv("MEMX_FAULTS", request.param)
+    return request.param
+
+
+def test_data_loaders_pools_and_faulthandler(backend, path):
+    assert run_program("forked_workers.py", path).startswith(backend)
+
+
+def test_exit_with_live_tensors_and_running_threads(backend, path):
+    assert run_program("busy_exit.py", path) == "True\n"
+
+
+def test_the_kernel_never_sees_managed_tensors_that_are_loaded_or_saved(
+    monkeypatch, tmp_path, rows
+):
+    monkeypatch.setenv("MEMX_FAULTS", "signal")
+    torch.save(rows, tmp_path / "new.pt")
+    run_program("managed_load.py", tmp_path)
+    assert torch.equal(torch.load(tmp_path / "old.pt", weights_only=False), rows)
