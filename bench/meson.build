@@ -10,7 +10,9 @@ executable(
     'heap_bench.cpp',
     'memory_bench.cpp',
     'model_bench.cpp',
+    'watch_bench.cpp',
   ),
+  cpp_args: '-DMEMX_TOP="@0@"'.format(memx_top.full_path()),
   dependencies: [
     bench_support_dep,
     memx_dep,

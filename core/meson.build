@@ -4,6 +4,7 @@ subdir('codec')
 subdir('host')
 subdir('pool')
 subdir('ram')
+subdir('watch')
 
 core_needs = [
   dependency('fmt'),

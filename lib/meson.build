@@ -4,10 +4,12 @@ lib_sources = files(
   'model_calls.cpp',
   'process.cpp',
   'process_calls.cpp',
+  'publisher.cpp',
   'ram_calls.cpp',
 )
 subdir('gpu')
 subdir('runtime')
+subdir('watch')
 
 public_include = include_directories('include')
 export_map = meson.current_source_dir() / 'exports.map'

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "capsule/source/open_model.h"
+#include "lib/watch/listed_model.h"
 #include "memx.h"
 #include "uffd/pager.h"
 
@@ -47,6 +48,7 @@ class Model {
   /// Owned by space_.
   const Image& image_;
   std::unique_ptr<Space> space_;
+  const ListedModel listed_{*space_, image_};
   /// Indices of tensors(), sorted by name.
   std::vector<size_t> by_name_;
   const std::vector<ModelFile> files_;

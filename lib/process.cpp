@@ -8,6 +8,7 @@
 
 #include "core/fork_lock.h"
 #include "core/sys/thread.h"
+#include "lib/publisher.h"
 
 namespace memx {
 namespace {
@@ -126,6 +127,7 @@ Result<Pager*> process_pager() {
   if (pager == nullptr) {
     MEMX_ASSIGN(std::unique_ptr<Pager> started, start());
     pager = started.release();
+    start_publisher(*pager);
   }
   return pager.load();
 }

@@ -31,3 +31,12 @@ executable(
   install_rpath: '$ORIGIN',
   install_tag: 'python-runtime',
 )
+
+executable(
+  'memx-top',
+  objects: memx_top.extract_all_objects(recursive: true),
+  dependencies: top_needs,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_tag: 'python-runtime',
+)

@@ -5,6 +5,7 @@ readonly BUILD_PACKAGES=(
   binutils ca-certificates curl g++ gcc meson ninja-build pkg-config python3
   libbenchmark-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev liblz4-dev libnuma-dev
   librapidcheck-dev liburing-dev libxxhash-dev libzstd-dev nlohmann-json3-dev
+  libncurses-dev
 )
 readonly LINT_PACKAGES=(git python3-venv shellcheck)
 # Versions differ in how they format and in what they find. The sources follow this one.
@@ -46,6 +47,25 @@ install_missing() {
 }
 
 install_build_packages() { install_missing "${BUILD_PACKAGES[@]}"; }
+
+# After install_venv. The package with promtool may also start a server, so it is only unpacked.
+install_test_tools() {
+  install_missing tmux
+  local promtool=$PWD/$VENV/bin/promtool folder
+  if [[ -x $promtool ]] || command -v promtool >/dev/null; then return; fi
+  say "unpacking promtool into $VENV"
+  folder=$(mktemp -d)
+  download_promtool() {
+    (cd "$folder" && { apt-get -q download promtool || apt-get -q download prometheus; }) &>/dev/null
+  }
+  if { download_promtool || { update_lists && download_promtool; }; } &&
+    dpkg-deb --fsys-tarfile "$folder"/*.deb | tar -x -C "$folder" ./usr/bin/promtool; then
+    mv "$folder/usr/bin/promtool" "$promtool"
+  else
+    say "could not get promtool; the test that needs it will be skipped"
+  fi
+  rm -rf "$folder"
+}
 
 # Sets llvm to the preferred version if apt has it, and to apt's newest if not.
 choose_llvm() {

@@ -1,1 +1,2 @@
 subdir('memx-capsule')
+subdir('memx-top')

@@ -15,6 +15,7 @@ core_sources += files(
   'private_folder.cpp',
   'remap.cpp',
   'segv.cpp',
+  'shared_block.cpp',
   'thread.cpp',
   'unnamed_file.cpp',
   'userfault.cpp',

@@ -53,6 +53,11 @@ Status Context::destroy(const memx_runtime_context_t* handle) {
   return {};
 }
 
+std::map<const memx_runtime_context_t*, std::shared_ptr<Context>> Context::all() {
+  const std::lock_guard lock(handles().mutex);
+  return {handles().contexts.begin(), handles().contexts.end()};
+}
+
 Status Context::close() {
   const std::lock_guard lock(mutex_);
   if (closed_) return no_such_context();

@@ -1,6 +1,8 @@
 // A context's quota and accounts, and the handles that callers know contexts by.
 #pragma once
 
+#include <map>
+
 #include "lib/include/memx_runtime.h"
 #include "lib/runtime/working_set.h"
 
@@ -20,6 +22,8 @@ class Context {
   static memx_runtime_context_t* create(std::string name);
   static Result<std::shared_ptr<Context>> find(const memx_runtime_context_t* handle);
   static Status destroy(const memx_runtime_context_t* handle);
+  /// Oldest first.
+  static std::map<const memx_runtime_context_t*, std::shared_ptr<Context>> all();
 
   explicit Context(std::string name) : name_(std::move(name)) {}
 

@@ -7,8 +7,16 @@ from pathlib import Path
 from typing import NoReturn
 
 
-def capsule() -> NoReturn:
+def _become(program: str) -> NoReturn:
     # Python ignores these signals, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(Path(__file__).with_name("memx-capsule"), ["memx-capsule", *sys.argv[1:]])
+    os.execv(Path(__file__).with_name(program), [program, *sys.argv[1:]])
+
+
+def capsule() -> NoReturn:
+    _become("memx-capsule")
+
+
+def top() -> NoReturn:
+    _become("memx-top")

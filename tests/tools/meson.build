@@ -6,3 +6,4 @@ suites += {
     'env': {'MEMX_CAPSULE': memx_capsule.full_path()},
   },
 }
+subdir('memx-top')

@@ -1,0 +1,16 @@
+// Publishes the process's figures for memx-top. All of this is thread-safe inside a NoFork.
+#pragma once
+
+namespace memx {
+
+class Pager;
+
+/// Starts the thread that does so, unless it runs already. If that fails, the process goes on
+/// unseen. The pager has to last for ever. A forked child lets go of its parent's block at once,
+/// and has one of its own when it calls this again.
+void start_publisher(Pager& pager);
+
+/// The same for a process that may never have a pager.
+void start_publisher();
+
+}  // namespace memx

@@ -1,0 +1,1 @@
+lib_sources += files('areas.cpp', 'listed_model.cpp', 'survey.cpp')

@@ -1,0 +1,1 @@
+suites += {'watch': {'sources': files('block_test.cpp'), 'dependencies': [core_dep]}}
