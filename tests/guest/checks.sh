@@ -19,21 +19,38 @@ gtest() {
     grep -q '^\[  PASSED  \] [1-9]' /tmp/output && ! grep -q '^\[  SKIPPED \]' /tmp/output
 }
 
-# memx starts once in a process, so each of these gets its own.
-check_tests() { check "$1${MEMX_FAULTS:+ with $MEMX_FAULTS}" gtest guest_test "$1"; }
+# check_tests BACKEND FILTER. memx starts once in a process, so each call gets its own.
+check_tests() {
+  [ "$1" = auto ] || export MEMX_FAULTS="$1"
+  check "$2 ($1)" gtest guest_test "$2"
+  unset MEMX_FAULTS
+}
+
+with_few_mappings() {
+  local usual
+  usual=$(cat /proc/sys/vm/max_map_count)
+  echo 1000 >/proc/sys/vm/max_map_count || failed=1
+  "$@"
+  echo "$usual" >/proc/sys/vm/max_map_count
+}
 
 echo "Linux $(uname -r), nodes $(cat /sys/devices/system/node/online)"
-check_tests 'OldKernel.*'
-check_tests 'TwoNodes.*'
-check_tests 'FullDisk.*'
-check_tests 'MemoryLimit.KillsAProcessThatUsesPlainMemory'
-check_tests 'MemoryLimit.OneProcessReadsACapsule'
+check_tests auto 'OldKernel.*'
+check_tests auto 'TwoNodes.*'
+check_tests auto 'FullDisk.*'
+check_tests auto MemoryLimit.KillsAProcessThatUsesPlainMemory
+check_tests auto MemoryLimit.OneProcessReadsACapsule
+check_tests auto MemoryLimit.OneProcessReadsInAContainer
 [ "$1" = full ] || exit $failed
 
-check_tests 'MemoryLimit.FourProcessesReadACapsule'
-check_tests 'MemoryLimit.FourProcessesReadASafetensorsFile'
-check_tests 'MemoryLimit.FourProcessesWriteAndReadBack'
-check "the pager's tests" gtest pager_test '*/copy'
+check_tests auto 'MemoryLimit.FourProcesses*'
+check_tests signal MemoryLimit.FourProcessesWriteAndReadBack
+check_tests signal 'OldKernel.RaisesSigbus*'
+check_tests signal 'TwoNodes.*'
+check_tests signal 'FullDisk.*'
+for path in copy signal; do check "the pager's tests ($path)" gtest pager_test "*/$path"; done
 check 'a soak' soak 10
 check 'a soak as nobody' su nobody -c 'soak 10'
+with_few_mappings check_tests signal 'FewMappings.*'
+with_few_mappings check 'a soak with few mappings (signal)' soak 10 signal
 exit $failed

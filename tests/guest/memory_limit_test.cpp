@@ -1,5 +1,7 @@
 // Processes with no settings, in a cgroup that allows a third of what each of them uses.
 #include <fmt/core.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,9 +9,18 @@
 #include <filesystem>
 
 #include "tests/guest/fixtures.h"
+#include "tests/support/seccomp.h"
 
 namespace memx::test {
 namespace {
+
+/// Docker's refusals, and no /dev/userfaultfd to get round them.
+void enter_container() {
+  ASSERT_EQ(::unshare(CLONE_NEWNS), 0);
+  ASSERT_EQ(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+  ASSERT_EQ(::mount("dev", "/dev", "tmpfs", 0, nullptr), 0);
+  refuse_like_docker();
+}
 
 class MemoryLimit : public testing::Test {
  protected:
@@ -49,6 +60,15 @@ class MemoryLimit : public testing::Test {
     });
   }
 
+  void expect_all_to_read_in_a_container(size_t processes) const {
+    expect_all_to_finish(processes, [&](size_t) {
+      enter_container();
+      expect_right_bytes(open_model("/models/large.memx"), "/models/large.sums");
+      EXPECT_STREQ(counters().fault_backend, "signal");
+      EXPECT_STREQ(counters().io_engine, "pread");
+    });
+  }
+
   uint64_t events(std::string_view wanted) const {
     std::ifstream file(group_ + "/memory.events");
     std::string name;
@@ -74,6 +94,10 @@ TEST_F(MemoryLimit, KillsAProcessThatUsesPlainMemory) {
 TEST_F(MemoryLimit, OneProcessReadsACapsule) { expect_all_to_read(1, "/models/large.memx"); }
 
 TEST_F(MemoryLimit, FourProcessesReadACapsule) { expect_all_to_read(4, "/models/large.memx"); }
+
+TEST_F(MemoryLimit, OneProcessReadsInAContainer) { expect_all_to_read_in_a_container(1); }
+
+TEST_F(MemoryLimit, FourProcessesReadInAContainer) { expect_all_to_read_in_a_container(4); }
 
 TEST_F(MemoryLimit, FourProcessesReadASafetensorsFile) {
   expect_all_to_read(4, "/models/large.safetensors");

@@ -2,7 +2,13 @@
 executable('make_models', 'make_models.cpp', dependencies: [capsule_dep, support_dep])
 executable(
   'guest_test',
-  files('full_disk_test.cpp', 'memory_limit_test.cpp', 'old_kernel_test.cpp', 'two_nodes_test.cpp'),
+  files(
+    'few_mappings_test.cpp',
+    'full_disk_test.cpp',
+    'memory_limit_test.cpp',
+    'old_kernel_test.cpp',
+    'two_nodes_test.cpp',
+  ),
   dependencies: gtest_needs + [memx_dep, capsule_dep],
   override_options: ['optimization=1'],
 )

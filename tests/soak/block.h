@@ -58,6 +58,9 @@ class Block {
 
   /// Reports a mismatch unless `found` is what the range should hold.
   void compare(Range range, const std::byte* found, const char* activity) const;
+  void compare_whole(const char* activity) const {
+    if (is_live()) compare(whole(), data_, activity);
+  }
 
   /// In a child: takes over from the thread, now gone, that was using the block.
   void settle_after_fork();

@@ -120,7 +120,7 @@ int run(const Options& options) {
   try {
     world.emplace(random);
   } catch (const Refusal& refusal) {
-    if (refusal.code != ENOTSUP) throw;
+    if (refusal.code != ENOTSUP && refusal.code != EPERM && refusal.code != ENOSYS) throw;
     fmt::print(stderr, "soak: skipped: {}\n", refusal.what());
     return kSkipped;
   }

@@ -1,12 +1,15 @@
 soak = executable(
   'soak',
-  files('block.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
+  files('block.cpp', 'child.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
   dependencies: [memx_dep, capsule_dep, support_dep],
   override_options: ['optimization=1'],
 )
 
 # ThreadSanitizer cannot see write protection, which orders the evictions of all but uffd-move.
-soak_backends = get_option('b_sanitize') == 'thread' ? ['uffd-move'] : ['uffd-move', 'uffd-copy']
+soak_backends = ['uffd-move']
+if get_option('b_sanitize') != 'thread'
+  soak_backends += ['uffd-copy', 'signal', 'signal-copy']
+endif
 foreach backend : soak_backends
   test(
     'soak_' + backend,

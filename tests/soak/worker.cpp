@@ -7,8 +7,17 @@
 #include <cstring>
 #include <thread>
 
+#include "tests/soak/child.h"
+
 namespace memx::soak {
 namespace {
+
+// A sanitizer's own locks do not survive a fork among threads.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kForks = false;
+#else
+constexpr bool kForks = true;
+#endif
 
 /// Each operation returns whether it was done. One thread uses it.
 class Worker {
@@ -38,9 +47,10 @@ class Worker {
         {"sleep or wake a context", 0.3, &Worker::sleep_or_wake_context},
         {"trim", 0.3, &Worker::trim},
         {"change the budget", 1, &Worker::change_budget},
+        {"fork", 1.5, &Worker::fork},
     });
     static_assert(kAll.size() <= kMostOperations);
-    return kAll;
+    return std::span(kAll).first(kAll.size() - (kForks ? 0 : 1));
   }
 
   Worker(World& world, size_t number, uint64_t seed)
@@ -273,6 +283,8 @@ class Worker {
     require(error, "memx_set_budget");
     return true;
   }
+
+  bool fork() { return run_child(world_, pulse_, random_()); }
 
   World& world_;
   Ledger& ledger_ = Ledger::get();

@@ -53,7 +53,7 @@ World::World(Random& random)
 void World::compare_all(Pulse& pulse, const char* activity) const {
   const auto compare = [&](const Block& block) {
     pulse.begin(activity);
-    if (block.is_live()) block.compare(block.whole(), block.at(block.whole()), activity);
+    block.compare_whole(activity);
   };
   for (const auto& block : blocks) compare(*block);
   compare(*shared_model);

@@ -13,7 +13,7 @@ inline constexpr size_t kLongestRange = 5 * kMiB;
 
 /// Workers share it by claiming blocks. Its own calls are for when no worker runs.
 struct World {
-  /// Starts memx. Throws a Refusal with ENOTSUP if this machine lacks the back end.
+  /// Starts memx. Throws a Refusal if this machine lacks the back end.
   explicit World(Random& random);
 
   void compare_all(Pulse& pulse, const char* activity) const;
