@@ -163,7 +163,10 @@ void Reclaimer::probe(Lock& lock) {
   KeepPolicy& policy = machinery_.residency.policy();
   while (KeepPolicy::Entry* entry = policy.take_probe()) {
     auto& frame = static_cast<Frame&>(*entry);
-    if (frame.busy || Readers::spared(frame, Clock::now()).any()) {
+    // A frame that has been through a fork cannot be parked, and routine is not worth a read.
+    const bool too_dear =
+        frame.shared.any() && machinery_.backend->moves() && !policy.has_more_probes();
+    if (frame.busy || too_dear || Readers::spared(frame, Clock::now()).any()) {
       policy.touch(frame);
     } else if (frame.parked == nullptr && !park(machinery_, lock, frame)) {
       evict(machinery_, lock, frame, {.pages = frame.present - frame.held});

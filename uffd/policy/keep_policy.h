@@ -62,6 +62,8 @@ class KeepPolicy {
 
   /// A kept frame whose next touch should be made visible; null if none is due.
   Entry* take_probe();
+  /// Whether more are due, as they are only after surprising misses.
+  bool has_more_probes() const { return probes_due_ >= 1; }
   /// The pooled frame of highest rank, or null.
   Entry* worst_pooled() const { return pooled_.worst(); }
 
