@@ -1,7 +1,10 @@
 subdir('spill')
 
 suites += {
-  'policy': {'sources': files('governor_test.cpp', 'policy_test.cpp'), 'dependencies': [uffd_dep]},
+  'policy': {
+    'sources': files('governor_test.cpp', 'policy_test.cpp', 'region_test.cpp'),
+    'dependencies': [uffd_dep],
+  },
   'pager': {
     'sources': files('heap_test.cpp', 'model_test.cpp', 'stress_test.cpp'),
     'dependencies': [uffd_dep],
