@@ -46,7 +46,7 @@ enum class Role : uint8_t {
 struct Hint {
   Element element = Element::kBytes;
   Role role = Role::kUntyped;
-  /// 0 favours speed. 1 to 9 reach for ratio, with entropy-coded exponents.
+  /// 0 favours speed. 1 to 9 reach for ratio, with entropy-coded exponents. Also kMaxEffort.
   uint8_t effort = 0;
 };
 
@@ -70,8 +70,8 @@ class Encoder {
   explicit Encoder(const codecs::Kernels& kernels);
   ~Encoder();
 
-  /// Encodes up to a page. What would save less than 1/16 stays raw, and the result is then
-  /// `plain` itself; otherwise it is valid until the next call. Equal input gives equal bytes on
+  /// Encodes up to a page. Below kMaxEffort, what would save less than 1/16 stays raw. A raw result
+  /// is `plain` itself; any other is valid until the next call. Equal input gives equal bytes on
   /// every CPU (given the same versions of lz4 and zstd).
   EncodedPage encode(Bytes plain, Hint hint);
 

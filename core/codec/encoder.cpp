@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/codec/codec.h"
+#include "core/codec/effort.h"
 #include "core/codec/plane_encoder.h"
 #include "core/codec/sample.h"
 #include "core/codec/sparse.h"
@@ -11,8 +12,6 @@ namespace memx {
 using namespace codecs;
 
 namespace {
-
-constexpr int kMaxEffort = 9;
 
 struct Traits {
   Shape shape;
@@ -116,7 +115,8 @@ struct Encoder::Workspace {
   }
 
   void reach_for_ratio(int effort) {
-    if (!still_raw()) limit_ = best_.bytes.size() - 1;
+    // The highest effort takes any gain, such as the few percent that quantised weights give.
+    if (!still_raw() || effort == kMaxEffort) limit_ = best_.bytes.size() - 1;
     if (width_of(traits_.shape) == 1) {
       offer(Codec::kTensorZstd, zstd_.encode_literals(content_, trial()));
     } else {
@@ -127,12 +127,20 @@ struct Encoder::Workspace {
       try_zstd_split(1);
     }
     try_zstd(Codec::kTensorZstd, 1);
+    if (effort == kMaxEffort && traits_.shape == Shape::kTwoBytes) try_fp16_without_sign();
 
     // Higher levels only search harder for matches, and plain weights have none.
     if (effort == 1 || best_.codec == Codec::kTiered || best_.codec == Codec::kEntropy) return;
     if (best_.codec == Codec::kDeltaSplit) try_delta(effort);
     if (width_of(traits_.shape) > 1) try_zstd_split(effort);
     try_zstd(Codec::kTensorZstd, effort);
+  }
+
+  /// Cut as BF16 is, the coded plane trades the sign, which is noise, for a mantissa bit.
+  void try_fp16_without_sign() {
+    loaded_ = false;
+    planes_.load(content_, Shape::kBf16);
+    offer(Codec::kEntropy, planes_.encode({.bit_planes = true, .entropy = true}, trial()));
   }
 
   bool try_sparse(Octets page, Element element) {

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <set>
 
+#include "core/codec/effort.h"
 #include "tests/core/codec/pages.h"
 #include "tests/support/expect.h"
+#include "tests/support/weights.h"
 
 namespace memx::test {
 namespace {
@@ -49,6 +51,14 @@ TEST(Choice, EffortIsNeverLargerThanNone) {
     for (const uint8_t effort : std::array<uint8_t, 4>{1, 6, 9, 255})
       EXPECT_LE(size_at(effort), fast) << example.name;
   }
+}
+
+TEST(Choice, OnlyTheHighestEffortTakesASmallGain) {
+  const auto noise = random_bytes(kPageSize, 1);
+  const Data page = elements<uint8_t>([&](size_t i) { return static_cast<int>(noise[i]) % 200; });
+  EXPECT_EQ(round_trip(page, {Element::kBytes, Role::kWeight, 9}).codec, Codec::kRaw);
+  EXPECT_EQ(round_trip(page, {Element::kBytes, Role::kWeight, kMaxEffort}).codec,
+            Codec::kTensorZstd);
 }
 
 TEST(Choice, DensityAloneDecidesOnTheSparseList) {

@@ -6,6 +6,7 @@
 #include <random>
 #include <stdexcept>
 
+#include "core/codec/effort.h"
 #include "core/codec/kernels.h"
 #include "tests/support/weights.h"
 
@@ -168,9 +169,11 @@ Stored round_trip(const Data& plain, Hint hint) {
   std::vector<Stored> results;
   for (Encoder& encoder : one_per_kernel_set<Encoder>()) {
     const EncodedPage page = encoder.encode(plain, hint);
-    require(page.codec == Codec::kRaw ? page.bytes.data() == plain.data()
-                                      : page.bytes.size() * 16 <= plain.size() * 15,
-            "a page is neither left alone nor a sixteenth smaller");
+    const bool smaller = hint.effort < kMaxEffort ? page.bytes.size() * 16 <= plain.size() * 15
+                                                  : page.bytes.size() < plain.size();
+    require(
+        page.codec == Codec::kRaw ? page.bytes.data() == plain.data() : smaller || plain.empty(),
+        "a page is neither left alone nor a sixteenth smaller");
     results.push_back({page.codec, {page.bytes.begin(), page.bytes.end()}});
     require(results.back() == results.front(), "encoders disagree");
   }

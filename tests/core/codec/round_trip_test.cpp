@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "core/codec/effort.h"
 #include "tests/core/codec/pages.h"
 #include "tests/support/weights.h"
 
@@ -37,7 +38,7 @@ TEST(RoundTrip, AnyMixOfPagesUnderAnyHint) {
 
     Hint hint{static_cast<Element>(pick(7)), static_cast<Role>(pick(4))};
     const size_t fast = round_trip(plain, hint).bytes.size();
-    hint.effort = static_cast<uint8_t>(1 + pick(9));
+    hint.effort = static_cast<uint8_t>(1 + pick(kMaxEffort));
     RC_ASSERT(round_trip(plain, hint).bytes.size() <= fast);
   };
   // RapidCheck stops after 100 cases with a fixed seed, too few for this many combinations.
