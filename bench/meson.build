@@ -10,6 +10,7 @@ executable(
     'heap_bench.cpp',
     'memory_bench.cpp',
     'model_bench.cpp',
+    'tool_bench.cpp',
     'watch_bench.cpp',
   ),
   cpp_args: '-DMEMX_TOP="@0@"'.format(memx_top.full_path()),

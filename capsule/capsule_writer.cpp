@@ -1,6 +1,7 @@
 #include "capsule/capsule_writer.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/checksum.h"
 
@@ -27,6 +28,14 @@ Status CapsuleWriter::Stream::flush() {
   flushed_ += buffer_.size();
   buffer_.clear();
   return {};
+}
+
+Status CapsuleWriter::Stream::read(uint64_t offset, MutableBytes out) const {
+  const size_t in_file = std::min<uint64_t>(out.size(), left_after(flushed_, offset));
+  if (in_file < out.size()) {
+    std::copy_n(&buffer_[offset + in_file - flushed_], out.size() - in_file, &out[in_file]);
+  }
+  return file_.file().read(offset, out.first(in_file));
 }
 
 Result<CapsuleWriter> CapsuleWriter::create(const std::string& path, sys::Existing existing) {
@@ -58,16 +67,32 @@ Status CapsuleWriter::append_extra(EncodedPage page) {
 Status CapsuleWriter::store(EncodedPage page) {
   MEMX_CHECK(page.bytes.size() <= kPageSize && codec_name(page.codec) != nullptr);
   MEMX_CHECK(page.bytes.empty() == (page.codec == Codec::kZero));
-  const format::Entry entry =
-      page.codec == Codec::kZero
-          ? format::Entry(0, 0, 0, Codec::kZero)
-          : format::Entry(header_.catalog_offset(), static_cast<uint32_t>(page.bytes.size()),
-                          page_checksum(page.bytes), page.codec);
-  header_.data_size += page.bytes.size();
+  MEMX_CHECK(!complete_);
+  format::Entry entry(0, 0, 0, Codec::kZero);
+  if (page.codec != Codec::kZero) {
+    entry = {header_.catalog_offset(), static_cast<uint32_t>(page.bytes.size()),
+             page_checksum(page.bytes), page.codec};
+    MEMX_ASSIGN(entry, store_once(entry, page.bytes));
+  }
   header_.identity = checksum(bytes_of(entry), header_.identity);
   header_.note_use(page.codec);
-  MEMX_TRY(output_.append(page.bytes));
   return entries_.append(bytes_of(entry));
+}
+
+// Returns `entry`, or that of the earlier page with the same bytes.
+Result<format::Entry> CapsuleWriter::store_once(const format::Entry& entry, Bytes bytes) {
+  if (const format::Entry* earlier = duplicates_ ? duplicates_->find_or_add(entry) : nullptr) {
+    // Equal checksums are only a hint.
+    std::array<std::byte, kPageSize> stored;
+    MEMX_TRY(output_.read(earlier->offset(), std::span(stored).first(bytes.size())));
+    if (std::memcmp(stored.data(), bytes.data(), bytes.size()) == 0) {
+      ++duplicate_pages_;
+      return *earlier;
+    }
+  }
+  header_.data_size += bytes.size();
+  MEMX_TRY(output_.append(bytes));
+  return entry;
 }
 
 void CapsuleWriter::add_tensor(Tensor tensor, Attributes attributes) {
@@ -80,7 +105,7 @@ void CapsuleWriter::add_file(StoredFile file) { catalog_.files.push_back(std::mo
 Status CapsuleWriter::write_catalog() {
   const std::string& path = output_.pending().file().path();
   MEMX_TRY(catalog_.check(header_).in(path));
-  const std::vector<std::byte> bytes = catalog_.serialize();
+  const std::vector<std::byte> bytes = std::exchange(catalog_, {}).serialize();
   header_.catalog_size = bytes.size();
   header_.catalog_checksum = checksum(bytes);
   header_.file_size = header_.index_offset() + format::index_size(header_.total_pages());
@@ -104,13 +129,27 @@ Status CapsuleWriter::write_index() {
   return output_.flush();
 }
 
-Result<uint64_t> CapsuleWriter::finish() {
-  MEMX_TRY(failure_);
-  failure_ = fail(EINVAL, "{}: the writer has finished", output_.pending().file().path());
-  MEMX_TRY(write_catalog());
-  MEMX_TRY(write_index());
+Status CapsuleWriter::complete() {
+  if (!failure_.ok() || std::exchange(complete_, true)) return failure_;
+  duplicates_.reset();
+  failure_ = write_catalog();
+  if (failure_.ok()) failure_ = write_index();
   header_.checksum = header_.expected_checksum();
-  MEMX_TRY(output_.pending().write(0, bytes_of(header_)));
+  if (failure_.ok()) failure_ = output_.pending().write(0, bytes_of(header_));
+  return failure_;
+}
+
+Result<sys::File> CapsuleWriter::read_back() {
+  MEMX_TRY(complete());
+  Result<sys::File> file = output_.pending().read_back();
+  // A sync that has failed would succeed the second time, without the data.
+  failure_ = file.status();
+  return file;
+}
+
+Result<uint64_t> CapsuleWriter::finish() {
+  MEMX_TRY(complete());
+  failure_ = fail(EINVAL, "{}: the writer has finished", output_.pending().file().path());
   MEMX_TRY(output_.pending().publish());
   return header_.file_size;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capsule/catalog.h"
+#include "capsule/duplicate_table.h"
 #include "core/sys/pending_file.h"
 
 namespace memx {
@@ -12,6 +13,10 @@ class CapsuleWriter {
  public:
   static Result<CapsuleWriter> create(const std::string& path, sys::Existing existing);
 
+  /// From now on a page that equals an earlier one is stored once. Takes DuplicateTable::kSize.
+  void share_duplicates() { duplicates_.emplace(); }
+  uint64_t duplicate_pages() const { return duplicate_pages_; }
+
   /// The image's next page.
   Status append(EncodedPage page);
   /// The next page after the image, for files' bytes that are in no tensor. Ends the image.
@@ -21,6 +26,10 @@ class CapsuleWriter {
   /// must match the size if safetensors knows the dtype; any other dtype, such as "", is bytes.
   void add_tensor(Tensor tensor, Attributes attributes = {});
   void add_file(StoredFile file);
+
+  /// Completes the capsule without publishing it, and opens it for reading from the disk. Only
+  /// finish() may follow.
+  Result<sys::File> read_back();
 
   /// Publishes the capsule and returns its size. EINVAL if the tensors or files break the format's
   /// rules. The last call.
@@ -33,6 +42,8 @@ class CapsuleWriter {
     Stream(sys::PendingFile file, size_t buffer_size);
     Status append(Bytes bytes);
     Status flush();
+    /// Of what has been appended.
+    Status read(uint64_t offset, MutableBytes out) const;
     sys::PendingFile& pending() { return file_; }
 
    private:
@@ -44,6 +55,8 @@ class CapsuleWriter {
   CapsuleWriter(sys::PendingFile output, sys::PendingFile entries);
 
   Status store(EncodedPage page);
+  Result<format::Entry> store_once(const format::Entry& entry, Bytes bytes);
+  Status complete();
   Status write_catalog();
   Status write_index();
 
@@ -52,6 +65,9 @@ class CapsuleWriter {
   Stream entries_;
   format::Header header_;
   Catalog catalog_;
+  std::optional<DuplicateTable> duplicates_;
+  uint64_t duplicate_pages_ = 0;
+  bool complete_ = false;
   Status failure_;
 };
 

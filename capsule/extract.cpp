@@ -1,81 +1,96 @@
 #include "capsule/extract.h"
 
 #include <algorithm>
-#include <filesystem>
 
-#include "capsule/layout.h"
+#include "capsule/file_map.h"
+#include "capsule/frame_jobs.h"
 #include "capsule/page_reader.h"
+#include "core/sys/pending_tree.h"
 
 namespace memx {
 namespace {
 
-struct Destination {
-  sys::Folder folder;
-  std::string name;
+struct Output {
+  sys::PendingFile* file;
+  uint64_t unwritten;
 };
 
-Result<Destination> find_destination(const std::string& root, const StoredFile& file) {
-  const std::filesystem::path path(file.path);
-  MEMX_ASSIGN(sys::Folder folder, sys::Folder::make(root));
-  for (const std::filesystem::path& part : path.parent_path()) {
-    MEMX_ASSIGN(folder, folder.make_child(part));
-  }
-  return Destination{std::move(folder), path.filename()};
-}
+// Files that are open together, and are filled in one pass over the capsule.
+struct Batch {
+  FileMap map;
+  std::vector<Output> outputs;
+  std::function<Status(uint64_t bytes)> count_written;
+};
 
-// In page order, so that the capsule is read from front to back and each frame once.
-std::vector<Extent> extents_of(const StoredFile& file) {
-  std::vector<Extent> extents;
-  uint64_t position = 0;
-  for (const FileSegment& segment : file.segments) {
-    if (segment.size != 0) extents.push_back({segment.offset, segment.size, position, Hint()});
-    position += segment.size;
-  }
-  std::ranges::sort(extents, {}, &Extent::offset);
-  return extents;
-}
+class WriteJob final : public FrameJob {
+ public:
+  WriteJob(const Capsule& capsule, Batch& batch) : batch_(batch), reader_(capsule) {}
 
-Status copy_out(const Capsule& capsule, const StoredFile& file, sys::PendingFile& output) {
-  PageReader reader(capsule);
-  std::vector<std::byte> frame(kFrameSize);
-  PageRange held;
-  for (const Extent& extent : extents_of(file)) {
-    const PageRange pages = PageRange::covering(extent.offset, extent.size);
-    for (uint64_t page = pages.first; page < pages.end(); page = held.end()) {
-      if (page < held.first || page >= held.end()) {
-        held = {page, std::min(kPagesPerFrame, capsule.header().total_pages() - page)};
-        MEMX_TRY(reader.read(held, std::span(frame).first(held.count * kPageSize)));
-      }
-      const Extent part = extent.within(held);
-      const size_t at = part.offset - held.first * kPageSize;
-      MEMX_TRY(output.write(part.file_offset, Bytes(frame).subspan(at, part.size)));
+  Status prepare(PageRange pages) override {
+    parts_ = batch_.map.parts_in(pages);
+    if (parts_.empty()) return {};
+    return reader_.read(pages, std::span(frame_).first(pages.count * kPageSize));
+  }
+
+  Status commit(PageRange pages) override {
+    uint64_t written = 0;
+    for (const Extent& part : parts_) {
+      Output& output = batch_.outputs[part.file];
+      const size_t at = part.offset - pages.first * kPageSize;
+      MEMX_TRY(output.file->write(part.file_offset, Bytes(frame_).subspan(at, part.size)));
+      output.unwritten -= part.size;
+      if (output.unwritten == 0) MEMX_TRY(output.file->sync());
+      written += part.size;
     }
+    return batch_.count_written(written);
+  }
+
+ private:
+  Batch& batch_;
+  PageReader reader_;
+  std::vector<std::byte> frame_ = std::vector<std::byte>(kFrameSize);
+  std::vector<Extent> parts_;
+};
+
+Status check_destinations(const Capsule& capsule, sys::PendingTree& tree) {
+  for (const StoredFile& file : capsule.files()) {
+    if (const std::string path = tree.path_of(file.path); capsule.file().is_at(path)) {
+      return fail(EINVAL, "{}: is the capsule itself; choose another folder", path);
+    }
+    MEMX_TRY(tree.check(file.path));
   }
   return {};
 }
 
 }  // namespace
 
-Status extract_capsule(const Capsule& capsule, const std::string& folder, sys::Existing existing) {
+Status extract_capsule(const Capsule& capsule, const std::string& folder, sys::Existing existing,
+                       const Progress& progress) {
   if (capsule.files().empty()) {
     return fail(EINVAL, "{}: was not built from files, so there is nothing to extract",
                 capsule.path());
   }
-  for (const StoredFile& file : capsule.files()) {
-    MEMX_ASSIGN(const Destination place, find_destination(folder, file));
-    if (const std::string path = place.folder.path_of(place.name); capsule.file().is_at(path)) {
-      return fail(EINVAL, "{}: is the capsule itself; choose another folder", path);
+  MEMX_ASSIGN(auto tree, sys::PendingTree::create(folder, existing));
+  MEMX_TRY(check_destinations(capsule, tree));
+
+  uint64_t done = 0;
+  uint64_t total = 0;
+  for (const StoredFile& file : capsule.files()) total += file.size();
+  const auto count = [&](uint64_t bytes) { return progress("extracting", done += bytes, total); };
+
+  for (std::span rest(capsule.files()); !rest.empty();) {
+    MEMX_TRY(tree.set_aside());
+    const std::span files = rest.first(std::min(rest.size(), sys::PendingTree::most_open()));
+    rest = rest.subspan(files.size());
+    Batch batch{FileMap(files), {}, count};
+    for (const StoredFile& file : files) {
+      MEMX_ASSIGN(sys::PendingFile* const output, tree.add(file.path));
+      batch.outputs.push_back({output, file.size()});
     }
-    MEMX_TRY(place.folder.check_name(place.name, existing));
+    MEMX_TRY(run_frame_jobs(capsule.header().total_pages(), 0,
+                            [&] { return std::make_unique<WriteJob>(capsule, batch); }));
   }
-  for (const StoredFile& file : capsule.files()) {
-    MEMX_ASSIGN(Destination place, find_destination(folder, file));
-    MEMX_ASSIGN(auto output,
-                sys::PendingFile::create(std::move(place.folder), place.name, existing));
-    MEMX_TRY(copy_out(capsule, file, output));
-    MEMX_TRY(output.publish());
-  }
-  return {};
+  return tree.publish();
 }
 
 }  // namespace memx

@@ -24,7 +24,7 @@ carried_lib = shared_library(
 executable(
   'memx-capsule',
   objects: memx_capsule.extract_all_objects(recursive: true),
-  dependencies: capsule_dep,
+  dependencies: uffd_dep,
   link_with: carried_lib,
   install: true,
   install_dir: site_packages / 'memx',

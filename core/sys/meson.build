@@ -1,4 +1,5 @@
 core_sources += files(
+  'allowances.cpp',
   'committed_pages.cpp',
   'descriptor_limit.cpp',
   'doorbell.cpp',
@@ -9,6 +10,7 @@ core_sources += files(
   'memory.cpp',
   'peak_memory.cpp',
   'pending_file.cpp',
+  'pending_tree.cpp',
   'placement.cpp',
   'poller.cpp',
   'pressure_file.cpp',

@@ -14,13 +14,6 @@ namespace {
 constexpr uint64_t kFlushInterval = 8 * kMiB;
 constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
 
-std::string fresh_hidden_name() {
-  static std::atomic<unsigned> serial;
-  // Process ids repeat between containers that share a folder; the clock tells them apart.
-  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-  return fmt::format(".memx-{}-{:x}-{}.partial", ::getpid(), now, serial++);
-}
-
 // Linking by descriptor alone needs a privilege before Linux 6.10; this path needs none.
 std::string proc_path(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
 
@@ -28,17 +21,24 @@ Status name_taken(const std::string& path) { return fail(EEXIST, "{}: already ex
 
 int error_of(int result) { return result == 0 ? 0 : errno; }
 
-// Some file systems cannot sync a folder, and say so with EINVAL.
-int sync_folder(int fd) { return ::fsync(fd) == 0 || errno == EINVAL ? 0 : errno; }
+int link_unnamed(const File& file, const Folder& folder, const std::string& name) {
+  return error_of(::linkat(AT_FDCWD, proc_path(file.fd()).c_str(), folder.fd(), name.c_str(),
+                           AT_SYMLINK_FOLLOW));
+}
 
-int rename_without_replacing(int folder, const char* from, const char* to) {
-  const int error = error_of(::renameat2(folder, from, folder, to, RENAME_NOREPLACE));
+int rename_without_replacing(int home, const char* from, int folder, const char* to) {
+  const int error = error_of(::renameat2(home, from, folder, to, RENAME_NOREPLACE));
   if (error != EINVAL && error != ENOSYS) return error;
   // NFS lacks the flag but has hard links. With neither, only a look beforehand is left.
-  if (::linkat(folder, from, folder, to, 0) == 0) return error_of(::unlinkat(folder, from, 0));
+  if (::linkat(home, from, folder, to, 0) == 0) return error_of(::unlinkat(home, from, 0));
   struct stat facts{};
   if (::fstatat(folder, to, &facts, AT_SYMLINK_NOFOLLOW) == 0) return EEXIST;
-  return error_of(::renameat(folder, from, folder, to));
+  return error_of(::renameat(home, from, folder, to));
+}
+
+Status naming_outcome(int error, const std::string& path) {
+  if (error == 0) return {};
+  return error == EEXIST ? name_taken(path) : system_failure(error, "cannot create").in(path);
 }
 
 }  // namespace
@@ -49,18 +49,8 @@ Result<Folder> Folder::open(const std::string& path) {
   return Folder(std::move(descriptor), path);
 }
 
-Result<Folder> Folder::make(const std::string& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) return system_failure(error.value(), "cannot make the folder").in(path);
-  return open(path);
-}
-
-Result<Folder> Folder::make_child(const std::string& name) const {
+Result<Folder> Folder::child(const std::string& name) const {
   const std::string path = path_of(name);
-  const int error = ::mkdirat(fd(), name.c_str(), 0777) == 0 ? sync_folder(fd()) : errno;
-  if (error != 0 && error != EEXIST)
-    return system_failure(error, "cannot make the folder").in(path);
   Descriptor descriptor(::openat(fd(), name.c_str(), kFolderFlags | O_NOFOLLOW));
   if (descriptor.valid()) return Folder(std::move(descriptor), path);
   if (errno == ENOTDIR || errno == ELOOP) {
@@ -83,6 +73,12 @@ Status Folder::check_name(const std::string& name, Existing existing) const {
   return existing == Existing::kReplace ? Status() : name_taken(path);
 }
 
+Status Folder::sync() const {
+  // Some file systems cannot sync a folder, and say so with EINVAL.
+  if (::fsync(fd()) == 0 || errno == EINVAL) return {};
+  return system_failure(errno, "written, but cannot sync the folder").in(path_);
+}
+
 std::string Folder::path_of(const std::string& name) const {
   return path_ == "." ? name : (std::filesystem::path(path_) / name).string();
 }
@@ -92,43 +88,45 @@ Result<PendingFile> PendingFile::create(const std::string& path, Existing existi
   if (path.empty()) return fail(EINVAL, "the output's path is empty");
   if (!parts.has_filename()) return fail(EISDIR, "{}: names a folder, not a file", path);
   MEMX_ASSIGN(Folder folder, Folder::open(parts.has_parent_path() ? parts.parent_path() : "."));
-  return create(std::move(folder), parts.filename(), existing);
+  MEMX_TRY(folder.check_name(parts.filename(), existing));
+  return create_in(std::move(folder), path, existing);
 }
 
-Result<PendingFile> PendingFile::create(Folder folder, std::string name, Existing existing) {
-  MEMX_TRY(folder.check_name(name, existing));
-  std::string path = folder.path_of(name);
+Result<PendingFile> PendingFile::create_in(Folder home, std::string path, Existing existing) {
   std::string hidden;
-  Descriptor descriptor(::openat(folder.fd(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666));
+  Descriptor descriptor(::openat(home.fd(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666));
   if (!descriptor.valid() || ::access(proc_path(descriptor.get()).c_str(), F_OK) != 0) {
     hidden = fresh_hidden_name();
-    const int fd =
-        ::openat(folder.fd(), hidden.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+    const int fd = ::openat(home.fd(), hidden.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
     if (fd < 0) return system_failure(errno, "cannot create").in(path);
     descriptor = Descriptor(fd);
   }
-  return PendingFile(std::move(folder), std::move(name), std::move(hidden), existing,
+  return PendingFile(std::move(home), std::move(hidden), existing,
                      File(std::move(descriptor), std::move(path), false));
 }
 
-PendingFile::PendingFile(Folder folder, std::string name, std::string hidden, Existing existing,
-                         File file)
-    : folder_(std::move(folder)),
-      name_(std::move(name)),
+std::string PendingFile::fresh_hidden_name() {
+  static std::atomic<unsigned> serial;
+  // Process ids repeat between containers that share a folder; the clock tells them apart.
+  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
+  return fmt::format(".memx-{}-{:x}-{}.partial", ::getpid(), now, serial++);
+}
+
+PendingFile::PendingFile(Folder home, std::string hidden, Existing existing, File file)
+    : home_(std::move(home)),
       hidden_name_(std::move(hidden)),
       existing_(existing),
       file_(std::move(file)) {}
 
 PendingFile::PendingFile(PendingFile&& other) noexcept
-    : folder_(std::move(other.folder_)),
-      name_(std::move(other.name_)),
+    : home_(std::move(other.home_)),
       hidden_name_(std::exchange(other.hidden_name_, {})),
       existing_(other.existing_),
       file_(std::move(other.file_)),
       written_since_flush_(other.written_since_flush_) {}
 
 PendingFile::~PendingFile() {
-  if (!hidden_name_.empty()) ::unlinkat(folder_.fd(), hidden_name_.c_str(), 0);
+  if (!hidden_name_.empty()) ::unlinkat(home_.fd(), hidden_name_.c_str(), 0);
 }
 
 Status PendingFile::write(uint64_t offset, Bytes data) {
@@ -146,35 +144,57 @@ Status PendingFile::write(uint64_t offset, Bytes data) {
   return {};
 }
 
-int PendingFile::take_name() {
-  const int folder = folder_.fd();
+Status PendingFile::sync() {
+  if (::fsync(file_.fd()) != 0) return system_failure(errno, "cannot write").in(file_.path());
+  file_.drop_cache(0, 0);
+  return {};
+}
+
+Result<File> PendingFile::read_back() {
+  MEMX_TRY(sync());
+  const std::string& path = file_.path();
+  const Result<File> opened =
+      File::open(hidden_name_.empty() ? proc_path(file_.fd()) : home_.path_of(hidden_name_),
+                 File::Caching::kDirect);
+  MEMX_TRY(opened.status().in(path));
+  // A second descriptor, so that messages name the output and not the way to it.
+  Descriptor descriptor(::fcntl(opened->fd(), F_DUPFD_CLOEXEC, 0));
+  if (!descriptor.valid()) return system_failure(errno, "cannot open").in(path);
+  return File(std::move(descriptor), path, opened->direct());
+}
+
+std::string PendingFile::name() const { return std::filesystem::path(file_.path()).filename(); }
+
+Status PendingFile::take_hidden_name() {
+  if (!hidden_name_.empty()) return {};
+  std::string hidden = fresh_hidden_name();
+  MEMX_TRY(naming_outcome(link_unnamed(file_, home_, hidden), file_.path()));
+  hidden_name_ = std::move(hidden);
+  return {};
+}
+
+Status PendingFile::take_name(const Folder& folder) {
+  const std::string to = name();
   if (hidden_name_.empty()) {
-    const auto link_as = [&, self = proc_path(file_.fd())](const std::string& name) {
-      return error_of(::linkat(AT_FDCWD, self.c_str(), folder, name.c_str(), AT_SYMLINK_FOLLOW));
-    };
-    const int error = link_as(name_);
-    if (error != EEXIST || existing_ == Existing::kRefuse) return error;
+    const int error = link_unnamed(file_, folder, to);
+    if (error != EEXIST || existing_ == Existing::kRefuse) {
+      return naming_outcome(error, file_.path());
+    }
     // Only rename can replace, and it needs a name to start from.
-    std::string hidden = fresh_hidden_name();
-    if (const int hidden_error = link_as(hidden); hidden_error != 0) return hidden_error;
-    hidden_name_ = std::move(hidden);
+    MEMX_TRY(take_hidden_name());
   }
-  return existing_ == Existing::kReplace
-             ? error_of(::renameat(folder, hidden_name_.c_str(), folder, name_.c_str()))
-             : rename_without_replacing(folder, hidden_name_.c_str(), name_.c_str());
+  const char* const from = hidden_name_.c_str();
+  const int error = existing_ == Existing::kReplace
+                        ? error_of(::renameat(home_.fd(), from, folder.fd(), to.c_str()))
+                        : rename_without_replacing(home_.fd(), from, folder.fd(), to.c_str());
+  if (error == 0) hidden_name_.clear();
+  return naming_outcome(error, file_.path());
 }
 
 Status PendingFile::publish() {
-  const std::string& path = file_.path();
-  if (::fsync(file_.fd()) != 0) return system_failure(errno, "cannot write").in(path);
-  file_.drop_cache(0, 0);
-  if (const int error = take_name(); error != 0) {
-    return error == EEXIST ? name_taken(path) : system_failure(error, "cannot create").in(path);
-  }
-  hidden_name_.clear();
-  const int error = sync_folder(folder_.fd());
-  return error == 0 ? Status()
-                    : system_failure(error, "written, but cannot sync its folder").in(path);
+  MEMX_TRY(sync());
+  MEMX_TRY(take_name(home_));
+  return home_.sync();
 }
 
 }  // namespace memx::sys

@@ -10,27 +10,28 @@ namespace memx::sys {
 /// What to do about a file that already has the name.
 enum class Existing { kRefuse, kReplace };
 
-/// An open folder. Thread-safe.
+/// An open folder. Copies share one descriptor. Thread-safe.
 class Folder {
  public:
   static Result<Folder> open(const std::string& path);
-  /// Makes the folder and its parents where they are missing.
-  static Result<Folder> make(const std::string& path);
 
-  /// The folder `name` directly inside this one, made if it is missing. Never follows a link.
-  Result<Folder> make_child(const std::string& name) const;
+  /// The folder `name` directly inside this one; ENOENT if there is none. Never follows a link.
+  Result<Folder> child(const std::string& name) const;
 
   /// Whether a file could take the name now. Only regular files and links are ever replaced.
   Status check_name(const std::string& name, Existing existing) const;
 
-  int fd() const { return descriptor_.get(); }
+  /// Makes the changes to its names durable.
+  Status sync() const;
+
+  int fd() const { return descriptor_->get(); }
   std::string path_of(const std::string& name) const;
 
  private:
   Folder(Descriptor descriptor, std::string path)
-      : descriptor_(std::move(descriptor)), path_(std::move(path)) {}
+      : descriptor_(std::make_shared<Descriptor>(std::move(descriptor))), path_(std::move(path)) {}
 
-  Descriptor descriptor_;
+  std::shared_ptr<const Descriptor> descriptor_;
   std::string path_;
 };
 
@@ -41,7 +42,6 @@ class PendingFile {
  public:
   /// EEXIST, here or in publish(), if the name is taken and may not be replaced.
   static Result<PendingFile> create(const std::string& path, Existing existing);
-  static Result<PendingFile> create(Folder folder, std::string name, Existing existing);
 
   PendingFile(PendingFile&& other) noexcept;
   ~PendingFile();
@@ -51,17 +51,28 @@ class PendingFile {
   /// Keeps the file's share of the page cache to a few tens of MiB.
   Status write(uint64_t offset, Bytes data);
 
+  /// Waits until the file is on the disk, and takes it out of the page cache.
+  Status sync();
+  /// Syncs and opens the file again, so that reads show what the disk has.
+  Result<File> read_back();
+
   /// Gives the file its name, durably. A link of that name is replaced, not followed.
   Status publish();
 
  private:
-  PendingFile(Folder folder, std::string name, std::string hidden, Existing existing, File file);
+  friend class PendingTree;
 
-  int take_name();
+  /// `home` is the folder of `path`, or else the one in which that is going to be made.
+  static Result<PendingFile> create_in(Folder home, std::string path, Existing existing);
+  static std::string fresh_hidden_name();
+  PendingFile(Folder home, std::string hidden, Existing existing, File file);
 
-  Folder folder_;
-  std::string name_;
-  /// Empty while the file has no name, and once it is published.
+  std::string name() const;
+  Status take_hidden_name();
+  Status take_name(const Folder& folder);
+
+  Folder home_;
+  /// In home_. Empty while the file has no name, and once it is published.
   std::string hidden_name_;
   Existing existing_;
   File file_;

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "capsule/extract.h"
+#include "capsule/verify.h"
 #include "tests/capsule/models.h"
 
 namespace memx::test {
@@ -117,6 +118,54 @@ TEST_F(Build, FailsIfTheSourceChanges) {
     change();
     EXPECT_THAT(build_capsule(std::move(opened), output), FailsWith(EIO, source + ": changed"));
     EXPECT_THAT(names_in(dir.path()), ElementsAre("model.bin"));
+  }
+}
+
+TEST_F(Build, StoresATiedHeadOnce) {
+  const Buffer embeddings = bf16_weights(3 * kMiB + 100, 1);
+  const uint64_t count = embeddings.size() / 2;
+  Model model{{{"embed", "BF16", {count}, embeddings},
+               {"h.0.w", "BF16", {kMiB}, bf16_weights(2 * kMiB, 2)}}};
+  round_trip(model);
+  const uint64_t stored = must(open_image(output))->stored_bytes();
+  model.tensors.push_back({"lm_head", "BF16", {count}, embeddings});
+  round_trip(model);
+  EXPECT_EQ(must(open_image(output))->stored_bytes(), stored);
+}
+
+TEST_F(Build, PublishesNothingThatTheDiskHasChanged) {
+  write_file(source,
+             Model{{{"w", "U8", {3 * kFrameSize}, random_bytes(3 * kFrameSize, 1)}}}.file());
+  const Progress damage = [&](std::string_view stage, uint64_t done, uint64_t total) {
+    if (stage != "packing" || done != total) return Status();
+    // The output has no name yet.
+    for (const auto& open_file : fs::directory_iterator("/proc/self/fd")) {
+      std::error_code gone;
+      const fs::path target = fs::read_symlink(open_file, gone);
+      if (target.parent_path() == fs::canonical(dir.path()) && target.filename() != "model.bin" &&
+          fs::file_size(open_file) > kMiB) {
+        std::fstream(open_file.path()).seekp(kMiB) << "damage";
+      }
+    }
+    return Status();
+  };
+  EXPECT_THAT(build_capsule(source, output, {.progress = damage}), FailsWith(EIO, "not published"));
+  EXPECT_THAT(names_in(dir.path()), ElementsAre("model.bin"));
+}
+
+TEST_F(Build, TheCheckComparesEveryByteWithTheSource) {
+  const Buffer original = awkward_model().file();
+  round_trip(awkward_model());
+  const auto capsule = must(Capsule::open(output));
+  for (const size_t at : {size_t{20}, original.size() / 2, original.size() - 1}) {
+    Buffer other = original;
+    other[at] ^= std::byte{1};
+    write_file(source, other);
+    const sys::File file = must(sys::File::open(source, sys::File::Caching::kBuffered));
+    Source changed;
+    changed.files.push_back({"model.bin", source, must(file.stamp())});
+    EXPECT_THAT(verify_capsule(*capsule, {.source = &changed}),
+                FailsWith(EIO, fmt::format("differs from {} at byte {}", source, at)));
   }
 }
 

@@ -144,7 +144,7 @@ TEST_F(Damage, ExtractLeavesNothingOfADamagedFile) {
   write_file(path, file);
   EXPECT_THAT(extract_capsule(*must(Capsule::open(path)), dir / "out", sys::Existing::kRefuse),
               FailsWith(EIO, path));
-  EXPECT_THAT(names_in(dir / "out"), testing::IsEmpty());
+  EXPECT_THAT(names_in(dir.path()), testing::Not(testing::Contains("out")));
 }
 
 TEST_F(Damage, MutationsWithTheirChecksumsFixedAreRefusedOrHarmless) {

@@ -3,6 +3,7 @@ suites += {
     'sources': files(
       'build_test.cpp',
       'damage_test.cpp',
+      'duplicates_test.cpp',
       'golden_test.cpp',
       'layout_test.cpp',
       'models.cpp',

@@ -203,6 +203,33 @@ TEST_F(Extract, WritesNoFileIfOneNameIsTaken) {
   EXPECT_EQ(text_of(dir / "empty"), "mine");
 }
 
+TEST_F(Extract, TakesEverythingBackIfTheLastNameCannotBeGiven) {
+  write_files("a");
+  fs::create_directories(dir / "out");
+  write_file(dir / "out/a", "mine");
+  const Progress obstruct = [&](std::string_view, uint64_t, uint64_t) {
+    fs::create_directories(dir / "out/empty");
+    return Status();
+  };
+  EXPECT_THAT(
+      extract_capsule(*must(Capsule::open(path)), dir / "out", Existing::kReplace, obstruct),
+      FailsWith(EISDIR, "out/empty"));
+  EXPECT_THAT(names_in(dir / "out"), testing::UnorderedElementsAre("a", "empty"));
+  EXPECT_EQ(text_of(dir / "out/a"), "mine");
+}
+
+TEST_F(Extract, TakesAnySpellingOfTheFolder) {
+  write_files("a");
+  fs::create_directory_symlink(dir.path(), dir / "link");
+  for (const char* folder : {"one/", "./two//.", "absent/../three", "link/four"}) {
+    EXPECT_OK(extract(dir / folder, Existing::kRefuse));
+  }
+  for (const char* file : {"one/a", "two/a", "three/a", "four/a"}) {
+    EXPECT_EQ(text_of(dir / file), "eximage");
+  }
+  EXPECT_THAT(extract(dir / "one/a/below", Existing::kReplace), FailsWith(ENOTDIR, "one/a"));
+}
+
 TEST_F(Extract, NeverWritesThroughALink) {
   write_files("a");
   fs::create_directories(dir / "out");

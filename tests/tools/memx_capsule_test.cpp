@@ -1,122 +1,18 @@
-// Runs the real program, which $MEMX_CAPSULE names.
-#include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
+#include <utmp.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <thread>
 
-#include "core/sys/file.h"
-#include "tests/support/expect.h"
-#include "tests/support/scratch_dir.h"
-#include "tests/support/weights.h"
+#include "capsule/capsule.h"
+#include "tests/tools/capsule_tool.h"
 
 namespace memx::test {
 namespace {
 
-namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::Not;
 using testing::UnorderedElementsAre;
-
-struct Outcome {
-  /// The exit code, or minus the signal.
-  int code;
-  std::string out;
-  std::string err;
-  size_t peak_memory;
-};
-
-MATCHER_P2(exits, code, words, "") {
-  *result_listener << "code " << arg.code << ": " << arg.out << arg.err;
-  return arg.code == code && (code == 0 ? arg.out : arg.err).find(words) != std::string::npos;
-}
-
-std::string text_of(const std::string& path) {
-  const std::vector<std::byte> bytes = read_file(path);
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-class Tool : public testing::Test {
- protected:
-  void SetUp() override {
-    ASSERT_NE(program, nullptr) << "set MEMX_CAPSULE to the program's absolute path";
-    write_generated_model(dir / "m.safetensors", transformer_tensors(1));
-  }
-
-  pid_t start(std::vector<const char*> arguments, rlim_t file_size_limit = 0) {
-    arguments.insert(arguments.begin(), program);
-    arguments.push_back(nullptr);
-    const pid_t child = fork();
-    if (child < 0) throw std::runtime_error("cannot fork");
-    if (child > 0) return child;
-    const rlimit limit{file_size_limit, file_size_limit};
-    if (dup2(creat((logs / "out").c_str(), 0600), STDOUT_FILENO) >= 0 &&
-        dup2(creat((logs / "err").c_str(), 0600), STDERR_FILENO) >= 0 &&
-        chdir(dir.path().c_str()) == 0 &&
-        (file_size_limit == 0 || setrlimit(RLIMIT_FSIZE, &limit) == 0)) {
-      execv(program, const_cast<char* const*>(arguments.data()));
-    }
-    _exit(127);
-  }
-
-  Outcome finish(pid_t child) {
-    int status = 0;
-    rusage usage{};
-    EXPECT_EQ(wait4(child, &status, 0, &usage), child);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), text_of(logs / "out"),
-            text_of(logs / "err"), usage.ru_maxrss * kKiB};
-  }
-
-  Outcome run(std::vector<const char*> arguments) { return finish(start(std::move(arguments))); }
-
-  void build() { ASSERT_THAT(run({"build", "m.safetensors", "-o", "m.memx"}), exits(0, "ratio")); }
-
-  void write_model(const std::string& name, const std::string& header, Bytes data, size_t size) {
-    const uint64_t length = header.size();
-    write_file(dir / name,
-               std::string(reinterpret_cast<const char*>(&length), sizeof length) + header +
-                   std::string(reinterpret_cast<const char*>(data.data()), data.size()));
-    fs::resize_file(dir / name, sizeof length + length + size);
-  }
-
-  /// One tensor that starts with 4 MiB of noise and goes on as a hole.
-  void write_sparse_model(const std::string& name, size_t size) {
-    write_model(
-        name, fmt::format(R"({{"w":{{"dtype":"U8","shape":[{0}],"data_offsets":[0,{0}]}}}})", size),
-        random_bytes(4 * kMiB, 1), size);
-  }
-
-  /// Waits until the child has written to a file in `dir`, named or not.
-  bool wait_for_output(pid_t child, const std::string& source) {
-    for (int attempt = 0; attempt < 60'000; ++attempt) {
-      for (int fd = 3; fd < 32; ++fd) {
-        std::error_code error;
-        const fs::path link = fmt::format("/proc/{}/fd/{}", child, fd);
-        const fs::path target = fs::read_symlink(link, error);
-        if (target.parent_path() != fs::canonical(dir.path()) || target.filename() == source)
-          continue;
-        if (fs::file_size(link, error) > 0 && !error) return true;
-      }
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    return false;
-  }
-
-  std::vector<std::string> names() const {
-    std::vector<std::string> result;
-    for (const auto& entry : fs::directory_iterator(dir.path())) {
-      result.push_back(entry.path().filename());
-    }
-    return result;
-  }
-
-  const char* const program = std::getenv("MEMX_CAPSULE");
-  ScratchDir dir;
-  ScratchDir logs;
-};
 
 TEST_F(Tool, BuildsVerifiesDescribesAndExtracts) {
   build();
@@ -176,11 +72,12 @@ TEST_F(Tool, EscapesNamesFromFiles) {
 TEST_F(Tool, AFailedWriteLeavesTheOldOutput) {
   build();
   write_file(dir / "old", "old");
-  EXPECT_THAT(finish(start({"build", "m.safetensors", "-o", "old", "--force"}, 3 * kMiB)),
-              exits(1, "old: cannot write"));
+  EXPECT_THAT(
+      run({"build", "m.safetensors", "-o", "old", "--force"}, limit(RLIMIT_FSIZE, 3 * kMiB)),
+      exits(1, "old: cannot write"));
   EXPECT_EQ(text_of(dir / "old"), "old");
   write_file(dir / "m.safetensors", "old");
-  EXPECT_THAT(finish(start({"extract", "m.memx", "-o", ".", "--force"}, 3 * kMiB)),
+  EXPECT_THAT(run({"extract", "m.memx", "-o", ".", "--force"}, limit(RLIMIT_FSIZE, 3 * kMiB)),
               exits(1, "m.safetensors: cannot write"));
   EXPECT_EQ(text_of(dir / "m.safetensors"), "old");
   EXPECT_THAT(names(), UnorderedElementsAre("m.safetensors", "m.memx", "old"));
@@ -222,6 +119,134 @@ TEST_F(Tool, LeavesTheCapsuleOutOfThePageCache) {
   file.drop_cache(0, 0);
   if (cached_share() > 10) GTEST_SKIP() << "this file system keeps files in memory";
   EXPECT_LE(percent, 10U);
+}
+
+TEST_F(Tool, EveryCommandHasExamplesAndIsInTheManual) {
+  const char* const sources = std::getenv("MEMX_TEST_SOURCES");
+  ASSERT_NE(sources, nullptr) << "set MEMX_TEST_SOURCES to the tests folder";
+  std::string manual = text_of(std::string(sources) + "/../tools/memx-capsule/memx-capsule.1");
+  std::erase(manual, '\\');
+  for (const char* command : {"build", "extract", "verify", "info", "plan", "scan", "doctor"}) {
+    const Outcome help = run({command, "--help"});
+    EXPECT_THAT(help, exits(0, fmt::format("Examples:\n  memx-capsule {}", command)));
+    EXPECT_THAT(manual, HasSubstr(fmt::format(".SS {}", command)));
+    for (size_t at = 0; (at = help.out.find("--", at + 1)) != std::string::npos;) {
+      EXPECT_THAT(manual, HasSubstr(help.out.substr(at, help.out.find_first_of(" \n", at) - at)));
+    }
+  }
+}
+
+TEST_F(Tool, PrintsOneJsonObjectForEachCommand) {
+  const nlohmann::json built = json_of({"build", "m.safetensors", "-o", "m.memx"});
+  EXPECT_EQ(built["source_bytes"], fs::file_size(dir / "m.safetensors"));
+  EXPECT_EQ(built["capsule_bytes"], fs::file_size(dir / "m.memx"));
+  EXPECT_EQ(json_of({"verify", "m.memx"})["capsule"], "m.memx");
+  EXPECT_EQ(json_of({"info", "m.memx"})["ratio"], built["ratio"]);
+  EXPECT_EQ(json_of({"extract", "m.memx", "-o", "out"})["files"][0]["path"], "out/m.safetensors");
+  EXPECT_EQ(json_of({"scan", "m.memx", "--passes", "2"})["passes"].size(), 2U);
+
+  const Outcome failed = run({"--json", "verify", "absent\xff\x1b"});
+  EXPECT_THAT(failed, exits(1, "cannot open"));
+  EXPECT_THAT(failed.out, testing::StartsWith(R"({"ok":false,"error":"absent\ufffd\u001b: )"));
+}
+
+TEST_F(Tool, InfoAccountsForEveryStoredByte) {
+  const std::vector<std::byte> weights = bf16_weights(kMiB, 1);
+  write_tensors("m.safetensors", "BF16",
+                {weights,
+                 random_bytes(kMiB, 2),
+                 weights,
+                 std::vector<std::byte>(kMiB),
+                 bf16_weights(3000, 3),
+                 bf16_weights(1000, 4),
+                 {}});
+  EXPECT_EQ(json_of({"build", "m.safetensors", "-o", "m.memx"})["duplicate_pages"], 64);
+  const nlohmann::json info = json_of({"info", "m.memx"});
+  const uint64_t stored = must(Capsule::open(dir / "m.memx"))->stored_bytes();
+  std::map<std::string, nlohmann::json> by_name;
+  for (const char* kind : {"tensors", "dtypes", "codecs"}) {
+    uint64_t stored_sum = 0;
+    uint64_t plain_sum = 0;
+    for (const nlohmann::json& item : info[kind]) {
+      stored_sum += item["stored_bytes"].get<uint64_t>();
+      plain_sum += item["bytes"].get<uint64_t>();
+      by_name[item["name"]] = item;
+    }
+    EXPECT_EQ(stored_sum, stored) << kind;
+    EXPECT_EQ(plain_sum, 4 * kMiB + 4000) << kind;
+  }
+  EXPECT_NEAR(by_name["t0"]["ratio"].get<double>(), 1.48, 0.02);
+  EXPECT_EQ(by_name["t1"]["ratio"], 1);
+  EXPECT_EQ(by_name["t2"]["stored_bytes"], 0);
+  for (const char* codec : {"raw", "duplicate", "zero"})
+    EXPECT_EQ(by_name[codec]["page_count"], 64);
+  EXPECT_THAT(run({"info", "m.memx"}).out,
+              testing::AllOf(HasSubstr("t1  ratio=1.000\n"), HasSubstr("\nby dtype BF16 "),
+                             HasSubstr("\nby codec tiered ")));
+}
+
+TEST_F(Tool, InfoListsTheTensorsOfACapsuleWithADamagedIndex) {
+  build();
+  std::vector<std::byte> bytes = read_file(dir / "m.memx");
+  bytes[bytes.size() - 4000] ^= std::byte{1};
+  write_file(dir / "m.memx", bytes);
+  const Outcome info = run({"info", "m.memx"});
+  EXPECT_THAT(info, exits(0, "tensors  9\n"));
+  EXPECT_THAT(info.err, HasSubstr("the ratios are unknown: m.memx"));
+}
+
+TEST_F(Tool, PacksAFolderAndNamesWhatItLeftOut) {
+  fs::create_directory(dir / "model");
+  fs::rename(dir / "m.safetensors", dir / "model/model.safetensors");
+  write_file(dir / "model/config.json", "{}");
+  write_file(dir / "model/older.ckpt", "a checkpoint");
+  const Outcome built = run({"build", "model", "-o", "m.memx"});
+  EXPECT_THAT(built.out, testing::MatchesRegex("m.memx: 9 tensors[^\n]*\n"));
+  EXPECT_THAT(built.err, HasSubstr("skipped older.ckpt: "));
+  EXPECT_EQ(json_of({"build", "model", "-o", "m.memx", "--force"})["skipped"][0]["path"],
+            "older.ckpt");
+  EXPECT_EQ(json_of({"plan", "model"})["capsule_bytes"], fs::file_size(dir / "m.memx"));
+  EXPECT_EQ(json_of({"extract", "m.memx", "-o", "out"})["files"].size(), 2U);
+  for (const std::string name : {"/config.json", "/model.safetensors"}) {
+    EXPECT_TRUE(read_file(dir / "out" + name) == read_file(dir / "model" + name)) << name;
+  }
+}
+
+TEST_F(Tool, TheHighestEffortGivesASmallerCapsule) {
+  build();
+  EXPECT_THAT(run({"build", "m.safetensors", "-o", "max.memx", "--effort", "MAX"}), exits(0, ""));
+  EXPECT_LT(fs::file_size(dir / "max.memx"), fs::file_size(dir / "m.memx"));
+  EXPECT_THAT(run({"build", "m.safetensors", "-o", "x", "--effort", "lots"}), exits(2, "max"));
+}
+
+TEST_F(Tool, DrawsProgressOnATerminalOnly) {
+  const auto on_terminal = [&](std::vector<const char*> arguments, unsigned short columns) {
+    const sys::Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+    const winsize size{24, columns, 0, 0};
+    EXPECT_TRUE(unlockpt(terminal.get()) == 0 && ioctl(terminal.get(), TIOCSWINSZ, &size) == 0);
+    const std::string device = ptsname(terminal.get());
+    sys::Descriptor user_side(open(device.c_str(), O_RDWR | O_NOCTTY | O_CLOEXEC));
+    const pid_t child = start(std::move(arguments), [&] {
+      if (login_tty(user_side.get()) != 0) _exit(127);
+    });
+    user_side = {};
+    std::string shown;
+    for (char letter = 0; read(terminal.get(), &letter, 1) == 1;) shown += letter;
+    EXPECT_EQ(finish(child).code, 0);
+    return shown;
+  };
+  const std::string line = " +[0-9]+% of 8\\.[0-9] MiB, [0-9.]+ .iB/s, [0-9 min]+ s left";
+  EXPECT_THAT(on_terminal({"build", "m.safetensors", "-o", "m.memx"}, 80),
+              testing::MatchesRegex("\rpacking" + line + ".*\rchecking" + line +
+                                    ".*\r +\rm.memx: 9 tensors[^\r]*\r\n"));
+  EXPECT_THAT(on_terminal({"extract", "m.memx", "-o", "out"}, 80),
+              testing::ContainsRegex("^\rextracting" + line));
+  EXPECT_THAT(on_terminal({"verify", "m.memx"}, 20),
+              testing::MatchesRegex("(\rchecking[^\r]{11})+\r {19}\rm.memx: ok\r\n"));
+
+  const Outcome piped = run({"build", "m.safetensors", "-o", "m.memx", "--force"});
+  EXPECT_THAT(piped.out, testing::MatchesRegex("m.memx: [^\r\n]*\n"));
+  EXPECT_EQ(piped.err, "");
 }
 
 }  // namespace

@@ -1,37 +1,41 @@
 #include "capsule/build.h"
 
-#include "tools/memx-capsule/command.h"
+#include "core/sys/peak_memory.h"
+#include "tools/memx-capsule/commands.h"
+#include "tools/memx-capsule/interrupts.h"
 
 namespace memx::tool {
-namespace {
 
-struct Arguments {
-  std::string source;
-  std::string output;
-  bool force = false;
-};
-
-Status build(const Arguments& arguments) {
-  const BuildOptions options{arguments.force ? sys::Existing::kReplace : sys::Existing::kRefuse};
-  const Result<BuildReport> report = build_capsule(arguments.source, arguments.output, options);
+Status build(const Options& options, Console& console) {
+  MEMX_ASSIGN(Source source, Source::open(options.path));
+  const size_t file_count = source.files.size();
+  const std::vector<SkippedFile> skipped = source.skipped;
+  catch_interrupts();
+  const Result<BuildReport> report = build_capsule(
+      std::move(source), options.output,
+      {.existing = options.existing(), .effort = options.effort, .progress = console.progress()});
   MEMX_TRY(suggest_force(report.status()));
-  say("{}: {} tensors, {} from {}, ratio {:.3f}", arguments.output, report->tensor_count,
-      format_size(report->capsule_size), format_size(report->source_size),
-      static_cast<double>(report->source_size) / static_cast<double>(report->capsule_size));
+
+  // After the build, where whoever is about to delete the source will see it.
+  std::vector<Json> left_out;
+  for (const SkippedFile& file : skipped) {
+    console.warn(fmt::format("skipped {}: {}", file.path, file.reason));
+    left_out.push_back(Json::object({{"path", file.path}, {"reason", file.reason}}));
+  }
+  const double ratio = ratio_of(report->source_size, report->capsule_size);
+  console.say("{}: {} tensors, {} from {}, ratio {:.3f}", options.output, report->tensor_count,
+              format_size(report->capsule_size), format_size(report->source_size), ratio);
+  const Result<uint64_t> peak = sys::peak_memory();
+  console.record({{"capsule", options.output},
+                  {"capsule_bytes", report->capsule_size},
+                  {"source_bytes", report->source_size},
+                  {"ratio", ratio},
+                  {"tensor_count", report->tensor_count},
+                  {"file_count", file_count},
+                  {"duplicate_pages", report->duplicate_pages},
+                  {"process_peak_bytes", peak.ok() ? *peak : Json()},
+                  {"skipped", Json::list(left_out)}});
   return {};
-}
-
-}  // namespace
-
-Command add_build(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
-  CLI::App* parser = app.add_subcommand("build", "Pack a safetensors file into a capsule");
-  parser->add_option("SOURCE", arguments->source, "The safetensors file")->required();
-  parser->add_option("-o,--output", arguments->output, "The capsule to write")
-      ->type_name("FILE")
-      ->required();
-  parser->add_flag("--force", arguments->force, "Replace the output if it exists");
-  return {parser, [arguments] { return build(*arguments); }};
 }
 
 }  // namespace memx::tool

@@ -1,50 +1,31 @@
 #include <csignal>
-#include <cstdio>
 
-#include "capsule/printable.h"
-#include "tools/memx-capsule/command.h"
+#include "tools/memx-capsule/arguments.h"
+#include "tools/memx-capsule/interrupts.h"
 
 namespace memx::tool {
 namespace {
 
-enum ExitCode { kSuccess = 0, kFailure = 1, kUsage = 2 };
-
-void complain(std::string_view message) {
-  std::fprintf(stderr, "memx-capsule: %s\n", printable(message).c_str());
+Status run(const Request& request, Console& console) {
+  try {
+    return request.command(request.options, console);
+  } catch (const std::bad_alloc&) {
+    return fail(ENOMEM, "out of memory");
+  }
 }
 
-int run(int argc, char** argv) {
-  CLI::App app("Packs models into capsules, which memx pages from, and restores them.",
-               "memx-capsule");
-  app.set_version_flag("--version", "memx-capsule " MEMX_VERSION);
-  app.require_subcommand(0, 1);
-  const Command commands[] = {add_build(app), add_extract(app), add_verify(app), add_info(app),
-                              add_scan(app)};
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    complain(fmt::format("{}; see --help", error.what()));
-    return kUsage;
-  }
-  for (const Command& command : commands) {
-    if (!command.parser->parsed()) continue;
-    Status status = command.run();
-    if (status.ok() && (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)) {
-      status = system_failure(errno, "cannot write to standard output");
-    }
-    if (!status.ok()) complain(status.message());
-    return status.ok() ? kSuccess : kFailure;
-  }
-  std::fputs(app.help().c_str(), stderr);
-  return kUsage;
+ExitCode run(int argc, char** argv) {
+  const std::variant<Request, ExitCode> parsed = parse_arguments(argc, argv);
+  if (const ExitCode* code = std::get_if<ExitCode>(&parsed)) return *code;
+  const Request& request = *std::get_if<Request>(&parsed);
+  Console console(request.json);
+  // A signal that came too late to stop the work does not turn its success into a failure.
+  if (console.finish(run(request, console)).ok()) return kSuccess;
+  die_if_interrupted();
+  return kFailure;
 }
 
 }  // namespace
-
-void print_line(std::string_view line) { std::puts(printable(line).c_str()); }
-
 }  // namespace memx::tool
 
 int main(int argc, char** argv) {

@@ -1,0 +1,21 @@
+// What the kernel lets this process do, for reports. Nothing here changes anything.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace memx::sys {
+
+enum class UserfaultAccess : uint8_t { kFull, kDevice, kUserModeOnly };
+
+/// The kind of descriptor that Userfault::open() gets, if it gets one.
+UserfaultAccess userfault_access();
+
+/// Whether a system call can read the byte. Waits for its page if the kernel's faults are served.
+bool kernel_can_read(const std::byte* address);
+
+/// RLIMIT_MEMLOCK; none if there is no limit.
+std::optional<uint64_t> locked_memory_limit();
+
+}  // namespace memx::sys
