@@ -8,7 +8,7 @@ constexpr uint64_t kLargestVbar = uint64_t{1} << 56;
 
 constinit std::atomic<uint64_t> last_id = 0;
 
-bool forked() { return !check_not_forked().ok(); }
+bool in_forked_child() { return !check_not_forked().ok(); }
 
 }  // namespace
 
@@ -42,7 +42,7 @@ Vbar::Vbar(std::shared_ptr<Device> device, VbarRecord record)
 }
 
 Vbar::~Vbar() {
-  if (forked()) return;
+  if (in_forked_child()) return;
   // Held until the memory is back, or a fault could find the budget free and the card full.
   const std::lock_guard work(vram_.work_mutex_);
   vram_.edit()->remove(record_);
@@ -164,19 +164,19 @@ Status Vbar::unpin(uint64_t offset, uint64_t size, std::optional<cu::Stream> str
 }
 
 void Vbar::prioritize() {
-  if (forked()) return;
+  if (in_forked_child()) return;
   const std::lock_guard work(vram_.work_mutex_);
   vram_.edit()->prioritize(record_);
 }
 
 void Vbar::deprioritize() {
-  if (forked()) return;
+  if (in_forked_child()) return;
   const std::lock_guard work(vram_.work_mutex_);
   vram_.edit()->deprioritize(record_);
 }
 
 void Vbar::set_watermark_limit(uint64_t bytes) {
-  if (forked()) return;
+  if (in_forked_child()) return;
   const std::lock_guard work(vram_.work_mutex_);
   vram_.edit()->set_limit(record_, divide_up(bytes, page_size()));
 }
@@ -209,7 +209,7 @@ Result<uint64_t> Vbar::release_pages() {
 }
 
 VbarSnapshot Vbar::snapshot() const {
-  if (forked()) return {};
+  if (in_forked_child()) return {};
   const std::lock_guard records(vram_.records_mutex_);
   return vram_.describe(record_);
 }

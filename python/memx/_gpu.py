@@ -81,7 +81,7 @@ class Owner:
 
     def _free_with(self, free: Callable[..., Any], *arguments: int) -> None:
         # At exit the driver may have gone first, and takes everything with it.
-        weakref.finalize(self, free, *arguments).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, free, *arguments).atexit = False
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")

@@ -15,7 +15,8 @@ class Transfers : public OnFakeGpu {
   void SetUp() override {
     fake_cuda::reset({.granularity = kVbarPage});
     const auto charge = [this](uint64_t bytes) {
-      if ((charged += bytes) + cached <= limit) return Status();
+      const uint64_t total = charged += bytes;
+      if (total + cached <= limit) return Status();
       charged -= bytes;
       return fail(ENOMEM, "over the test's budget");
     };

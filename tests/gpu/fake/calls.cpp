@@ -24,7 +24,8 @@ cu::Code planned_failure(const std::string& symbol) {
     return always->second;
   }
   const bool counts = s.failure.symbol.empty() || s.failure.symbol == symbol;
-  if (!counts || s.failure.countdown == 0 || --s.failure.countdown > 0) return cu::kSuccess;
+  if (!counts || s.failure.countdown == 0) return cu::kSuccess;
+  if (--s.failure.countdown > 0) return cu::kSuccess;
   s.failure.delivered = true;
   return s.failure.code;
 }

@@ -17,7 +17,7 @@
 extern "C" {
 namespace cu = memx::gpu::cu;
 #define FAKE_DECLARE(name, symbol, ...) cu::Code symbol(__VA_ARGS__);
-MEMX_CUDA_CALLS(FAKE_DECLARE)
+MEMX_CUDA_CALLS(FAKE_DECLARE)  // NOLINT(readability-identifier-naming): the driver's names.
 }
 #pragma GCC visibility pop
 
