@@ -92,7 +92,7 @@ def test_a_stall_appears_live_and_so_does_a_process_ending(tmux, tmp_path):
         subject.do("reader = keep_reading(model.values())")
         tmux.shows("would end that", "median", "p99")
         subject.do("stop(reader)")
-        assert re.search("^Faults .*▁.*█.*▁", tmux.shows("no faults"), re.MULTILINE)
+        assert re.search("^Faults .*▁.*▇.*▁", tmux.shows("no faults"), re.MULTILINE)
         tmux.press("Enter")
         tmux.shows("Esc back")
     tmux.shows("is no longer publishing")

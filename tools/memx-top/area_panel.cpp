@@ -17,6 +17,16 @@ Line kind_label(const Area& area) {
   return Line(name_of(area.kind), Style::kLabel).left(kKindWidth);
 }
 
+/// The last part of a path; in Hugging Face's cache, where that is a hash, the repository's name.
+std::string_view short_name(std::string_view path) {
+  const std::string_view repository = path.substr(0, path.rfind("/snapshots/"));
+  if (repository != path && repository.find("/models--") != std::string_view::npos) {
+    return repository.substr(repository.rfind("--") + 2);
+  }
+  while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  return path.substr(path.rfind('/') + 1);
+}
+
 /// The end of a path says more than its start.
 Line name_in(const Area& area, std::string_view name, Style style, int width) {
   if (area.kind == Kind::kLoose) return Line("without a context", Style::kFaint).left(width);
@@ -71,7 +81,7 @@ Lines area_summary(const Process& process, int width, int height) {
   Lines lines;
   for (const Area& area : std::span(areas).first(std::min(shown, areas.size()))) {
     std::string_view name = area.name.view();
-    if (area.kind == Kind::kModel) name.remove_prefix(name.rfind('/') + 1);
+    if (area.kind == Kind::kModel) name = short_name(name);
     Line line = kind_label(area).add(name_in(area, name, Style::kPlain, name_width));
     line.add(Line(size_text(area.size_bytes)).right(kSizeWidth)).add("  ");
     lines.push_back(line.add(residency_map(area, width - line.width())));

@@ -171,8 +171,9 @@ std::string duration_text(double seconds) {
 }
 
 Line sparkline(std::span<const double> values, double top, int width, Style style) {
-  constexpr std::array<std::string_view, 8> kBlocks = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-  constexpr std::array<std::string_view, 8> kLetters = {"_", ".", ",", "-", "=", "+", "*", "#"};
+  // No full block, which would run into the line above.
+  constexpr std::array<std::string_view, 7> kBlocks = {"▁", "▂", "▃", "▄", "▅", "▆", "▇"};
+  constexpr std::array<std::string_view, 7> kLetters = {"_", ".", "-", "=", "+", "*", "#"};
   values = values.last(std::min<size_t>(values.size(), std::max(width, 0)));
   Line line;
   line.pad(width - static_cast<int>(values.size()));

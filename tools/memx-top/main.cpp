@@ -50,7 +50,7 @@ Status watch_live(const Terminal& terminal, Sampler& sampler, milliseconds inter
 
 /// A sample with rates, for all that were there at the start and still publish.
 Result<Sample> measure(Sampler& sampler, milliseconds interval) {
-  MEMX_ASSIGN(const Sample first, sampler.take());
+  MEMX_ASSIGN(Sample first, sampler.take());
   if (first.processes.empty()) return first;
   const auto is_awaited = [](const Process& process) {
     return process.state == Process::State::kLive && !process.rates && !process.history.empty();

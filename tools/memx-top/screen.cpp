@@ -45,7 +45,7 @@ Line title(const Sample& sample) {
     managed += process.figures.totals.managed_bytes;
   }
   const size_t count = sample.processes.size();
-  const Line summary(fmt::format("{} process{} with {} in {} of memory", count,
+  const Line summary(fmt::format("{} process{}, {} of data in {} of memory", count,
                                  count == 1 ? "" : "es", size_text(managed), size_text(used)));
   return Line("memx-top", Style::kStrong).add(" ").add(summary);
 }

@@ -52,7 +52,7 @@ constexpr Layout kLayouts[] = {
     {Column::kWhere, "WHERE", 0, 56, resident_share, nullptr},
     {Column::kRatio, "RATIO", 6, 78, ratio, ratio_text},
     {Column::kFaults, "FAULT/s", 8, 64, rate<&Rates::faults>, count_text},
-    {Column::kP99, "P99", 7, 108, rate<&Rates::p99_stall>, duration_text},
+    {Column::kP99, "P99", 8, 108, rate<&Rates::p99_stall>, duration_text},
     {Column::kStalled, "STALL", 6, 0, rate<&Rates::stalled>, percent_text},
     {Column::kRead, "READ/s", 7, 72, rate<&Rates::read_bytes>, short_size_text},
     {Column::kWritten, "WRITE/s", 8, 100, rate<&Rates::written_bytes>, short_size_text},

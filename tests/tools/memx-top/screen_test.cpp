@@ -103,6 +103,15 @@ TEST_F(Screen, SortingGoesRoundTheColumnsThatAreShown) {
   EXPECT_THAT(after({Key::kPreviousSort}), HasSubstr("vREAD/s"));
 }
 
+TEST_F(Screen, NamesAModelByItsFileOrItsRepository) {
+  watch::Area& model = sample.processes.emplace_back(process_with_model()).figures.areas[0];
+  EXPECT_THAT(after({}), ContainsRegex("model +llama.memx "));
+  model.name = watch::Text<256>("/hub/models--openai-community--gpt2/snapshots/607a30d");
+  EXPECT_THAT(after({}), ContainsRegex("model +gpt2 "));
+  model.name = watch::Text<256>("/models/gemma/");
+  EXPECT_THAT(after({}), ContainsRegex("model +gemma "));
+}
+
 TEST_F(Screen, ShowsAVbarAndThePoolOnEachNode) {
   Process& process = sample.processes.emplace_back(process_with_model());
   watch::Totals& totals = process.figures.totals;
