@@ -10,6 +10,7 @@ executable(
     'heap_bench.cpp',
     'memory_bench.cpp',
     'model_bench.cpp',
+    'open_bench.cpp',
     'tool_bench.cpp',
     'watch_bench.cpp',
   ),
