@@ -68,6 +68,7 @@ std::vector<std::string> with_other_shards(const FolderFile& file) {
   // A GGUF file says itself whether it has other parts.
   if (!part || file.kind == Kind::kGguf) return {file.path};
   std::vector<std::string> paths;
+  paths.reserve(part->count);
   const uint64_t first = std::min<uint64_t>(part->number, 1);
   for (uint64_t i = 0; i < part->count; ++i) paths.push_back(part->with_number(first + i));
   return paths;

@@ -36,13 +36,17 @@ Status read_stored(const Capsule& capsule, const StoredFile& file, uint64_t offs
   return {};
 }
 
-void list_stored_files(const CapsulePart& part, std::vector<ModelFile>& files) {
+void list_stored_files(const CapsulePart& part, const Source& beside,
+                       std::vector<ModelFile>& files) {
   const Capsule& capsule = *part.capsule;
   for (const StoredFile& file : capsule.files()) {
+    // A file in the folder hides one of the same name in a capsule there.
+    const std::string path = part.prefix + file.path;
+    if (std::ranges::binary_search(beside.files, path, {}, &SourceFile::path)) continue;
     const bool has_tensors = std::ranges::any_of(file.segments, [&](const FileSegment& segment) {
       return segment.offset < capsule.page_count() * kPageSize;
     });
-    files.push_back({part.prefix + file.path,
+    files.push_back({path,
                      capsule.path(),
                      has_tensors,
                      {fmt::format("{}: {}", capsule.path(), file.path), file.size(),
@@ -100,9 +104,8 @@ Result<OpenModel> OpenModel::open(const std::string& path) {
   MEMX_ASSIGN(std::unique_ptr<PlainImage> plain, PlainImage::open(survey.source));
   std::vector<ModelFile> files;
   list_plain_files(survey.source, *plain, files);
-  for (const CapsulePart& part : survey.capsules) list_stored_files(part, files);
-  // A file in the folder hides one of the same name in a capsule there.
-  std::ranges::stable_sort(files, {}, &ModelFile::path);
+  for (const CapsulePart& part : survey.capsules) list_stored_files(part, survey.source, files);
+  std::ranges::sort(files, {}, &ModelFile::path);
   files.erase(std::ranges::unique(files, {}, &ModelFile::path).begin(), files.end());
   return OpenModel{join(survey, std::move(plain)), std::move(files)};
 }

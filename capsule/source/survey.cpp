@@ -7,6 +7,7 @@
 #include "capsule/source/folder.h"
 #include "capsule/source/limits.h"
 #include "capsule/source/weights.h"
+#include "core/host/text.h"
 
 namespace memx {
 namespace {
@@ -25,7 +26,7 @@ class Surveyor {
     const std::string& path = survey_.source.path;
     MEMX_ASSIGN(root_, resolve_snapshot(path.ends_with('/') ? path : path + '/'));
     MEMX_ASSIGN(const FolderListing top, FolderListing::read(root_, ""));
-    if (top.find("model_index.json") != nullptr) MEMX_TRY(add_components(top));
+    if (const FolderFile* list = top.find("model_index.json")) MEMX_TRY(add_components(top, *list));
     // Weights beside a pipeline's components are the same model again, as a single file.
     if (files_.empty()) {
       MEMX_ASSIGN(const std::vector<std::string> paths, top.choose_weights());
@@ -82,9 +83,22 @@ class Surveyor {
   }
 
   // Of a diffusers pipeline: each has a subfolder, whose name goes before those of its tensors.
-  Status add_components(const FolderListing& top) {
+  Status add_components(const FolderListing& top, const FolderFile& list) {
+    MEMX_TRY(list.problem);
+    if (list.stamp.size > kMiB) return over_limit("bytes", kMiB).in(root_ + list.path);
+    MEMX_ASSIGN(const std::string json, text::read(root_ + list.path));
+    const auto is_named = [&](const Subfolder& subfolder) {
+      return json.find(json_string(subfolder.path.substr(0, subfolder.path.size() - 1))) !=
+             json.npos;
+    };
+    const bool names_any = std::ranges::any_of(top.subfolders, is_named);
     for (const Subfolder& subfolder : top.subfolders) {
-      if (subfolder.is_private) continue;
+      // The other subfolders hold such things as adapters.
+      std::error_code absent;
+      const bool is_component =
+          !names_any || is_named(subfolder) ||
+          std::filesystem::exists(root_ + subfolder.path + "config.json", absent);
+      if (subfolder.is_private || !is_component) continue;
       MEMX_ASSIGN(FolderListing component, FolderListing::read(root_, subfolder.path));
       MEMX_ASSIGN(const std::vector<std::string> paths, component.choose_weights());
       if (!paths.empty()) {

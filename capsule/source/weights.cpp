@@ -41,7 +41,11 @@ class Reader {
 
   Status add_any(const std::string& path) {
     MEMX_ASSIGN(const FoundFile found, FoundFile::open(root_ + path));
-    if (found.kind == Kind::kIndex || found.kind == Kind::kJson) return add_index(path, found);
+    // The name only chooses who explains the refusal: the JSON parser can point at the fault.
+    if (found.kind == Kind::kIndex || found.kind == Kind::kJson ||
+        (found.kind == Kind::kOther && path.ends_with(".json"))) {
+      return add_index(path, found);
+    }
     if (found.kind == Kind::kGguf) return add_gguf(path, found);
     return add_single(path, found);
   }

@@ -88,15 +88,14 @@ class Checkpoint(ModelFile):
         return first is not None and self.read(first, 0, 4) == b"GGUF"
 
     def packed_files(self, subfolder: str) -> dict[Path, File]:
-        """What is carried inside a capsule and not beside it, by its path below `subfolder`."""
+        """The carried files by their paths below `subfolder`; none unless a capsule has some."""
         capsules = {file.location for file in self.files if file.has_tensors}
-        return {
+        carried = {
             Path(file.path).relative_to(subfolder): file
             for file in self.files
-            if not file.has_tensors
-            and file.location in capsules
-            and Path(subfolder) in Path(file.path).parents
+            if not file.has_tensors and Path(subfolder) in Path(file.path).parents
         }
+        return carried if any(file.location in capsules for file in carried.values()) else {}
 
 
 class Unpacked:

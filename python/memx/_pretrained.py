@@ -286,17 +286,17 @@ def load_tokenizer(name_or_path: StrPath, *, tokenizer_class: Any = None, **opti
     import transformers
 
     load = (tokenizer_class or transformers.AutoTokenizer).from_pretrained
-    path = Path(name_or_path)
+    path, subfolder = Path(name_or_path), options.get("subfolder") or ""
     if not path.exists() and path.suffix not in _FILE_SUFFIXES:
         return load(os.fspath(name_or_path), **options)
-    if path.is_dir() and not (path / "model.memx").exists():
+    if any((path / subfolder).glob("tokenizer*")):
         return load(path, **options)
 
     checkpoint = Checkpoint(path, writable=False)
-    packed = checkpoint.packed_files(options.get("subfolder") or "")
+    packed = checkpoint.packed_files(subfolder)
     if not packed:
         folder = _config_folder(checkpoint)
-        if not any(folder.glob("*.json")) and not options.get("subfolder"):
+        if not any(folder.glob("*.json")) and not subfolder:
             raise Error(
                 errno.ENOENT,
                 f"{path}: has no tokenizer in it or beside it; build the capsule from the model's "

@@ -105,6 +105,7 @@ def test_faults_of_a_sharded_model_are_named(folder):
         ('"model-00002', '"../my model/model-00002', ["inside its folder"]),
         ('"model-00002', f'"{folder}/model-00002', ["inside its folder"]),
         ('"norm"', '"layers.0.a"', ["in two shards"]),
+        ('{\n  "metadata', '// a note\n{"metadata', ["not valid JSON at line 1"]),
         ('"norm":', '"norm"', ["not valid JSON at line 9"]),
     ]:
         index.write_text(text.replace(old, new))
@@ -139,13 +140,15 @@ def test_only_a_capsule_needs_the_tokenizer_to_be_there(folder, tmp_path):
 
 
 def test_a_pipelines_tensors_are_named_by_their_subfolder(folder, tmp_path):
-    write(folder, {"model_index.json": "{}", "scheduler/scheduler_config.json": "{}"})
+    names = json.dumps({"unet": ["diffusers", "UNet"], "text_encoder": ["transformers", "CLIP"]})
+    write(folder, {"model_index.json": names, "vae/config.json": "{}", "scheduler/x.json": "{}"})
     save_shards(folder / "unet", *SHARDS, stem="diffusion_pytorch_model")
     save(folder / "vae/diffusion_pytorch_model.safetensors", weights("norm"))
     save(folder / "text_encoder/model.fp16.safetensors", SHARDS[0])
     files = contents_of(folder)
     save(folder / "vae/diffusion_pytorch_model.fp16.safetensors", weights("other"))
-    save(folder / "all-in-one.safetensors", weights("other"))
+    for name in ("all-in-one", "loras/one", "loras/two"):
+        save(folder / f"{name}.safetensors", weights("other"))
     components = {"unet": ALL, "vae": weights("norm"), "text_encoder": SHARDS[0]}
     expected = {f"{key}/{name}": part[name] for key, part in components.items() for name in part}
     assert assert_round_trip(folder, expected, tmp_path) == files
@@ -229,13 +232,14 @@ def test_a_capsule_alone_gives_the_model_and_its_tokenizer(folder, tmp_path, sub
     assert memx.load_tokenizer(folder, subfolder=subfolders[1])("b a").input_ids == [2, 1]
     capsule = build_capsule(folder, tmp_path / "alone.memx")
     shutil.rmtree(folder)
-    write(tmp_path, {"config.json": json.dumps({"model_type": "another model's"})})
+    write(tmp_path, {"config.json": json.dumps({"model_type": "gpt2"})})
 
     model = memx.from_pretrained(capsule, subfolder=subfolders[0])
     assert torch.equal(logits_of(model), logits_of(original))
     assert model.generation_config.max_new_tokens == 7
     tokenizer = memx.load_tokenizer(capsule, subfolder=subfolders[1])
     assert tokenizer("b a c").input_ids == [2, 1, 0]
+    assert memx.load_tokenizer(tmp_path, subfolder=subfolders[1])("b").input_ids == [2]
     unpacked = tokenizer.name_or_path
     assert os.path.isdir(unpacked)
     del tokenizer
