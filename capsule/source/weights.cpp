@@ -87,7 +87,7 @@ class Reader {
 
   Result<std::string> find_shard(const std::string& path, std::string_view why_expected) const {
     if (is_listed(root_ + path)) return path;
-    const std::string capsule = fs::path(path).replace_extension(".memx");
+    std::string capsule = fs::path(path).replace_extension(".memx");
     if (is_listed(root_ + capsule)) return capsule;
     if (std::optional<std::string> other = in_other_case(root_, path)) return *std::move(other);
     return fail(ENOENT, "{}: this shard is missing ({}); download it into the same folder",
