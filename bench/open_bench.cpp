@@ -22,6 +22,7 @@ std::vector<test::GeneratedTensor> tensors() {
   constexpr const char* kParts[] = {"down_proj.weight", "gate_proj.weight", "up_proj.weight",
                                     "up_proj.weight_scale_inv"};
   std::vector<test::GeneratedTensor> all;
+  all.reserve(kTensors);
   for (uint64_t i = 0; i < kTensors; ++i) {
     all.push_back(
         {fmt::format("model.layers.{}.mlp.experts.{}.{}", i / 1000, i % 1000 / 4, kParts[i % 4]),

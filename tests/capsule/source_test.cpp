@@ -42,6 +42,7 @@ TEST_F(Folder, EverythingIsEitherTakenOrListedAsSkipped) {
 
   const Source source = must(Source::open(dir.path()));
   std::vector<std::string> lines;
+  lines.reserve(source.files.size() + source.skipped.size());
   for (const SourceFile& file : source.files) lines.push_back(file.path);
   for (const auto& [path, reason] : source.skipped)
     lines.push_back(fmt::format("{}: {}", path, reason));
