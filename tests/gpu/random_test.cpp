@@ -91,7 +91,11 @@ class Walk {
       } else {
         RC_ASSERT(before[page] >= 0);
       }
-      RC_ASSERT(fake_cuda::peek(address, size) == std::vector(size, filled.value));
+      const std::vector<std::byte> seen = fake_cuda::peek(address, size);
+      // memcmp, which sanitizers slow down far less than a loop.
+      const bool intact =
+          seen.at(0) == filled.value && std::memcmp(seen.data(), seen.data() + 1, size - 1) == 0;
+      RC_ASSERT(intact);
       // Left queued, so that an eviction that does not wait breaks a rule.
       fill(address, filled.value, size, stream);
     }
