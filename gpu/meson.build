@@ -13,6 +13,7 @@ gpu_sources = files(
   'watermarks.cpp',
 )
 subdir('decode')
+subdir('feed')
 
 gpu_needs = [uffd_dep, cxx.find_library('dl', required: false)]
 gpu_dep = declare_dependency(

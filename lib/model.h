@@ -30,6 +30,13 @@ class Model {
   Status release(const void* data, size_t size);
   Status copy(const void* data, size_t size, void* out) const;
 
+  const std::string& path() const { return image_.path(); }
+  /// EINVAL unless the whole range is inside the model.
+  Result<const Space*> space_of(const void* data, size_t size) const {
+    MEMX_TRY(offset_of(data, size).status());
+    return space_.get();
+  }
+
   Status sleep(uint32_t depth);
   Status wake();
 

@@ -18,7 +18,6 @@ subdir('gpu')
 subdir('lib')
 subdir('tools')
 subdir('python')
-subdir('gpu/decode')
 subdir('guest')
 subdir('fuzz')
 

@@ -34,6 +34,7 @@
 #include <stdint.h>
 
 #include "memx/gpu.h"
+#include "memx/gpu_model.h"
 #include "memx/model_files.h"
 
 #ifdef __cplusplus

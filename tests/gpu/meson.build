@@ -1,4 +1,6 @@
 subdir('fake')
+subdir('decode')
+subdir('feed')
 
 suites += {
   'gpu': {

@@ -1,0 +1,17 @@
+// A tensor in host memory that a feed brings to a device.
+#pragma once
+
+#include "uffd/space.h"
+
+namespace memx::gpu {
+
+struct HostTensor {
+  const std::byte* data = nullptr;
+  uint64_t size = 0;
+  Element element = Element::kBytes;
+  /// The space that `data` lies in, whose pages are then taken as they are stored. It outlives the
+  /// feed. Null for memory that is simply read.
+  const Space* space = nullptr;
+};
+
+}  // namespace memx::gpu

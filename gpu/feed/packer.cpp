@@ -1,0 +1,88 @@
+#include "gpu/feed/packer.h"
+
+#include <cstring>
+
+namespace memx::gpu {
+namespace {
+
+Status read_plain(const HostTensor& source, uint64_t offset, MutableBytes out) {
+  if (source.space != nullptr) {
+    return source.space->read(source.data - source.space->data() + offset, out);
+  }
+  std::memcpy(out.data(), source.data + offset, out.size());
+  return {};
+}
+
+}  // namespace
+
+Packer::Packer(std::span<const HostTensor> sources) : sources_(sources) {
+  proven_.reserve(sources.size());
+  for (const HostTensor& source : sources) proven_.emplace_back(divide_up(source.size, kPageSize));
+}
+
+EncodedPage Packer::from_plain(Bytes plain, Element element, Form form) {
+  // Plain bytes would end up in zstd, if anywhere.
+  if (form == Form::kSmallest && element != Element::kBytes) {
+    const EncodedPage page = encoder_.encode(plain, {element, Role::kWeight});
+    if (decode::kernel_decodes(page.codec)) return page;
+  }
+  return {Codec::kRaw, plain};
+}
+
+Result<Packed> Packer::pack(size_t tensor, uint64_t offset, size_t size, Form form,
+                            MutableBytes room) {
+  const HostTensor& source = sources_[tensor];
+  const uint64_t start = source.space ? source.data - source.space->data() + offset : 0;
+  // Stored pages are of use only where they are cut as the tensor's are.
+  const bool from_store = source.space != nullptr && start % kPageSize == 0;
+  // Less than a page is not worth a launch.
+  if (form == Form::kPlain || size < kPageSize || (form == Form::kAsStored && !from_store)) {
+    MEMX_TRY(read_plain(source, offset, room.first(size)));
+    return Packed{room.first(size)};
+  }
+
+  const uint64_t pages = divide_up(size, kPageSize);
+  decode::BatchWriter writer(room, pages);
+  const auto size_of = [&](uint64_t page) { return std::min(kPageSize, size - page * kPageSize); };
+  const auto add_stored = [&](uint64_t number, std::optional<EncodedPage> stored) -> Status {
+    const uint64_t page = number - start / kPageSize;
+    Bytes plain(source.data + offset + page * kPageSize, size_of(page));
+    if (stored && stored->codec == Codec::kRaw && stored->bytes.size() >= plain.size()) {
+      plain = stored->bytes.first(plain.size());
+    } else if (stored) {
+      // A checksum does not show that a page is a valid encoding, and the kernel would find out
+      // when it is too late to tell the caller.
+      auto proven = proven_[tensor][offset / kPageSize + page];
+      const bool as_stored = stored->codec != Codec::kRaw && decode::kernel_decodes(stored->codec);
+      if (!proven || !as_stored) {
+        if (const Status status = decoder_.decode(*stored, page_); !status.ok()) {
+          return status.in(fmt::format("page {}", number));
+        }
+      }
+      proven = true;
+      if (as_stored) {
+        writer.add(*stored);
+        return {};
+      }
+      plain = Bytes(page_).first(plain.size());
+    }
+    writer.add(from_plain(plain, source.element, form));
+    return {};
+  };
+
+  if (from_store) {
+    MEMX_TRY(source.space->visit({start / kPageSize, pages}, std::ref(add_stored)));
+  } else {
+    std::array<std::byte, kPageSize> plain;
+    for (uint64_t page = 0; page < pages; ++page) {
+      const MutableBytes part(plain.data(), size_of(page));
+      MEMX_TRY(read_plain(source, offset + page * kPageSize, part));
+      writer.add(from_plain(part, source.element, form));
+    }
+  }
+  const std::optional<Bytes> plain = writer.plain();
+  // The encoder drops the zeros at the end of a page, and only the kernel would put them back.
+  return plain && plain->size() == size ? Packed{*plain} : Packed{writer.batch(), true};
+}
+
+}  // namespace memx::gpu

@@ -1,0 +1,205 @@
+// The calls of memx/gpu_model.h that bind a VBAR to tensors.
+#include "capsule/tensor.h"
+#include "core/host/settings.h"
+#include "gpu/feed/feed.h"
+#include "lib/arguments.h"
+#include "lib/boundary.h"
+#include "lib/gpu/devices.h"
+#include "lib/model.h"
+#include "lib/process.h"
+#include "lib/runtime/lifecycle.h"
+
+using memx::check_not_null;
+using memx::fail;
+using memx::Model;
+using memx::Result;
+using memx::Status;
+using memx::gpu::Feed;
+using memx::gpu::HostTensor;
+
+struct memx_vbar_feed {
+  /// Leads the messages of failures.
+  std::string name;
+  /// Keeps the space of sources that are allocations of the runtime.
+  std::shared_ptr<memx::runtime::Heap> heap;
+  std::unique_ptr<Feed> feed;
+};
+
+namespace {
+
+constexpr size_t kFirstOptionsSize = offsetof(memx_vbar_bind_options_t, pool_bytes) + 8;
+constexpr size_t kFirstStatsSize = offsetof(memx_vbar_feed_stats_t, packed_bytes) + 8;
+
+const Model& unwrap(const memx_model_t* handle) { return *reinterpret_cast<const Model*>(handle); }
+
+Result<memx_vbar_bind_options_t> read_options(const memx_vbar_bind_options_t* given) {
+  memx_vbar_bind_options_t options{};
+  if (given == nullptr) return options;
+  if (given->struct_size < kFirstOptionsSize || given->struct_size > 4096) {
+    return fail(EINVAL, "struct_size is {}; set it to the struct's sizeof before the call",
+                given->struct_size);
+  }
+  std::memcpy(&options, given, std::min(given->struct_size, sizeof options));
+  if (const uint32_t unknown = options.flags & ~(MEMX_VBAR_CPU_DECODE | MEMX_VBAR_NO_POOL)) {
+    return fail(EINVAL, "memx {} does not know the flags {:#x}", MEMX_VERSION, unknown);
+  }
+  return options;
+}
+
+Result<HostTensor> source_of(const memx_vbar_source_t& tensor, const memx::runtime::Heap* heap) {
+  if (tensor.size == 0) return HostTensor{};
+  MEMX_TRY(check_not_null(tensor.data, "data"));
+  HostTensor source{static_cast<const std::byte*>(tensor.data), tensor.size,
+                    memx::element_of(tensor.dtype != nullptr ? tensor.dtype : "")};
+  if (tensor.model != nullptr) {
+    MEMX_ASSIGN(source.space, unwrap(tensor.model).space_of(tensor.data, tensor.size));
+  } else if (heap != nullptr && heap->contains(tensor.data)) {
+    const auto allocation = heap->find(tensor.data);
+    if (allocation == nullptr || allocation != heap->find(source.data + source.size - 1)) {
+      return fail(EINVAL, "the {} bytes at {} are not inside one allocation", tensor.size,
+                  tensor.data);
+    }
+    source.space = &heap->space();
+  }
+  return source;
+}
+
+Status set_vram_budget(memx::gpu::Device& device, std::string_view text) {
+  MEMX_ASSIGN(const memx::gpu::MemoryInfo card, device.context().memory_info());
+  MEMX_ASSIGN(const uint64_t bytes, memx::parse_size(text, card.total_bytes));
+  if (bytes == 0) return fail(EINVAL, "0 bytes have room for nothing; 100% is the whole card");
+  return device.vram().set_budget(bytes);
+}
+
+Status make_feed(std::span<const memx_vbar_source_t> tensors, const memx_vbar_bind_options_t* given,
+                 memx_vbar_feed_t** out) {
+  MEMX_ASSIGN(const memx_vbar_bind_options_t options, read_options(given));
+  auto bound = std::make_unique<memx_vbar_feed>();
+  const std::shared_ptr<memx::runtime::Heap> heap = memx::runtime::current_heap();
+  std::vector<HostTensor> sources;
+  for (const memx_vbar_source_t& tensor : tensors) {
+    const Result<HostTensor> source = source_of(tensor, heap.get());
+    if (!source.ok()) return source.status().in(fmt::format("tensor {}", sources.size()));
+    sources.push_back(*source);
+    if (heap && source->space == &heap->space()) bound->heap = heap;
+    if (bound->name.empty() && tensor.model != nullptr) bound->name = unwrap(tensor.model).path();
+  }
+
+  MEMX_ASSIGN(auto device, memx::process_device(options.device));
+  if (options.vram_budget != nullptr) {
+    MEMX_TRY(set_vram_budget(*device, options.vram_budget).in("vram_budget"));
+  }
+  MEMX_ASSIGN(const memx::Pager* pager, memx::process_pager());
+  const uint64_t budget = pager->stats().budget_bytes;
+  uint64_t pool_bytes = options.pool_bytes != 0 ? options.pool_bytes : budget / 2;
+  if ((options.flags & MEMX_VBAR_NO_POOL) != 0) pool_bytes = 0;
+  MEMX_ASSIGN(bound->feed,
+              Feed::create(std::move(device), std::move(sources),
+                           {.vbar = {.page_size = options.page_bytes, .name = bound->name},
+                            .host_budget_bytes = budget,
+                            .pool_bytes = pool_bytes,
+                            .use_kernel = (options.flags & MEMX_VBAR_CPU_DECODE) == 0}));
+  *out = bound.release();
+  return {};
+}
+
+template <class Body>
+int with_feed(const memx_vbar_feed_t* handle, Body body) {
+  return memx::guarded([&]() -> Status {
+    MEMX_TRY(check_not_null(handle, "feed"));
+    MEMX_TRY(memx::gpu::check_not_forked());
+    const Status status = body(*handle->feed);
+    // The pager names the file itself, and knows better which shard it was.
+    const bool named = status.message().find(handle->name) != std::string_view::npos;
+    return named ? status : status.in(handle->name);
+  });
+}
+
+}  // namespace
+
+int memx_vbar_bind(const memx_model_t* model, const memx_vbar_bind_options_t* options,
+                   memx_vbar_feed_t** out) {
+  return memx::guarded([&]() -> Status {
+    MEMX_TRY(check_not_null(out, "out"));
+    *out = nullptr;
+    MEMX_TRY(check_not_null(model, "model"));
+    std::vector<memx_vbar_source_t> tensors;
+    for (size_t index = 0; index < unwrap(model).tensor_count(); ++index) {
+      MEMX_ASSIGN(const memx_tensor_info_t info, unwrap(model).tensor_at(index));
+      tensors.push_back({model, info.data, info.size, info.dtype});
+    }
+    return make_feed(tensors, options, out).in(unwrap(model).path());
+  });
+}
+
+int memx_vbar_bind_tensors(const memx_vbar_source_t* tensors, size_t count,
+                           const memx_vbar_bind_options_t* options, memx_vbar_feed_t** out) {
+  return memx::guarded([&]() -> Status {
+    MEMX_TRY(check_not_null(out, "out"));
+    *out = nullptr;
+    if (count != 0) MEMX_TRY(check_not_null(tensors, "tensors"));
+    return make_feed({tensors, count}, options, out);
+  });
+}
+
+void memx_vbar_unbind(memx_vbar_feed_t* feed) {
+  const memx::NoFork no_fork;
+  if (memx::gpu::driver_loaded()) delete feed;
+}
+
+int memx_vbar_prioritize_feed(memx_vbar_feed_t* feed) {
+  return with_feed(feed, [](Feed& bound) {
+    bound.vbar().prioritize();
+    return Status();
+  });
+}
+
+int memx_vbar_acquire(memx_vbar_feed_t* feed, size_t first, size_t count, void* stream,
+                      uint64_t* addresses) {
+  return with_feed(feed, [&](Feed& bound) {
+    if (count != 0) MEMX_TRY(check_not_null(addresses, "addresses"));
+    return bound.acquire({first, count}, static_cast<CUstream_st*>(stream), addresses);
+  });
+}
+
+int memx_vbar_release(memx_vbar_feed_t* feed, size_t first, size_t count, void* stream) {
+  return with_feed(feed, [&](Feed& bound) {
+    return bound.release({first, count}, static_cast<CUstream_st*>(stream));
+  });
+}
+
+int memx_vbar_release_captured(memx_vbar_feed_t* feed) {
+  return with_feed(feed, [](Feed& bound) { return bound.release_captured(); });
+}
+
+int memx_vbar_sleep(memx_vbar_feed_t* feed, uint32_t depth) {
+  return with_feed(feed, [&](Feed& bound) {
+    if (depth == MEMX_SLEEP_POOL) return bound.sleep(Feed::Depth::kPool);
+    if (depth == MEMX_SLEEP_DISK) return bound.sleep(Feed::Depth::kDisk);
+    return fail(EINVAL, "{} is not a depth of sleep; use MEMX_SLEEP_POOL or MEMX_SLEEP_DISK",
+                depth);
+  });
+}
+
+int memx_vbar_wake(memx_vbar_feed_t* feed) {
+  return with_feed(feed, [](Feed& bound) { return bound.wake(); });
+}
+
+int memx_vbar_get_feed_stats(const memx_vbar_feed_t* feed, memx_vbar_feed_stats_t* stats) {
+  return with_feed(feed, [&](const Feed& bound) {
+    MEMX_TRY(check_not_null(stats, "stats"));
+    const memx::gpu::FeedStats now = bound.stats();
+    return memx::fill_sized(*stats,
+                            {.struct_size = sizeof *stats,
+                             .has_kernel = now.has_kernel,
+                             .tensor_bytes = now.tensor_bytes,
+                             .resident_bytes = now.resident_bytes,
+                             .temporary_bytes = now.temporary_bytes,
+                             .pool_bytes = now.pool_bytes,
+                             .delivered_bytes = now.moved.delivered_bytes,
+                             .prefetched_bytes = now.prefetched_bytes,
+                             .sent_bytes = now.moved.sent_bytes,
+                             .packed_bytes = now.moved.packed_bytes},
+                            kFirstStatsSize);
+  });
+}
