@@ -1,2 +1,3 @@
 subdir('memx-capsule')
 subdir('memx-top')
+subdir('memx-gpu-check')

@@ -12,3 +12,14 @@ suites += {
   },
 }
 subdir('memx-top')
+suites += {
+  'gpu_check': {
+    'sources': files('memx_gpu_check_test.cpp'),
+    'dependencies': [],
+    'depends': [memx_gpu_check, fake_kernel_lib],
+    'env': {
+      'MEMX_GPU_CHECK': memx_gpu_check.full_path(),
+      'MEMX_TEST_FAKE_KERNEL': fake_kernel_lib.full_path(),
+    },
+  },
+}
