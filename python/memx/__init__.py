@@ -6,6 +6,7 @@ model = memx.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", budget="128M
 from typing import TYPE_CHECKING
 
 from memx import _library, _signals, cuda, ram, runtime, vbar
+from memx._cuda_model import feed_of, vram_allocator
 from memx._library import Error
 from memx._loading import load_file, load_metadata
 from memx._modules import load_into, manage
@@ -38,6 +39,7 @@ __all__ = [
     "capacity_ledger",
     "capacity_projection",
     "cuda",
+    "feed_of",
     "from_pretrained",
     "hold",
     "kv_cache_window",
@@ -54,6 +56,7 @@ __all__ = [
     "stats",
     "tensor_desc",
     "vbar",
+    "vram_allocator",
     "wake",
     "weight_window",
     "ws_intent",

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from memx._cuda_model import Target
 from memx._files import Checkpoint, Unpacked
 from memx._library import Error, require
 from memx._loading import DTYPES, open_checkpoint, unusable
@@ -220,6 +221,8 @@ def from_pretrained(
     *,
     budget: int | str | None = None,
     writable: bool = True,
+    device: torch.device | str | int | None = None,
+    vram_budget: int | str | None = None,
     model_class: type | None = None,
     config: transformers.PreTrainedConfig | StrPath | None = None,
     **options: Any,
@@ -231,11 +234,15 @@ def from_pretrained(
     else the one beside the weights.
     `model_class` is a model class or an Auto class; by default the config names it. `budget` and
     `writable` are as for load_file(), and other options as for transformers' from_pretrained().
+
+    With `device="cuda"` it runs on that GPU, with read-only weights that are paged within
+    `vram_budget`: bytes, or text such as "6GiB" or "80%". That has never been run on a real card.
     """
     for package in ("torch", "transformers"):
         require(package, "memx.from_pretrained()")
     import transformers
 
+    gpu = Target.of(device, vram_budget)
     name = os.fspath(name_or_path)
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
     subfolder, variant = options.pop("subfolder", None) or "", options.pop("variant", None)
@@ -273,6 +280,8 @@ def from_pretrained(
         )
     model = result[0] if isinstance(result, tuple) else result
     model.name_or_path = model.config.name_or_path = name
+    if gpu is not None:
+        gpu.page(model)
     return result
 
 

@@ -74,6 +74,13 @@ def _owners(tensors: list[Any]) -> set[_memory.ModelFile | _memory.Heap | _memor
     return owners
 
 
+def _on_the_host(value: object) -> tuple[list[Any], set[Any]]:
+    """The tensors, with host copies for weights that are paged to a GPU; and those ones' feeds."""
+    tensors = list(_tensors_in(value))
+    feeds = {tensor.memx_feed for tensor in tensors if hasattr(tensor, "memx_feed")}
+    return [getattr(tensor, "memx_host", tensor) for tensor in tensors], feeds
+
+
 def sleep(tensors: object, *, disk: bool = False) -> None:
     """Gives up the resident memory of a module, a cache, a tensor or a collection of them.
 
@@ -81,15 +88,15 @@ def sleep(tensors: object, *, disk: bool = False) -> None:
     altogether. Tensors that came from one file, cache or call to manage() sleep together. They
     stay usable: what is touched comes back.
     """
-    alive = list(_tensors_in(tensors))
-    for owner in _owners(alive):
+    alive, feeds = _on_the_host(tensors)
+    for owner in (*feeds, *_owners(alive)):
         owner.sleep(_SLEEP_DISK if disk else _SLEEP_POOL)
 
 
 def wake(tensors: object) -> None:
     """Restores what sleep() took, as far as the budget has room."""
-    alive = list(_tensors_in(tensors))
-    for owner in _owners(alive):
+    alive, feeds = _on_the_host(tensors)
+    for owner in (*_owners(alive), *feeds):
         owner.wake()
 
 

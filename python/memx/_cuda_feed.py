@@ -1,0 +1,123 @@
+"""The calls of memx/gpu_model.h: a VBAR that is bound to tensors in host memory."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import weakref
+from collections.abc import Sequence
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
+
+from memx import _library, _memory
+from memx._gpu import checked, raise_error
+
+
+@dataclasses.dataclass(frozen=True)
+class FeedStats:
+    """A feed's counters, as memx/gpu_model.h describes them."""
+
+    has_kernel: int
+    tensor_bytes: int
+    resident_bytes: int
+    temporary_bytes: int
+    pool_bytes: int
+    delivered_bytes: int
+    prefetched_bytes: int
+    sent_bytes: int
+    packed_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Host memory, which `owner` keeps alive. `dtype` is as safetensors spells it."""
+
+    owner: object
+    address: int
+    size: int
+    dtype: str
+
+
+class _RawStats(ctypes.Structure):
+    _fields_ = [("struct_size", c_size_t)] + [
+        (field.name, c_uint64) for field in dataclasses.fields(FeedStats)
+    ]
+
+
+class _RawSource(ctypes.Structure):
+    _fields_ = [("model", c_void_p), ("data", c_void_p), ("size", c_size_t), ("dtype", c_char_p)]
+
+
+class _Options(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("device", c_int32),
+        ("flags", c_uint32),
+        ("vram_budget", c_char_p),
+        ("page_bytes", c_uint64),
+        ("pool_bytes", c_uint64),
+    ]
+
+
+_bind = checked(
+    "memx_vbar_bind_tensors", POINTER(_RawSource), c_size_t, POINTER(_Options), POINTER(c_void_p)
+)
+_unbind = _library.function("memx_vbar_unbind", None, c_void_p)
+_prioritize = checked("memx_vbar_prioritize_feed", c_void_p)
+_release_captured = checked("memx_vbar_release_captured", c_void_p)
+_sleep = checked("memx_vbar_sleep", c_void_p, c_uint32)
+_wake = checked("memx_vbar_wake", c_void_p)
+_get_stats = checked("memx_vbar_get_feed_stats", c_void_p, POINTER(_RawStats))
+_RUN = (c_void_p, c_size_t, c_size_t, c_void_p)
+_acquire = _library.function("memx_vbar_acquire", c_int, *_RUN, c_void_p)
+_release = _library.function("memx_vbar_release", c_int, *_RUN)
+
+
+def _free(handle: c_void_p, _sources: Sequence[Source]) -> None:
+    """Has the sources, so that their memory outlives the feed."""
+    _unbind(handle)
+
+
+def _raw(source: Source) -> _RawSource:
+    file = _memory.file_at(source.address)
+    return _RawSource(file and file._handle, source.address, source.size, source.dtype.encode())
+
+
+class Feed:
+    """What brings a model's weights to its GPU. Get it from memx.feed_of(). Thread-safe."""
+
+    def __init__(self, sources: Sequence[Source], device: int, vram_budget: bytes | None) -> None:
+        self._handle = c_void_p()
+        options = _Options(ctypes.sizeof(_Options), device, vram_budget=vram_budget)
+        _bind((_RawSource * len(sources))(*map(_raw, sources)), len(sources), options, self._handle)
+        # Not at exit, when the driver may be gone.
+        weakref.finalize(self, _free, self._handle, list(sources)).atexit = False
+
+    def __reduce__(self) -> str:
+        raise TypeError("a model that memx pages to a GPU cannot be copied; use its state_dict()")
+
+    def stats(self) -> FeedStats:
+        raw = _RawStats(struct_size=ctypes.sizeof(_RawStats))
+        _get_stats(self._handle, raw)
+        return FeedStats(*(getattr(raw, field.name) for field in dataclasses.fields(FeedStats)))
+
+    def prioritize(self) -> None:
+        """Lets this model take the GPU's memory from the others, as the newest one does."""
+        _prioritize(self._handle)
+
+    def release_captured(self) -> None:
+        """Unpins the weights that CUDA graphs have captured. Those must not be replayed again."""
+        _release_captured(self._handle)
+
+    def _acquire(self, first: int, count: int, stream: int, addresses: int) -> None:
+        if code := _acquire(self._handle, first, count, stream, addresses):
+            raise_error(code)
+
+    def _release(self, first: int, count: int, stream: int) -> None:
+        if code := _release(self._handle, first, count, stream):
+            raise_error(code)
+
+    def sleep(self, depth: int) -> None:
+        _sleep(self._handle, depth)
+
+    def wake(self) -> None:
+        _wake(self._handle)

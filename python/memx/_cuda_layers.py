@@ -1,0 +1,153 @@
+"""Gives a layer plain device tensors during its forward(), so that it runs at full speed.
+
+Everything would work without this, since a PagedWeight fetches itself for each operation.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from memx import _cuda_torch
+from memx._cuda_weights import PagedWeight, Store, read_only_error, without_aliases
+
+_LISTS = (torch.nn.ModuleList, torch.nn.ModuleDict)
+
+
+class Slot(NamedTuple):
+    """Where a module keeps a parameter."""
+
+    table: dict[str, Any]
+    name: str
+
+
+def _slots(modules: Iterable[torch.nn.Module]) -> list[Slot]:
+    return [
+        Slot(module._parameters, name)
+        for module in modules
+        for name, parameter in module._parameters.items()
+        if parameter is not None
+    ]
+
+
+def split(
+    module: torch.nn.Module, most_bytes: int, seen: set[torch.nn.Module]
+) -> Iterator[tuple[torch.nn.Module, list[Slot]]]:
+    """The layers and their parameters: the largest modules that have no list of modules inside.
+
+    Such a list holds either the layers themselves, or experts of which a pass uses only some.
+    """
+    if module in seen:
+        return
+    seen.add(module)
+    size = sum(parameter.numel() * parameter.itemsize for parameter in module.parameters())
+    if size <= most_bytes and not any(isinstance(each, _LISTS) for each in module.modules()):
+        yield module, _slots(module.modules())
+        return
+    yield module, _slots([module])
+    for child in module.children():
+        yield from split(child, most_bytes, seen)
+
+
+def _runs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """The position and length of each stretch of consecutive numbers."""
+    start = 0
+    for end in range(1, len(numbers) + 1):
+        if end == len(numbers) or numbers[end] != numbers[end - 1] + 1:
+            yield start, end - start
+            start = end
+
+
+class Layer:
+    """Stands in for a module's forward(). Threads take turns, as the parameters are swapped.
+
+    Hooks would cost more, and would not release the weights after a KeyboardInterrupt.
+    """
+
+    def __init__(self, module: torch.nn.Module, slots: list[Slot], store: Store) -> None:
+        self.__signature__ = inspect.signature(module.forward)
+        self.__name__ = "forward"
+        self._title = f"{type(module).__name__}.forward()"
+        # Weak, so that dropping the model frees its device memory at once.
+        own = vars(module).get("forward")
+        self._forward = (lambda: own) if own else weakref.WeakMethod(module.forward)
+        self._store = store
+        self._slots = slots
+        self._resting: list[PagedWeight] = [table[name] for table, name in slots]
+        self._numbers = sorted({weight.number for weight in self._resting})
+        self._addresses = (ctypes.c_uint64 * len(self._numbers))()
+        self._runs = [
+            (self._numbers[at], count, ctypes.addressof(self._addresses) + 8 * at)
+            for at, count in _runs(self._numbers)
+        ]
+        self._lock = threading.RLock()
+        self._running = False
+
+        # Plain tensors, which are kept for as long as the weights come to the same addresses.
+        self._made_for = b""
+        self._swaps: list[tuple[dict[str, Any], str, PagedWeight, torch.Tensor, int]] = []
+        self._storages: set[int] = set()
+        self._written = False
+
+    def __reduce__(self) -> str:
+        return self._store.feed.__reduce__()
+
+    def _make_plain_tensors(self) -> None:
+        address_of = dict(zip(self._numbers, self._addresses, strict=True))
+        plain: dict[int, torch.Tensor] = {}
+        swaps = []
+        for (table, name), resting in zip(self._slots, self._resting, strict=True):
+            if id(resting) not in plain:
+                with torch.inference_mode(False):
+                    tensor = resting.at(address_of[resting.number])
+                    plain[id(resting)] = torch.nn.Parameter(tensor, requires_grad=False)
+            swaps.append((table, name, resting, plain[id(resting)], plain[id(resting)]._version))
+        self._swaps = swaps
+        self._storages = {tensor.untyped_storage().data_ptr() for tensor in plain.values()}
+        self._made_for = bytes(self._addresses)
+
+    def _run_swapped(self, forward: Any, args: Any, kwargs: Any) -> Any:
+        if self._made_for != bytes(self._addresses):
+            self._make_plain_tensors()
+        try:
+            self._running = True
+            for table, name, resting, plain, _ in self._swaps:
+                if table.get(name) is resting:
+                    table[name] = plain
+            result = without_aliases(forward(*args, **kwargs), self._storages)
+        finally:
+            self._running = False
+            for table, name, resting, plain, version in self._swaps:
+                if table.get(name) is plain:
+                    table[name] = resting
+                if plain._version != version:
+                    self._written = True
+        # For good: the device's copy now differs from the one that would replace it.
+        if self._written:
+            raise read_only_error(self._title)
+        return result
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        forward = self._forward()
+        if forward is None:
+            raise ReferenceError(f"{self._title} was kept, but its module was not")
+        with self._lock:
+            # Autograd would keep the plain tensors after their memory has been reused.
+            if self._running or torch.is_grad_enabled():
+                return forward(*args, **kwargs)
+            feed, stream = self._store.feed, _cuda_torch.current_stream(self._store.gpu)
+            acquired = 0
+            try:
+                for first, count, addresses in self._runs:
+                    feed._acquire(first, count, stream, addresses)
+                    acquired += 1
+                return self._run_swapped(forward, args, kwargs)
+            finally:
+                for first, count, _ in self._runs[:acquired]:
+                    feed._release(first, count, stream)

@@ -1,0 +1,149 @@
+"""Parameters that say they are on a GPU, and are brought there when something reads them."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from memx import _cuda_feed, _cuda_torch
+from memx._library import Error
+from memx._loading import DTYPES
+
+_DTYPE_NAMES = {f"torch.{name}": stored for stored, name in DTYPES.items()}
+
+
+def read_only_error(doer: object) -> Error:
+    return Error(
+        errno.EROFS,
+        f"{doer} writes to a weight that memx pages to a GPU, and those are read-only; "
+        "load the model without device=, change it and save it",
+    )
+
+
+class Store:
+    """A model's storages, numbered as its feed numbers them. Thread-safe."""
+
+    def __init__(
+        self, hosts: Sequence[torch.Tensor], gpu: int, device: torch.device, budget: bytes | None
+    ) -> None:
+        self.gpu = gpu
+        self.device = device
+        sources = []
+        for host in hosts:
+            storage, dtype = host.untyped_storage(), _DTYPE_NAMES.get(str(host.dtype), "")
+            sources.append(_cuda_feed.Source(storage, storage.data_ptr(), storage.nbytes(), dtype))
+        self.feed = _cuda_feed.Feed(sources, gpu, budget)
+
+
+def aliases(value: object, storages: Container[int]) -> bool:
+    return (
+        type(value) in (torch.Tensor, torch.nn.Parameter)
+        and isinstance(value, torch.Tensor)
+        and value.layout is torch.strided
+        and value.untyped_storage().data_ptr() in storages
+    )
+
+
+def without_aliases(result: Any, storages: Container[int]) -> Any:
+    """Copies the views of weights in a result, since those weights' memory will be reused."""
+    if isinstance(result, torch.Tensor):
+        return result.clone() if aliases(result, storages) else result
+    flat = type(result) is tuple and all(
+        each is None or isinstance(each, torch.Tensor) for each in result
+    )
+    if not any(aliases(each, storages) for each in (result if flat else tree_leaves(result))):
+        return result
+    return tree_map_only(torch.Tensor, lambda each: without_aliases(each, storages), result)
+
+
+class PagedWeight(torch.Tensor):
+    """A view of one of a Store's storages. It has no device memory of its own."""
+
+    store: Store
+    number: int
+    # The same view of the storage in host memory.
+    memx_host: torch.Tensor
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, store: Store, number: int, host: torch.Tensor) -> PagedWeight:
+        # A view of an ordinary tensor has to be an ordinary one, whatever the mode.
+        with torch.inference_mode(False):
+            self = torch.Tensor._make_wrapper_subclass(
+                cls,
+                host.shape,
+                strides=host.stride(),
+                storage_offset=host.storage_offset(),
+                dtype=host.dtype,
+                device=store.device,
+            )
+        self.store, self.number, self.memx_host = store, number, host
+        return self
+
+    @property
+    def memx_feed(self) -> _cuda_feed.Feed:
+        return self.store.feed
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"PagedWeight(size={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.memx_host.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
+
+    def at(self, address: int) -> torch.Tensor:
+        """A plain tensor, given the device address of the acquired storage."""
+        host, device = self.memx_host, self.store.device
+        with torch.inference_mode(False):
+            storage = _cuda_torch.storage_at(address, host.untyped_storage().nbytes(), device)
+            plain = torch.empty(0, dtype=host.dtype, device=device)
+            return plain.set_(storage, host.storage_offset(), host.shape, host.stride())
+
+    @contextlib.contextmanager
+    def acquired(self) -> Iterator[torch.Tensor]:
+        feed, stream = self.store.feed, _cuda_torch.current_stream(self.store.gpu)
+        address = ctypes.c_uint64()
+        feed._acquire(self.number, 1, stream, ctypes.addressof(address))
+        try:
+            yield self.at(address.value)
+        finally:
+            feed._release(self.number, 1, stream)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operation: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        for position, formal in enumerate(operation._schema.arguments):
+            if formal.alias_info is not None and formal.alias_info.is_write:
+                actual = args[position] if position < len(args) else kwargs.get(formal.name)
+                if any(isinstance(each, cls) for each in tree_leaves(actual)):
+                    raise read_only_error(operation)
+
+        if operation.is_view:
+            # Some, such as to() and reshape(), are views or copies as the case may be.
+            if (result := operation.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+            if isinstance(base := args[0], cls):
+                views = operation(base.memx_host, *args[1:], **kwargs)
+                return tree_map_only(torch.Tensor, lambda v: cls(base.store, base.number, v), views)
+
+        storages = set()
+        with contextlib.ExitStack() as releases:
+
+            def acquire(weight: PagedWeight) -> torch.Tensor:
+                plain = releases.enter_context(weight.acquired())
+                storages.add(plain.untyped_storage().data_ptr())
+                return plain
+
+            args, kwargs = tree_map_only(cls, acquire, (args, kwargs))
+            return without_aliases(operation(*args, **kwargs), storages)

@@ -1,0 +1,275 @@
+"""from_pretrained(device="cuda") on the fake driver. test_cuda_model.py runs these."""
+
+import concurrent.futures
+import copy
+import errno
+import gc
+import inspect
+import io
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from mirrored_gpu import MirroredGpu
+from models import MIB, PROMPT, build_capsule, load_plain, logits_of, small_model
+
+import memx
+from memx._cuda_model import Target
+from memx._cuda_weights import PagedWeight
+
+LAYERS = 6
+SIZES = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": LAYERS}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections(plain):
+    """Each test ends with one, which would spend a second on what has been imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture(autouse=True)
+def gpu(monkeypatch):
+    gpu = MirroredGpu(monkeypatch, 256 * MIB)
+    memx.cuda.set_budget(None)
+    yield gpu
+    gc.collect()
+    gpu.check()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """9 MiB of BF16 weights, of which the tied embedding is 2.5."""
+    folder = tmp_path_factory.mktemp("llama")
+    small_model(**SIZES, tie_word_embeddings=True).bfloat16().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def plain(folder):
+    return load_plain(folder)
+
+
+@pytest.fixture
+def model(folder):
+    return memx.from_pretrained(folder, device="cuda", vram_budget="6MiB")
+
+
+def paged(module, vram_budget=None):
+    Target(torch.device("cuda"), vram_budget).page(module)
+    return module
+
+
+def test_a_capsule_gives_the_same_tokens_in_less_vram_than_it_needs(folder, plain, gpu, tmp_path):
+    capsule = build_capsule(folder, tmp_path / "model.memx")
+    model = memx.from_pretrained(capsule, device="cuda:0", vram_budget=6 * MIB)
+    assert torch.equal(logits_of(model), logits_of(plain))
+    options = {"max_new_tokens": 3, "do_sample": False}
+    assert torch.equal(model.generate(PROMPT, **options), plain.generate(PROMPT, **options))
+
+    memx.cuda.trim()
+    assert gpu.used_bytes() <= 6 * MIB
+    stats = memx.feed_of(model.model.layers[0]).stats()
+    assert stats.delivered_bytes > 2 * stats.tensor_bytes
+    assert stats.prefetched_bytes > 0
+    assert stats.sent_bytes < stats.delivered_bytes / 1.3 or not stats.has_kernel
+
+
+def test_a_model_that_fits_takes_one_call_for_each_layer_and_moves_nothing(folder, plain, gpu):
+    model = memx.from_pretrained(folder, device=0)
+    logits_of(model)
+    calls, stats = gpu.acquisitions, memx.feed_of(model).stats()
+    with torch.inference_mode():
+        assert torch.equal(model(PROMPT).logits, logits_of(plain))
+    assert gpu.acquisitions - calls == LAYERS + 2
+    assert memx.feed_of(model).stats() == stats
+    assert stats.delivered_bytes == stats.tensor_bytes
+
+
+def test_it_looks_like_the_ordinary_model(model, plain):
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    assert (model.dtype, model.num_parameters()) == (plain.dtype, plain.num_parameters())
+    assert all(isinstance(each, torch.nn.Parameter) for each in model.parameters())
+    assert type(model.model.norm.weight) is torch.nn.Parameter
+    assert "size=(5000, 256)" in repr(model.lm_head.weight)
+    assert inspect.signature(model.lm_head.forward) == inspect.signature(plain.lm_head.forward)
+    assert model.to(model.device).eval() is model
+    assert isinstance(model.lm_head.weight, PagedWeight)
+    assert torch.equal(logits_of(model), logits_of(plain))
+    with pytest.raises(TypeError, match="state_dict"):
+        copy.deepcopy(model)
+
+
+def test_saving_reads_the_host_and_not_the_device(model, plain, gpu, tmp_path):
+    model.save_pretrained(tmp_path)
+    saved = io.BytesIO()
+    torch.save(model.lm_head.state_dict(), saved)
+    assert gpu.acquisitions == 0
+    assert torch.equal(logits_of(load_plain(tmp_path)), logits_of(plain))
+    saved.seek(0)
+    assert torch.equal(torch.load(saved)["weight"], plain.lm_head.weight)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_weight_can_be_read_anywhere(model, plain, mode):
+    uses = [
+        lambda w: w.float(),
+        lambda w: w.T[3:9, ::2].contiguous(),
+        lambda w: w.reshape(-1)[77] + 0,
+        lambda w: w.T.reshape(-1)[:999] + 0,
+        lambda w: torch.cat(w.chunk(4)[::-1]),
+        lambda w: torch.nn.functional.linear(w[:2], w),
+        lambda w: torch.einsum("ab->ba", w),
+        lambda w: torch.nn.functional.dropout(w, training=False),
+        lambda w: torch.empty(w.shape).copy_(w.data),
+        lambda w: copy.deepcopy(w.detach()),
+    ]
+    with mode():
+        for number, use in enumerate(uses):
+            assert torch.equal(use(model.lm_head.weight), use(plain.lm_head.weight)), number
+
+
+def test_writes_are_refused_and_not_lost(model, plain):
+    weight = model.lm_head.weight
+    writes = [
+        weight.zero_,
+        lambda: weight.data[3].fill_(1),
+        lambda: weight.__setitem__(0, 1),
+        lambda: torch.add(plain.lm_head.weight, 1, out=weight),
+        lambda: torch._foreach_mul_([weight], 2),
+    ]
+    with torch.no_grad():
+        for write in writes:
+            with pytest.raises(memx.Error, match="read-only") as failure:
+                write()
+            assert failure.value.errno == errno.EROFS
+    with pytest.raises(RuntimeError, match="read-only"):
+        model.load_state_dict(plain.state_dict())
+    assert torch.equal(logits_of(model), logits_of(plain))
+
+    renormalizing = paged(torch.nn.Embedding(200, 200, max_norm=1.0))
+    with torch.inference_mode(), pytest.raises(memx.Error, match=r"Embedding\.forward\(\) writes"):
+        renormalizing(torch.tensor([1]))
+
+
+def test_gradients_flow_through_paged_weights(model, plain):
+    def gradient(of):
+        embedded = of.model.embed_tokens(PROMPT).detach().requires_grad_()
+        loss = of(inputs_embeds=embedded).logits.float().square().mean()
+        return torch.autograd.grad(loss, embedded)[0]
+
+    assert torch.equal(gradient(model), gradient(plain))
+    assert not model(PROMPT).logits.requires_grad
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (None, x), lambda x: {"a": [1, x]}])
+def test_a_layer_may_return_part_of_its_weight(wrap):
+    class Positions(torch.nn.Embedding):
+        def forward(self, count):
+            return wrap(self.weight[:count])
+
+    plain = Positions(200, 200)
+    positions = paged(copy.deepcopy(plain))
+    with torch.no_grad():
+        leaves = torch.utils._pytree.tree_leaves
+        assert torch.equal(leaves(positions(5))[-1], plain.weight[:5])
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_an_exception_releases_the_layer(model, plain, gpu, error):
+    def interrupt(*_):
+        raise error
+
+    with model.model.layers[2].mlp.register_forward_hook(interrupt), pytest.raises(error):
+        logits_of(model)
+    gpu.check()
+    assert isinstance(model.model.layers[2].mlp.up_proj.weight, PagedWeight)
+    assert torch.equal(logits_of(model), logits_of(plain))
+
+
+def test_a_budget_that_is_too_small_or_malformed_says_so(folder, plain):
+    with pytest.raises(memx.Error, match="vram_budget"):
+        memx.from_pretrained(folder, device="cuda", vram_budget="plenty")
+    model = memx.from_pretrained(folder, device="cuda", vram_budget="2MiB")
+    with pytest.raises(memx.cuda.OutOfMemoryError, match=r"its budget is 2\.0 MiB"):
+        logits_of(model)
+    memx.cuda.set_budget(4 * MIB)
+    assert torch.equal(logits_of(model), logits_of(plain))
+
+
+def test_a_damaged_capsule_is_an_error_and_not_a_result(folder, tmp_path):
+    capsule = build_capsule(folder, tmp_path / "model.memx")
+    damaged = bytearray(capsule.read_bytes())
+    damaged[500_000] ^= 1
+    capsule.write_bytes(damaged)
+    model = memx.from_pretrained(capsule, device="cuda")
+    with pytest.raises(memx.Error, match=r"model\.memx: page \d+ is damaged"):
+        logits_of(model)
+
+
+def test_sleep_and_the_last_reference_free_the_device(folder, plain, gpu):
+    model = memx.from_pretrained(folder, device="cuda")
+    logits_of(model)
+    for disk in (False, True):
+        memx.sleep(model, disk=disk)
+        assert gpu.used_bytes() == 0
+        memx.wake(model)
+        assert gpu.used_bytes() >= memx.feed_of(model).stats().tensor_bytes
+        assert torch.equal(logits_of(model), logits_of(plain))
+    gc.disable()
+    try:
+        del model
+        assert gpu.used_bytes() == 0
+    finally:
+        gc.enable()
+
+
+def test_threads_share_a_model(folder, plain):
+    model = memx.from_pretrained(folder, device="cuda", vram_budget="30MiB")
+    with concurrent.futures.ThreadPoolExecutor(3) as threads:
+        for logits in threads.map(logits_of, [model] * 3):
+            assert torch.equal(logits, logits_of(plain))
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "options"),
+    [
+        ("llama", {"num_hidden_layers": 8}, {"dtype": torch.float16}),
+        ("gpt2", {"n_inner": 512}, {}),
+        ("mixtral", {"num_local_experts": 4}, {}),
+        ("mamba", {"num_hidden_layers": 6}, {}),
+    ],
+)
+def test_other_architectures_and_converted_weights(kind, sizes, options, tmp_path):
+    small_model(kind, **sizes).save_pretrained(tmp_path, max_shard_size="1MB")
+    model = memx.from_pretrained(tmp_path, device="cuda", vram_budget="4MiB", **options)
+    # Frozen like the other, since matmul chooses its algorithm by that too.
+    plain = load_plain(tmp_path, **options).requires_grad_(False)
+    assert torch.equal(logits_of(model), logits_of(plain))
+    assert memx.feed_of(model).stats().temporary_bytes > 0
+
+
+def test_an_encoder_and_decoder_that_share_an_embedding(tmp_path):
+    config = transformers.T5Config(vocab_size=5000, d_model=128, d_ff=256, num_layers=2)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(tmp_path)
+    model = memx.from_pretrained(tmp_path, device="cuda", vram_budget="6MiB")
+    plain = load_plain(tmp_path, transformers.AutoModelForSeq2SeqLM)
+    with torch.no_grad():
+        got, wanted = (each(PROMPT, decoder_input_ids=PROMPT).logits for each in (model, plain))
+    assert torch.equal(got, wanted)
+
+
+def test_the_check_script_as_far_as_it_needs_no_card(folder, capsys):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "bench/python/gpu_check.py"))
+    check = script["Check"](str(folder), gpu=0, rounds=1)
+    with torch.no_grad():
+        check.when_it_fits()
+        check.under_eviction()
+        check.through_sleep()
+        assert capsys.readouterr().out.count("right") == 2
+        check.plain.model.layers[1].mlp.up_proj.weight[7, 7] *= -1
+        with pytest.raises(script["Mismatch"], match=r"layers\.1\.mlp\.up_proj"):
+            check.under_eviction()
