@@ -48,7 +48,9 @@ check_tests signal MemoryLimit.FourProcessesWriteAndReadBack
 check_tests signal 'OldKernel.RaisesSigbus*'
 check_tests signal 'TwoNodes.*'
 check_tests signal 'FullDisk.*'
-for path in copy signal; do check "the pager's tests ($path)" gtest pager_test "*/$path"; done
+check "the pager's tests (uffd-copy)" gtest pager_test '*/copy'
+# The one that is left out needs userfaultfd, and would be skipped.
+check "the pager's tests (signal)" gtest pager_test '*/signal-*DiscardingBehindItsBack*'
 check 'a soak' soak 10
 check 'a soak as nobody' su nobody -c 'soak 10'
 with_few_mappings check_tests signal 'FewMappings.*'
