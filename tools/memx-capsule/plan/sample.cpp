@@ -48,7 +48,9 @@ class Twins {
     for (const Extent& extent : layout_.touching({0, layout_.page_count})) {
       if (extent.size >= kPageSize) largest_first.push_back(&extent);
     }
-    std::ranges::stable_sort(largest_first, std::greater(), &Extent::size);
+    std::ranges::sort(largest_first, [](const Extent* a, const Extent* b) {
+      return std::tie(b->size, a->offset) < std::tie(a->size, b->offset);
+    });
     std::map<std::pair<uint64_t, uint64_t>, const Extent*> stored;
     const Stopwatch watch;
     for (const Extent* extent : largest_first) {
