@@ -52,6 +52,7 @@ TEST_F(GpuCheck, ChecksAGeneratedModelUnderEvictionAndLeavesNoFile) {
 
 TEST_F(GpuCheck, JudgesEachFigureOfAGivenModel) {
   std::vector<GeneratedTensor> tensors;
+  tensors.reserve(8);
   for (size_t i = 0; i < 8; ++i) tensors.push_back({fmt::format("layers.{}.w", i), 100'000});
   write_generated_model(dir / "m.safetensors", tensors);
   // The fake's times mean nothing, so either verdict will do.

@@ -19,6 +19,7 @@ class FeedCalls : public testing::Test {
     fake_cuda::reset({.memory_bytes = 64 * kMiB, .granularity = 64 * kKiB});
     fake_cuda_add_decode_kernel();
     std::vector<GeneratedTensor> tensors;
+    tensors.reserve(12);
     for (size_t i = 0; i < 12; ++i) tensors.push_back({fmt::format("layers.{}.w", i), kSize});
     write_generated_model(dir / "model.safetensors", tensors);
     must(build_capsule(dir / "model.safetensors", path));
