@@ -44,6 +44,7 @@ void resume() {
   if (const Status resumed = inherited->resume(); !resumed.ok()) return lose(*inherited, resumed);
   pager = inherited;
   dormant = nullptr;
+  start_publisher(*inherited);
 }
 
 Pager* forking_pager() { return pager != nullptr ? pager : dormant; }

@@ -104,6 +104,7 @@ class Departure {
       ++blob;
     }
 
+    machinery_.governor.note_unshared((gone & frame_.shared).bytes());
     frame_.present -= gone;
     frame_.stamped -= frozen_;
     frame_.prefetched -= gone;

@@ -23,6 +23,11 @@ class Governor {
 
   /// Whether use has grown so much that others may have taken the rest meanwhile.
   bool due() const { return budget_.used() > checkpoint_; }
+  /// Pages have left that another process may still have, so what replaces them is growth too.
+  void note_unshared(uint64_t bytes) { checkpoint_ = left_after(checkpoint_, bytes); }
+  /// Loads take their memory when they end. Until then the kernel counts it as available, to this
+  /// process and to all that share its limit, so only this much may be under way.
+  uint64_t most_under_way() const { return most_under_way_; }
   /// `stalling` says that the kernel has reported memory pressure.
   void refresh(bool stalling = false);
 
@@ -33,6 +38,7 @@ class Governor {
   const MemoryProbe probe_;
   std::atomic<uint64_t> checkpoint_ = 0;
   std::atomic<uint64_t> floor_ = 0;
+  std::atomic<uint64_t> most_under_way_ = UINT64_MAX;
 
   std::mutex mutex_;
   std::optional<uint64_t> wish_;

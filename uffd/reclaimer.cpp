@@ -20,10 +20,13 @@ bool Reclaimer::is_uncommitted(const Need& need) const {
          machinery_.budget.limit();
 }
 
+bool Reclaimer::recycles(const Need& need) const {
+  return need.frame_on && machinery_.slots.has_spare(*need.frame_on);
+}
+
 bool Reclaimer::fits(const Need& need) const {
-  const bool recycles = need.frame_on && machinery_.slots.has_spare(*need.frame_on);
   return is_uncommitted(need) &&
-         machinery_.budget.used() + cost_of(need) - (recycles ? kFrameSize : 0) <=
+         machinery_.budget.used() + cost_of(need) - (recycles(need) ? kFrameSize : 0) <=
              machinery_.budget.limit();
 }
 
@@ -41,6 +44,10 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
   }
   if (machinery_.map_relief.run(lock)) return Room::kTryAgain;
   if (fits(need)) {
+    if (urgency == Urgency::kSpeculative && !recycles(need) &&
+        machinery_.claims * kFrameSize > machinery_.governor.most_under_way()) {
+      return Room::kNone;
+    }
     if (machinery_.residency.owned_is_over_limit()) machinery_.keeper.wake_by(Time::min());
     if (urgency == Urgency::kDemand) starved_since_.reset();
     return Room::kEnough;

@@ -56,6 +56,7 @@ class Reclaimer {
   uint64_t cost_of(const Need& need) const;
   /// Whether it would fit once the spare frames were freed.
   bool is_uncommitted(const Need& need) const;
+  bool recycles(const Need& need) const;
   bool fits(const Need& need) const;
   Residency::Moment moment() const;
   Room free_some(Lock& lock, const Need& need, Urgency urgency);

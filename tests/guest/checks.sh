@@ -41,9 +41,10 @@ check_tests auto 'FullDisk.*'
 check_tests auto MemoryLimit.KillsAProcessThatUsesPlainMemory
 check_tests auto MemoryLimit.OneProcessReadsACapsule
 check_tests auto MemoryLimit.OneProcessReadsInAContainer
+check_tests auto MemoryLimit.FourProcessesReadACapsule
 [ "$1" = full ] || exit $failed
 
-check_tests auto 'MemoryLimit.FourProcesses*'
+check_tests auto 'MemoryLimit.FourProcesses*:-*ReadACapsule'
 check_tests signal MemoryLimit.FourProcessesWriteAndReadBack
 check_tests signal 'OldKernel.RaisesSigbus*'
 check_tests signal 'TwoNodes.*'
