@@ -159,7 +159,7 @@ class Publisher {
   const MemoryProbe probe_;
   const unsigned cores_ = sys::usable_cores();
   const std::vector<uint64_t> nodes_ = usable_nodes();
-  Survey survey_;
+  MapSurvey survey_;
   nanoseconds survey_credit_{};
   nanoseconds usual_cost_{};
   /// As gather() gave them.

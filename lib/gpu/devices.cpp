@@ -3,6 +3,7 @@
 #include <map>
 
 #include "lib/process.h"
+#include "lib/publisher.h"
 #include "memx.h"
 
 namespace memx {
@@ -28,6 +29,7 @@ Result<std::shared_ptr<gpu::Device>> process_device(int ordinal) {
   static auto* const devices = new std::map<int, std::shared_ptr<gpu::Device>>;
   if (const auto known = devices->find(ordinal); known != devices->end()) return known->second;
   MEMX_ASSIGN(auto device, gpu::Device::open(ordinal, {charge, refund, memx_ram_release}));
+  start_publisher();
   return devices->emplace(ordinal, std::move(device)).first->second;
 }
 

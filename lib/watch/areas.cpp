@@ -32,7 +32,7 @@ void add(watch::Figures& figures, const Area& area) {
   areas.push_back(area);
 }
 
-void add_surveyed(watch::Figures& figures, Area area, const Survey::Finding* finding) {
+void add_surveyed(watch::Figures& figures, Area area, const MapSurvey::Finding* finding) {
   if (finding != nullptr) {
     area.split = finding->split;
     area.cell_count = static_cast<uint32_t>(finding->cells.size());
@@ -74,7 +74,7 @@ Area vbar_area(const gpu::VbarSnapshot& vbar, int device) {
 
 }  // namespace
 
-watch::Figures gather_areas(const Survey& survey) {
+watch::Figures gather_areas(const MapSurvey& survey) {
   watch::Figures figures;
   for (const gpu::DeviceSnapshot& device : gpu::snapshot()) {
     for (const gpu::VbarSnapshot& vbar : device.vbars) {
@@ -97,7 +97,7 @@ watch::Figures gather_areas(const Survey& survey) {
     area.quota_refusals = stats.allocation_failures_quota;
     add_surveyed(figures, area, survey.find({Kind::kContext, reinterpret_cast<uintptr_t>(handle)}));
   }
-  if (const Survey::Finding* loose = survey.find({Kind::kLoose, 0})) {
+  if (const MapSurvey::Finding* loose = survey.find({Kind::kLoose, 0})) {
     Area area = area_of(Kind::kLoose, "", loose->allocated_bytes);
     area.allocations = loose->allocations;
     add_surveyed(figures, area, loose);

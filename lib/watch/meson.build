@@ -1,1 +1,1 @@
-lib_sources += files('areas.cpp', 'listed_model.cpp', 'survey.cpp')
+lib_sources += files('areas.cpp', 'listed_model.cpp', 'map_survey.cpp')

@@ -277,6 +277,18 @@ def test_a_forked_child_lets_go_of_the_block_of_its_parent(small):
     assert small.seen()["state"] == "live"
 
 
+def test_a_forked_child_that_uses_memx_has_figures_of_its_own(small):
+    child = fork_a_child(small, "allocate(runtime.create_context('young'), 2 * MIB, MIB)")
+
+    def look():
+        (seen,) = json.loads(run_top("--json", "-i", 0.1, "-p", child).stdout)["processes"]
+        assert seen["managed_bytes"] == 3 * MIB
+        assert area(seen, "young")["logical"]["untouched_bytes"] == MIB
+
+    eventually(look)
+    assert [area["name"] for area in small.seen()["areas"]] == ["small"]
+
+
 def test_a_stopped_process_is_shown_as_such_and_a_killed_one_is_gone(small):
     small.seen()
     block = small.block()
@@ -333,8 +345,9 @@ assert lib.memx_vbar_fault(*pages(0, 4), None, c_size_t()) == 0
 assert lib.memx_vbar_unpin(*pages(0, 4), None) == 0
 assert lib.memx_vbar_fault(*pages(1, 1), None, c_size_t()) == 0
 assert lib.memx_vbar_set_watermark(unet, c_uint64(6 * page)) == 0
-assert lib.memx_gpu_alloc_pinned(0, c_size_t(4 * MIB), byref(c_void_p())) == 0
 """)
+        assert subject.seen()["fault_backend"] == ""
+        subject.do("assert lib.memx_gpu_alloc_pinned(0, c_size_t(4 * MIB), byref(c_void_p())) == 0")
 
         def look():
             assert subject.ask("lib.memx_vbar_fault(*pages(7, 1), None, c_size_t())") == -1

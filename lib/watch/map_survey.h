@@ -16,7 +16,7 @@ class Heap;
 
 /// Goes through everything in rounds, and keeps nothing from being freed between steps. For one
 /// thread at a time.
-class Survey {
+class MapSurvey {
  public:
   /// With a model's id, a context's handle, or 0.
   using Key = std::pair<watch::Area::Kind, uint64_t>;

@@ -1,4 +1,4 @@
-#include "lib/watch/survey.h"
+#include "lib/watch/map_survey.h"
 
 #include <algorithm>
 #include <set>
@@ -16,7 +16,7 @@ constexpr uint64_t kPagesPerStep = 64 * kMiB / kPageSize;
 
 }  // namespace
 
-void Survey::start_round() {
+void MapSurvey::start_round() {
   for (const ListedModel::Facts& model : ListedModel::all()) {
     if (model.page_count == 0) continue;
     jobs_.push_back({.key = {Kind::kModel, model.id},
@@ -31,7 +31,7 @@ void Survey::start_round() {
   outdated_ = false;
 }
 
-void Survey::add_heap_jobs() {
+void MapSurvey::add_heap_jobs() {
   const std::shared_ptr<runtime::Heap> heap = runtime::current_heap();
   heap_ = heap;
   if (!heap) return;
@@ -60,7 +60,7 @@ void Survey::add_heap_jobs() {
   }
 }
 
-std::optional<watch::Split> Survey::measure(const Job& job, PageRange pages) const {
+std::optional<watch::Split> MapSurvey::measure(const Job& job, PageRange pages) const {
   std::optional<Census> census;
   if (job.key.first == Kind::kModel) {
     census = ListedModel::census(job.key.second, pages);
@@ -78,7 +78,7 @@ std::optional<watch::Split> Survey::measure(const Job& job, PageRange pages) con
                       .encoded_bytes = census->pool_bytes + census->spilled_bytes + in_file};
 }
 
-void Survey::step() {
+void MapSurvey::step() {
   if (jobs_.empty()) return start_round();
   Job& job = jobs_.front();
   std::vector<watch::Cell>& cells = job.finding.cells;
@@ -106,7 +106,7 @@ void Survey::step() {
   jobs_.pop_front();
 }
 
-const Survey::Finding* Survey::find(Key key) const {
+const MapSurvey::Finding* MapSurvey::find(Key key) const {
   const auto found = findings_.find(key);
   return found == findings_.end() ? nullptr : &found->second;
 }
