@@ -4,14 +4,22 @@
 
 readonly DEBIAN_KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 
+# Prints the mirror that the host uses, unless another is named.
+debian_mirror() {
+  [[ -n ${MEMX_DEBIAN_MIRROR:-} ]] && echo "$MEMX_DEBIAN_MIRROR" && return
+  update_lists
+  # shellcheck disable=SC2016 # apt expands it.
+  apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p | grep .
+}
+
 # download_debian ARCHITECTURE FOLDER PACKAGE...: they and their needs go to FOLDER/archives.
 download_debian() {
-  local architecture=$1 folder=$2
+  local architecture=$1 folder=$2 mirror
   shift 2
+  mirror=$(debian_mirror) || return
   mkdir -p "$folder"/{lists,archives}/partial "$folder/none"
   touch "$folder/status"
-  echo "deb [signed-by=$DEBIAN_KEYRING] ${MEMX_DEBIAN_MIRROR:-http://deb.debian.org/debian}" \
-    "bookworm main" >"$folder/sources.list"
+  echo "deb [signed-by=$DEBIAN_KEYRING] $mirror bookworm main" >"$folder/sources.list"
   # Read after the host's settings, whose proxies are wanted and whose hooks are not.
   cat >"$folder/apt.conf" <<END
 #clear APT::Architectures;
@@ -43,7 +51,7 @@ unpack_debian() (
     mkdir -p "$CACHE_DIR" && work=$(mktemp -d "$folder.XXXXXX") || exit
     trap 'rm -rf "$work"' EXIT
     download_debian "$architecture" "$work" "$@" >&2 ||
-      die "could not download the $name; MEMX_DEBIAN_MIRROR names another mirror"
+      die "could not download the $name; set MEMX_DEBIAN_MIRROR to the URL of a Debian mirror"
     for archive in "$work"/archives/*.deb; do
       # shellcheck disable=SC2053 # It is a pattern.
       [[ ${archive##*/} != $pattern ]] || dpkg-deb --extract "$archive" "$work/root" || exit
