@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/must_finish.h"
 #include "core/sys/thread.h"
 
 namespace memx {
@@ -20,9 +21,7 @@ class Turns {
   explicit Turns(uint64_t page_count) : page_count_(page_count) {}
 
   void work(FrameJob& job) {
-    try {
-      take_frames(job);
-    } catch (const std::bad_alloc&) {
+    if (!MustFinish::unless_out_of_memory([&] { take_frames(job); })) {
       const std::lock_guard lock(mutex_);
       failure_ = out_of_memory_;
       turn_.notify_all();
@@ -71,12 +70,14 @@ Status run_frame_jobs(uint64_t page_count, unsigned threads,
   Turns turns(page_count);
   std::vector<std::thread> helpers;
   helpers.reserve(jobs.size());
-  for (const std::unique_ptr<FrameJob>& job : std::span(jobs).subspan(1)) {
-    Result<std::thread> helper = sys::start_thread("memx-frames", [&] { turns.work(*job); });
-    // Fewer threads do the same work.
-    if (!helper.ok()) break;
-    helpers.push_back(*std::move(helper));
-  }
+  // Fewer threads do the same work.
+  MustFinish::unless_out_of_memory([&] {
+    for (const std::unique_ptr<FrameJob>& job : std::span(jobs).subspan(1)) {
+      Result<std::thread> helper = sys::start_thread("memx-frames", [&] { turns.work(*job); });
+      if (!helper.ok()) break;
+      helpers.push_back(*std::move(helper));
+    }
+  });
   turns.work(*jobs.front());
   for (std::thread& helper : helpers) helper.join();
   return turns.outcome();

@@ -1,6 +1,7 @@
 #include "core/log.h"
 
 #include <fmt/core.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -14,10 +15,13 @@ namespace {
 
 std::atomic<LogLevel> enabled_level{LogLevel::kWarning};
 
+iovec part(std::string_view text) { return {const_cast<char*>(text.data()), text.size()}; }
+
+// Does not allocate, since the message may be that memory has run out.
 void write_line(std::string_view message) {
-  const std::string line = fmt::format("memx: {}\n", message);
+  const iovec line[] = {part("memx: "), part(message), part("\n")};
   // A failure to log has nowhere to be reported.
-  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
+  [[maybe_unused]] const ssize_t written = ::writev(STDERR_FILENO, line, std::size(line));
 }
 
 }  // namespace

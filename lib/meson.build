@@ -1,4 +1,5 @@
 lib_sources = files(
+  'allocation.cpp',
   'boundary.cpp',
   'model.cpp',
   'model_calls.cpp',
@@ -20,7 +21,11 @@ memx_lib = shared_library(
   include_directories: public_include,
   dependencies: gpu_dep,
   # nodelete: the pager's threads and fork hooks outlive any dlclose.
-  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + export_map],
+  link_args: [
+    '-Wl,-z,nodelete',
+    '-Wl,--version-script=' + export_map,
+    '-Wl,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t',
+  ],
   link_depends: export_map,
   version: meson.project_version(),
   install: true,

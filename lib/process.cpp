@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "core/fork_lock.h"
+#include "core/must_finish.h"
 #include "core/sys/thread.h"
 #include "lib/publisher.h"
 
@@ -38,6 +39,7 @@ void lose(Pager& inherited, const Status& cause) {
 }
 
 void resume() {
+  const MustFinish must_finish;
   const std::lock_guard lock(process_mutex);
   Pager* inherited = dormant;
   if (inherited == nullptr) return;
@@ -77,6 +79,7 @@ Status inherit(Pager& inherited) {
 }
 
 void after_fork_in_child() {
+  const MustFinish must_finish;
   if (Pager* inherited = forking_pager()) {
     if (const Status status = inherit(*inherited); !status.ok()) lose(*inherited, status);
   }

@@ -10,6 +10,7 @@
 #include "core/fork_lock.h"
 #include "core/host/memory_facts.h"
 #include "core/log.h"
+#include "core/must_finish.h"
 #include "core/sys/placement.h"
 #include "core/sys/thread.h"
 #include "core/sys/thread_time.h"
@@ -92,11 +93,7 @@ class Publisher {
     for (nanoseconds pause = 0s;;) {
       std::this_thread::sleep_for(pause);
       const NoFork no_fork;
-      try {
-        pause = update(pause);
-      } catch (const std::bad_alloc&) {
-        pause = kIdlePause;
-      }
+      if (!MustFinish::unless_out_of_memory([&] { pause = update(pause); })) pause = kIdlePause;
     }
   }
 

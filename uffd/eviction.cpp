@@ -50,13 +50,14 @@ class Departure {
       if (unchanged && !to_cache_.has(page)) continue;
       if (!unchanged) changed_ |= PageMask::only(page);
 
+      if (pool_refused_) continue;
       hints_[page].effort = order_.effort;
       const EncodedPage encoded = encoder.encode(plain, hints_[page]);
       std::optional<Pool::Stored> blob;
       if (encoded.codec != Codec::kRaw || !order_.only_if_smaller) {
         blob = machinery_.pool.put(encoded, unchanged ? Pool::Kind::kCache : Pool::Kind::kOwned,
                                    frame_.node);
-        pool_refused_ = pool_refused_ || !blob;
+        pool_refused_ = !blob;
       }
       if (blob) {
         blobs_.push_back(*blob);
@@ -114,7 +115,9 @@ class Departure {
     frame_.huge = stays_huge_;
     frame_.ahead = false;
     if (frozen_ != order_.pages || pool_refused_) {
-      frame_.retry_at = Clock::now() + std::chrono::milliseconds(100);
+      // Longer than trying every other frame takes, or a fault would go round them for ever.
+      const uint64_t frames = machinery_.budget.used(Budget::Use::kResident) / kFrameSize;
+      frame_.retry_at = Clock::now() + std::chrono::milliseconds(100 + 5 * frames);
     }
     machinery_.counters.evicted_bytes += gone.bytes();
     // In this order, so that the page is never charged twice.

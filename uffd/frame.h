@@ -58,6 +58,8 @@ struct Frame : KeepPolicy::Entry {
   PageMask held;
   /// Damaged, and marked so in the page tables.
   PageMask poisoned;
+  /// Its latest load failed.
+  PageMask suspect;
   /// Write-protected to learn whether it is idle.
   PageMask watched;
   /// Would not compress, and is not known to have changed since.

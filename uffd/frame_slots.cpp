@@ -12,6 +12,10 @@ Status FrameSlots::grow(Node node) {
   MEMX_ASSIGN(sys::Mapping arena, sys::Mapping::create(kSlotsPerArena * kFrameSize, kFrameSize));
   MEMX_TRY(backend_.stage(arena.bytes()));
   numa_.place(arena.bytes(), node);
+  // So that giving a slot back, and with that freeing memory, never allocates.
+  for (Stack& slots : stacks_[static_cast<size_t>(node)]) {
+    slots.reserve(std::bit_ceil(arenas_.size() + 1) * kSlotsPerArena);
+  }
   for (size_t i = 0; i < kSlotsPerArena; ++i) {
     stack(State::kEmpty, node).push_back(arena.data() + i * kFrameSize);
   }

@@ -2,9 +2,15 @@
 
 #include <algorithm>
 
+#include "core/must_finish.h"
 #include "uffd/pager.h"
 
 namespace memx {
+namespace {
+
+constexpr uint64_t kLongestStep = 64 * kMiB;
+
+}  // namespace
 
 Status Governor::set_wish(std::optional<uint64_t> bytes) {
   const std::lock_guard lock(mutex_);
@@ -15,11 +21,12 @@ Status Governor::set_wish(std::optional<uint64_t> bytes) {
 void Governor::refresh(bool stalling) {
   const std::lock_guard lock(mutex_);
   // If the facts cannot be read just now, the last limit stands.
-  (void)apply(stalling);
+  if (!MustFinish::unless_out_of_memory([&] { (void)apply(stalling); })) {
+    checkpoint_ = budget_.used() + kLongestStep;
+  }
 }
 
 Status Governor::apply(bool stalling) {
-  constexpr uint64_t kLongestStep = 64 * kMiB;
   const uint64_t used = budget_.used();
   const Result<MemoryFacts> facts = probe_.read();
   if (!facts.ok()) {

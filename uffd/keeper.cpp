@@ -65,7 +65,7 @@ size_t Keeper::pending_seals(const Region& region) const {
 }
 
 void Keeper::run() {
-  pressure_ = PressureWatch::open();
+  MustFinish::unless_out_of_memory([&] { pressure_ = PressureWatch::open(); });
   bool stalling = false;
   Lock lock(machinery_.mutex);
   while (!stopping_) {

@@ -34,6 +34,7 @@ class Load : public std::enable_shared_from_this<Load> {
         sources_(std::move(sources)) {
     machinery.claim(frame);
     if (order_.waiter) machinery.stalls.begin(frame, order_.waiter->since);
+    last_try_ = order_.waiter && frame.suspect.has(order_.waiter->page);
     if (frame.present.none()) frame.node = order_.node;
     frame.ahead = order_.ahead;
     take_memory();
@@ -195,7 +196,7 @@ class Load : public std::enable_shared_from_this<Load> {
     sources_.reset();
     buffer_ = {};
     PageMask poisoned;
-    if (order_.waiter && failed_.has(order_.waiter->page)) poisoned = refuse_waiter();
+    if (last_try_ && failed_.has(order_.waiter->page)) poisoned = refuse_waiter();
 
     Lock lock(machinery_.mutex, std::defer_lock);
     if (parks_) lock.lock();
@@ -230,6 +231,7 @@ class Load : public std::enable_shared_from_this<Load> {
     frame_.present |= loaded;
     frame_.stamped |= loaded & to_stamp_;
     frame_.slept -= loaded;
+    frame_.suspect = (frame_.suspect - loaded) | failed_;
     frame_.parked = slot_;
     frame_.to_park = false;
     frame_.loaded_at = Clock::now();
@@ -251,6 +253,8 @@ class Load : public std::enable_shared_from_this<Load> {
   std::byte* slot_ = nullptr;
   bool parks_ = false;
   bool lasting_ = false;
+  /// The waiter's page has failed before. After a first failure the thread just faults again.
+  bool last_try_ = false;
   uint64_t charged_ = 0;
   ReadBuffers::Buffer buffer_;
   /// Where the reads go: the buffer, or the slot.

@@ -36,7 +36,7 @@ struct LoadOrder {
 
 /// Starts the load if there is room, which gives kEnough; the mutex may then have been released.
 /// The frame must be free, and the caller must have a reference to its region. Damaged pages stay
-/// missing, and a waiter whose page is one of them gets SIGBUS.
+/// missing, and a waiter whose page is one of them gets SIGBUS, unless that is its first failure.
 Room start_load(Machinery& machinery, Lock& lock, Frame& frame, const LoadOrder& order);
 
 }  // namespace memx

@@ -1,5 +1,7 @@
 #include "uffd/machinery.h"
 
+#include <pthread.h>
+
 #include <random>
 
 #include "core/sys/thread.h"
@@ -121,13 +123,17 @@ Workbench& Workbench::of_this_thread() {
   // A plain pointer, because memx is still called after a thread's destructors have run: from
   // atexit handlers, for one. A workbench made that late is leaked.
   static thread_local Workbench* workbench = nullptr;
-  struct Cleaner {
-    ~Cleaner() { delete std::exchange(workbench, nullptr); }
-  };
-  if (workbench == nullptr) {
-    static thread_local const Cleaner cleaner;
-    workbench = new Workbench;
-  }
+  if (workbench != nullptr) return *workbench;
+
+  // Not a thread_local with a destructor: glibc aborts if it has no memory to register that.
+  static const std::optional<pthread_key_t> cleaner = [] {
+    pthread_key_t key{};
+    const auto clean = [](void*) { delete std::exchange(workbench, nullptr); };
+    return ::pthread_key_create(&key, clean) == 0 ? std::optional(key) : std::nullopt;
+  }();
+  // zstd allocates with malloc.
+  workbench = MustFinish::retrying([] { return new Workbench; });
+  if (cleaner) ::pthread_setspecific(*cleaner, workbench);
   return *workbench;
 }
 

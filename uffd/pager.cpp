@@ -18,6 +18,7 @@ Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
       round_up(std::clamp<uint64_t>(page_count, 1, kMostPages) * kPageSize, kFrameSize);
   MEMX_ASSIGN(sys::Mapping mapping,
               sys::Mapping::create(size, kFrameSize, sys::Mapping::Access::kNone));
+  const MustFinish must_finish;
   MEMX_TRY(machinery.backend->serve(mapping.bytes(), writable));
   const MapCount* mappings = machinery.backend->mappings();
   const uint64_t most_runs = mappings != nullptr ? 1 + mappings->limit() / 8 : UINT64_MAX;
@@ -117,18 +118,21 @@ void Pager::refund_pinned(uint64_t bytes) {
 }
 
 uint64_t Pager::compact() {
+  const MustFinish must_finish;
   const uint64_t freed = machinery_->pool.compact(90, SIZE_MAX);
   machinery_->slots.trim(0);
   return freed;
 }
 
 uint64_t Pager::trim() {
+  const MustFinish must_finish;
   machinery_->pool.compact(90, SIZE_MAX);
   machinery_->spill.release_dead_space();
   return machinery_->slots.trim(0) + machinery_->buffers.trim();
 }
 
 Result<uint64_t> Pager::spill_pool() {
+  const MustFinish must_finish;
   uint64_t freed = 0;
   // Bounded, since other threads may keep adding to the pool.
   for (uint64_t left = machinery_->pool.spillable_segments(); left > 0;) {

@@ -1,5 +1,7 @@
 #include "uffd/read_buffers.h"
 
+#include "core/must_finish.h"
+
 #include <algorithm>
 
 namespace memx {
@@ -27,12 +29,13 @@ size_t ReadBuffers::capacity_for(size_t size) {
 ReadBuffers::Buffer::~Buffer() {
   if (mapping_.size() == 0) return;
   const size_t size_class = class_of(mapping_.size());
-  if (size_class == kClasses) {
+  const auto keep = [&] {
+    const std::lock_guard lock(owner_->mutex_);
+    owner_->idle_[size_class].push_back(std::move(mapping_));
+  };
+  if (size_class == kClasses || !MustFinish::unless_out_of_memory(keep)) {
     owner_->budget_.refund(Budget::Use::kBuffers, mapping_.size());
-    return;
   }
-  const std::lock_guard lock(owner_->mutex_);
-  owner_->idle_[size_class].push_back(std::move(mapping_));
 }
 
 size_t ReadBuffers::cost_of(size_t size) const {

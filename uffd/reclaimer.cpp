@@ -60,7 +60,8 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
     next_warning_ = now + std::chrono::minutes(1);
     log(LogLevel::kWarning,
         fmt::format("going over the budget of {}: {}", format_size(machinery_.budget.limit()),
-                    spill_failure_.ok() ? "all that is resident is held or in use by a device"
+                    spill_failure_.ok() ? "all that is resident is held or in use by a device, "
+                                          "or no addresses are left to store it"
                                         : spill_failure_.message()));
   }
   return Room::kEnough;

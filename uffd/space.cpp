@@ -30,7 +30,7 @@ void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
   machinery.held_bytes -= (frame.held & pages).bytes();
   for (const size_t page : frame.held& pages) (*frame.hold_counts)[page] = 0;
   for (PageMask* mask :
-       {&frame.present, &frame.pinned, &frame.held, &frame.poisoned, &frame.watched,
+       {&frame.present, &frame.pinned, &frame.held, &frame.poisoned, &frame.suspect, &frame.watched,
         &frame.stubborn, &frame.bounced, &frame.prefetched, &frame.sealing, &frame.slept}) {
     *mask -= pages;
   }
@@ -117,7 +117,8 @@ Census Space::census(PageRange pages) const {
 }
 
 void Space::allocate(PageRange pages, Hint hint) {
-  const Lock lock(machinery_.mutex);
+  // Not a Lock: only the first step allocates, so it may throw and the caller get ENOMEM.
+  const std::lock_guard lock(machinery_.mutex);
   region_->add_allocation(pages, hint);
   machinery_.residency.recharge(*region_);
   if (machinery_.budget.used() > machinery_.budget.limit()) machinery_.keeper.wake_by(Time::min());

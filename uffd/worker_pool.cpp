@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/must_finish.h"
 #include "core/sys/thread.h"
 
 namespace memx {
@@ -20,6 +21,8 @@ Status WorkerPool::start(unsigned threads, FaultHandler handler) {
                          threads == 0 ? by_cores : divide_up(threads, nodes));
   }
   for (Group& group : groups_) {
+    // A thread that is running must find its place.
+    threads_.reserve(threads_.size() + 2 * group.size);
     for (size_t i = 0; i < group.size; ++i) {
       MEMX_ASSIGN(threads_.emplace_back(),
                   sys::start_thread("memx-handler", [this, &group] { handle(group); }));
@@ -127,7 +130,8 @@ void WorkerPool::decode(Group& group) {
     lock.unlock();
     if (const auto now = std::chrono::steady_clock::now();
         avoided != avoiding || (avoided != 0 && now >= next_look)) {
-      numa_.run_apart_from(avoiding = avoided, group.node);
+      avoiding = avoided;
+      MustFinish::unless_out_of_memory([&] { numa_.run_apart_from(avoided, group.node); });
       next_look = now + std::chrono::milliseconds(2);
     }
     std::exchange(task, nullptr)();
@@ -169,7 +173,8 @@ void WorkerPool::take_faults(const Group& group) {
   for (size_t count = faults.size(); count == faults.size();) {
     count = backend_.read_faults(faults);
     for (const Fault& fault : std::span(faults).first(count)) {
-      const Node node = numa_.node_of_thread(fault.thread);
+      Node node = group.node;
+      MustFinish::unless_out_of_memory([&] { node = numa_.node_of_thread(fault.thread); });
       if (node == group.node && !own) {
         own = fault;
       } else {

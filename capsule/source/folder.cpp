@@ -9,6 +9,7 @@
 #include "capsule/source/limits.h"
 #include "capsule/source/part_name.h"
 #include "core/host/text.h"
+#include "core/sys/folder_names.h"
 
 namespace memx {
 namespace {
@@ -111,24 +112,22 @@ bool FolderFile::is_needed() const {
 Result<FolderListing> FolderListing::read(const std::string& root, const std::string& path) {
   FolderListing listing{root, path, {}, {}};
   const std::string location = shown(root + path);
-  std::error_code error;
-  for (fs::directory_iterator entry(location, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (listing.files.size() + listing.subfolders.size() == limits::kFiles) {
-      return fail(EINVAL, "{}: has more than {} files; give the model a folder of its own",
-                  location, limits::kFiles);
-    }
-    const std::string name = entry->path().filename();
+  MEMX_ASSIGN(const auto names, sys::names_in_folder(location, limits::kFiles + 1));
+  if (names.size() > limits::kFiles) {
+    return fail(EINVAL, "{}: has more than {} files; give the model a folder of its own", location,
+                limits::kFiles);
+  }
+  for (const std::string& name : names) {
+    const fs::path entry = fs::path(location) / name;
     std::error_code shows_at_opening;
-    const fs::file_type type = entry->status(shows_at_opening).type();
+    const fs::file_type type = fs::status(entry, shows_at_opening).type();
     if (type == fs::file_type::directory) {
-      listing.subfolders.push_back({path + name + '/', entry->is_symlink(shows_at_opening),
+      listing.subfolders.push_back({path + name + '/', fs::is_symlink(entry, shows_at_opening),
                                     name.starts_with('.') || name == "__pycache__"});
     } else {
-      listing.files.push_back(look_at(entry->path(), path + name, type));
+      listing.files.push_back(look_at(entry, path + name, type));
     }
   }
-  if (error) return system_failure(error.value(), "cannot list the folder").in(location);
   std::ranges::sort(listing.files, {}, &FolderFile::path);
   std::ranges::sort(listing.subfolders, {}, &Subfolder::path);
   return listing;

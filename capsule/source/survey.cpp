@@ -197,9 +197,12 @@ class Surveyor {
 
 Result<Survey> Survey::of(const std::string& path) {
   Surveyor surveyor(path);
-  std::error_code shows_at_opening;
-  MEMX_TRY(std::filesystem::is_directory(path, shows_at_opening) ? surveyor.add_folder()
-                                                                 : surveyor.add_file());
+  std::error_code error;
+  const Status added =
+      std::filesystem::is_directory(path, error) ? surveyor.add_folder() : surveyor.add_file();
+  // Otherwise opening has met the same error, and says more about it.
+  if (error && added.code() == EISDIR) return system_failure(error.value(), "cannot open").in(path);
+  MEMX_TRY(added);
   return std::move(surveyor).finish();
 }
 

@@ -11,6 +11,7 @@
 #include "capsule/source/safetensors.h"
 #include "capsule/source/shard_index.h"
 #include "core/host/text.h"
+#include "core/sys/folder_names.h"
 
 namespace memx {
 namespace {
@@ -26,11 +27,10 @@ bool is_listed(const std::string& location) {
 std::optional<std::string> in_other_case(const std::string& root, const fs::path& path) {
   const std::string wanted = text::lower_case(path.filename().native());
   std::vector<std::string> found;
-  std::error_code error;
-  for (fs::directory_iterator entry(root + (path.parent_path() / ".").native(), error), end;
-       !error && entry != end; entry.increment(error)) {
-    const fs::path name = entry->path().filename();
-    if (text::lower_case(name.native()) == wanted) found.push_back(path.parent_path() / name);
+  const auto names = sys::names_in_folder(root + (path.parent_path() / ".").native());
+  if (!names.ok()) return std::nullopt;
+  for (const std::string& name : *names) {
+    if (text::lower_case(name) == wanted) found.push_back(path.parent_path() / name);
   }
   return found.size() == 1 ? std::optional(found.front()) : std::nullopt;
 }

@@ -6,14 +6,6 @@
 #include "core/sys/memory.h"
 
 namespace memx::sys {
-namespace {
-
-void unmap(MutableBytes range) {
-  // At vm.max_map_count the kernel cannot cut a hole. The addresses are then lost, but no memory.
-  if (!range.empty() && ::munmap(range.data(), range.size()) != 0) discard(range);
-}
-
-}  // namespace
 
 Result<CommittedPages> CommittedPages::create(size_t size) {
   const bool huge = size >= kFrameSize;

@@ -106,7 +106,7 @@ Status File::write(uint64_t offset, Bytes data) const {
   while (!data.empty()) {
     const ssize_t count = ::pwrite(fd(), data.data(), data.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return system_failure(errno, "cannot write").in(path_);
+    if (count <= 0) return system_failure(count < 0 ? errno : ENOSPC, "cannot write").in(path_);
     offset += count;
     data = data.subspan(count);
   }

@@ -1,5 +1,8 @@
 #include "core/sys/memory.h"
 
+#include "core/log.h"
+#include "core/sys/patience.h"
+
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -41,9 +44,7 @@ Result<Mapping> Mapping::create(size_t size, size_t alignment, Access access) {
   return mapping;
 }
 
-Mapping::~Mapping() {
-  if (!bytes_.empty()) ::munmap(data(), size());
-}
+Mapping::~Mapping() { unmap(bytes_); }
 
 size_t kernel_page_size() { return static_cast<size_t>(::sysconf(_SC_PAGESIZE)); }
 
@@ -53,10 +54,16 @@ Status open_access(MutableBytes range) {
 }
 
 void discard(MutableBytes range) {
-  if (advise(range, MADV_DONTNEED)) return;
-  // The application has called mlockall since the range was mapped.
-  ::munlock(range.data(), range.size());
-  MEMX_CHECK(advise(range, MADV_DONTNEED));
+  for (Patience patience; !advise(range, MADV_DONTNEED);) {
+    const int error = errno;
+    // EINVAL if the application has called mlockall since the range was mapped.
+    ::munlock(range.data(), range.size());
+    if (!patience.wait()) die(system_failure(error, "cannot free memory with madvise").message());
+  }
+}
+
+void unmap(MutableBytes range) {
+  if (!range.empty() && ::munmap(range.data(), range.size()) != 0) discard(range);
 }
 
 void use_huge_pages(MutableBytes range, bool huge) {

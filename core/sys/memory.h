@@ -39,6 +39,8 @@ Status open_access(MutableBytes range);
 
 /// Gives the memory back to the kernel, also if it is locked. The range then reads as zeros.
 void discard(MutableBytes range);
+/// At vm.max_map_count the kernel cannot cut a hole. The addresses are then lost, but no memory.
+void unmap(MutableBytes range);
 
 /// Backs the range with huge pages where the kernel has them, or never.
 void use_huge_pages(MutableBytes range, bool huge);

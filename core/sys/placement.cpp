@@ -1,50 +1,72 @@
 #include "core/sys/placement.h"
 
+#include "core/host/text.h"
+
 #include <fmt/core.h>
 #include <numa.h>
 #include <numaif.h>
 #include <sched.h>
-#include <unistd.h>
 
-#include <memory>
+#include <climits>
 
 namespace memx::sys {
 namespace {
 
-using Mask = std::unique_ptr<bitmask, void (*)(bitmask*)>;
+/// libnuma's own masks end the process if they cannot be allocated.
+class Mask {
+ public:
+  static Mask of_nodes() { return Mask(numa_num_possible_nodes()); }
+  static Mask of_cpus() { return Mask(numa_num_possible_cpus()); }
+  Mask(const Mask&) = delete;
 
-Mask node_mask() { return {numa_allocate_nodemask(), numa_bitmask_free}; }
-Mask cpu_mask() { return {numa_allocate_cpumask(), numa_bitmask_free}; }
+  bitmask* get() { return &mask_; }
+  unsigned long* words() { return words_.data(); }
+  /// For the policy calls, which ignore the last bit that they are told of.
+  unsigned long bit_count() const { return mask_.size + 1; }
+  bool has(unsigned bit) const { return numa_bitmask_isbitset(&mask_, bit) != 0; }
 
-bool has(const Mask& mask, int bit) { return numa_bitmask_isbitset(mask.get(), bit) != 0; }
-
-std::vector<unsigned> members(const Mask& mask) {
-  std::vector<unsigned> bits;
-  for (unsigned bit = 0; bit < mask->size; ++bit) {
-    if (numa_bitmask_isbitset(mask.get(), bit) != 0) bits.push_back(bit);
+  std::vector<unsigned> members() const {
+    std::vector<unsigned> bits;
+    for (unsigned bit = 0; bit < mask_.size; ++bit) {
+      if (has(bit)) bits.push_back(bit);
+    }
+    return bits;
   }
-  return bits;
-}
 
-// The policy calls ignore the last bit that they are told of.
-unsigned long bit_count(const Mask& mask) { return mask->size + 1; }
+ private:
+  explicit Mask(size_t bits) : words_(divide_up(bits, LONG_WIDTH)), mask_{bits, words_.data()} {}
 
-bool can_read(int id, const char* name) {
-  return ::access(fmt::format("/sys/devices/system/node/node{}/{}", id, name).c_str(), R_OK) == 0;
+  std::vector<unsigned long> words_;
+  bitmask mask_;
+};
+
+/// The numbers in one of a node's files, with ranges such as "0-3" spelt out.
+template <class Number>
+std::optional<std::vector<Number>> numbers_of(int id, const char* name) {
+  const auto list = text::read(fmt::format("/sys/devices/system/node/node{}/{}", id, name));
+  if (!list.ok()) return std::nullopt;
+  std::vector<Number> numbers;
+  for (const std::string_view range : text::split(*list, ", \n")) {
+    const std::optional<uint64_t> first = text::number(range.substr(0, range.find('-')));
+    const std::optional<uint64_t> last = text::number(range.substr(range.find('-') + 1));
+    if (!first || !last) return std::nullopt;
+    for (uint64_t n = *first; n <= *last; ++n) numbers.push_back(static_cast<Number>(n));
+  }
+  return numbers;
 }
 
 }  // namespace
 
-// libnuma's helpers print when a call is refused or sysfs is hidden, and in older versions
-// numa_available() overlooks EPERM. So policies go through its bare wrappers, and sysfs is checked
-// before it is asked for the layout.
+// libnuma's helpers print when a call is refused or sysfs is hidden, exit when memory runs out, and
+// in older versions numa_available() overlooks EPERM. So policies go through its bare wrappers, and
+// the layout is read here.
 std::vector<NumaNode> numa_nodes() {
-  const Mask allowed = node_mask();
-  const Mask of_policy = node_mask();
+  Mask allowed = Mask::of_nodes();
+  Mask of_policy = Mask::of_nodes();
   int policy = MPOL_DEFAULT;
-  if (get_mempolicy(nullptr, allowed->maskp, bit_count(allowed), nullptr, MPOL_F_MEMS_ALLOWED) !=
+  if (get_mempolicy(nullptr, allowed.words(), allowed.bit_count(), nullptr, MPOL_F_MEMS_ALLOWED) !=
           0 ||
-      get_mempolicy(&policy, of_policy->maskp, bit_count(of_policy), nullptr, 0) != 0 ||
+      get_mempolicy(&policy, of_policy.words(), of_policy.bit_count(), nullptr, 0) != 0 ||
       mbind(nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0) != 0) {
     return {};
   }
@@ -54,35 +76,33 @@ std::vector<NumaNode> numa_nodes() {
   std::vector<NumaNode> nodes;
   for (int id = 0; id <= numa_max_node(); ++id) {
     if (numa_bitmask_isbitset(numa_nodes_ptr, id) == 0) continue;
-    const Mask cpus = cpu_mask();
-    if (!can_read(id, "cpumap") || !can_read(id, "distance") ||
-        numa_node_to_cpus(id, cpus.get()) != 0) {
-      return {};
-    }
-    nodes.push_back({id, has(allowed, id) && (!bound || has(of_policy, id)), members(cpus), {}});
+    const auto cpus = numbers_of<unsigned>(id, "cpulist");
+    const auto distances = numbers_of<int>(id, "distance");
+    if (!cpus || !distances) return {};
+    nodes.push_back({id, allowed.has(id) && (!bound || of_policy.has(id)), *cpus, *distances});
   }
-  for (NumaNode& from : nodes) {
-    for (const NumaNode& to : nodes) from.distances.push_back(numa_distance(from.id, to.id));
+  for (const NumaNode& node : nodes) {
+    if (node.distances.size() != nodes.size()) return {};
   }
   return nodes;
 }
 
 std::vector<unsigned> allowed_cpus() {
-  const Mask cpus = cpu_mask();
+  Mask cpus = Mask::of_cpus();
   if (numa_sched_getaffinity(0, cpus.get()) < 0) return {};
-  return members(cpus);
+  return cpus.members();
 }
 
 int current_cpu() { return ::sched_getcpu(); }
 
 void prefer_node(MutableBytes range, int id) {
-  const Mask node = node_mask();
+  Mask node = Mask::of_nodes();
   numa_bitmask_setbit(node.get(), id);
-  mbind(range.data(), range.size(), MPOL_PREFERRED, node->maskp, bit_count(node), 0);
+  mbind(range.data(), range.size(), MPOL_PREFERRED, node.words(), node.bit_count(), 0);
 }
 
 void run_on_cpus(const std::vector<unsigned>& cpus) {
-  const Mask mask = cpu_mask();
+  Mask mask = Mask::of_cpus();
   for (const unsigned cpu : cpus) numa_bitmask_setbit(mask.get(), cpu);
   numa_sched_setaffinity(0, mask.get());
 }

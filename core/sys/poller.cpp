@@ -1,5 +1,7 @@
 #include "core/sys/poller.h"
 
+#include "core/log.h"
+
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -25,7 +27,10 @@ void Poller::ring() const { ::eventfd_write(bell_.get(), 1); }
 bool Poller::wait() const {
   epoll_event event{};
   const int count = ::epoll_wait(epoll_.get(), &event, 1, -1);
-  MEMX_CHECK(count == 1 || errno == EINTR);
+  if (count < 0 && errno != EINTR) {
+    die(fmt::format("{}; leave memx's descriptors open",
+                    system_failure(errno, "cannot wait for faults").message()));
+  }
   return count == 1 && event.data.fd != bell_.get();
 }
 

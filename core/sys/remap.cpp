@@ -9,6 +9,7 @@
 
 #include "core/log.h"
 #include "core/sys/memory.h"
+#include "core/sys/patience.h"
 
 namespace memx::sys {
 namespace {
@@ -23,14 +24,11 @@ int flags_of(Protection protection) {
 // There is no caller to tell, and going on would show wrong bytes.
 template <class Attempt>
 void insist(const char* call, Attempt attempt) {
-  constexpr int kMostAttempts = 5000;
-  for (int attempts = 1; !attempt(); ++attempts) {
-    const int error = errno;
-    if (attempts == kMostAttempts || (error != ENOMEM && error != EAGAIN && error != EINTR)) {
+  for (Patience patience; !attempt();) {
+    if (const int error = errno; !patience.wait_out(error)) {
       die(fmt::format("{}. The process may have reached vm.max_map_count, which is {}; raise it",
                       system_failure(error, call).message(), mapping_limit()));
     }
-    ::usleep(1000);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "core/sys/thread.h"
 
+#include "core/must_finish.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
@@ -19,10 +21,18 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
   std::thread thread;
   int error = 0;
   try {
-    thread = std::thread(std::move(body));
+    thread = std::thread([run = std::move(body)] {
+      // Only an exception that is caught somewhere unwinds, and so reaches this destructor.
+      MustFinish::unless_out_of_memory([&] {
+        const MustFinish must_finish;
+        run();
+      });
+    });
     pthread_setname_np(thread.native_handle(), name);
   } catch (const std::system_error& refusal) {
     error = refusal.code().value();
+  } catch (const std::bad_alloc&) {
+    error = ENOMEM;
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (error != 0) return system_failure(error, fmt::format("cannot start thread {}", name));

@@ -8,7 +8,8 @@
 namespace memx::sys {
 
 /// Starts a named thread with asynchronous signals blocked: an application's handler that ran on
-/// it could touch managed memory and wait for the very thread it had interrupted.
+/// it could touch managed memory and wait for the very thread it had interrupted. `body` has no
+/// caller to throw to, so it runs under a MustFinish.
 Result<std::thread> start_thread(const char* name, std::function<void()> body);
 
 /// Async-signal-safe.

@@ -8,9 +8,10 @@
 #include <sys/syscall.h>
 
 #include <array>
-#include <csignal>
 
 #include "core/log.h"
+#include "core/sys/bus_error.h"
+#include "core/sys/patience.h"
 
 namespace memx::sys {
 namespace {
@@ -35,9 +36,16 @@ constexpr uint64_t kMoveFeature = uint64_t{1} << 16;
 uint64_t address_of(const std::byte* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 uffdio_range range_of(Bytes range) { return {address_of(range.data()), range.size()}; }
 
-[[noreturn]] void lose_control(const char* request) {
-  die(fmt::format("{}. Managed memory must not be passed to munmap, mremap, mprotect or madvise",
-                  system_failure(errno, request).message()));
+// After a request has failed. There is no caller to tell, and going on would show wrong bytes.
+void wait_or_die(Patience& patience, const char* request) {
+  // ESRCH: another thread is ending the process.
+  const int error = errno;
+  if (patience.wait_out(error == ESRCH ? EAGAIN : error)) return;
+  die(fmt::format(
+      "{}. {}", system_failure(error, request).message(),
+      error == ENOMEM
+          ? "Give the process more memory, or lower MEMX_BUDGET"
+          : "Managed memory must not be passed to munmap, mremap, mprotect or madvise"));
 }
 
 Result<Descriptor> new_descriptor() {
@@ -62,17 +70,17 @@ Result<uint64_t> enable(const Descriptor& descriptor, uint64_t features) {
   return uint64_t{request.features};
 }
 
-std::pair<dev_t, ino_t> identity_of(int fd) {
+Result<Userfault::Identity> identity_of(int fd) {
   struct stat facts{};
-  ::fstat(fd, &facts);
-  return {facts.st_dev, facts.st_ino};
+  if (::fstat(fd, &facts) != 0) return system_failure(errno, "cannot examine the userfaultfd");
+  return Userfault::Identity{facts.st_dev, facts.st_ino};
 }
 
 }  // namespace
 
-Userfault::Userfault(Descriptor descriptor, bool can_move, bool can_poison)
+Userfault::Userfault(Descriptor descriptor, Identity identity, bool can_move, bool can_poison)
     : descriptor_(std::move(descriptor)),
-      identity_(identity_of(fd())),
+      identity_(identity),
       can_move_(can_move),
       can_poison_(can_poison) {}
 
@@ -85,7 +93,8 @@ Result<Userfault> Userfault::open() {
   }
   MEMX_ASSIGN(Descriptor descriptor, new_descriptor());
   MEMX_TRY(enable(descriptor, kNeeded | (offered & (kMoveFeature | kPoisonFeature))).status());
-  return Userfault(std::move(descriptor), (offered & kMoveFeature) != 0,
+  MEMX_ASSIGN(const Identity identity, identity_of(descriptor.get()));
+  return Userfault(std::move(descriptor), identity, (offered & kMoveFeature) != 0,
                    (offered & kPoisonFeature) != 0);
 }
 
@@ -103,7 +112,8 @@ void Userfault::await_fault() const {
 }
 
 Status Userfault::check_open() const {
-  if (identity_of(fd()) == identity_) return {};
+  const Result<Identity> identity = identity_of(fd());
+  if (identity.ok() ? *identity == identity_ : identity.status().code() != EBADF) return {};
   return fail(EBADF, "its userfaultfd has been closed; leave memx's descriptors open");
 }
 
@@ -137,7 +147,7 @@ size_t Userfault::read_faults(std::span<Fault> faults) const {
 }
 
 void Userfault::copy(std::byte* to, Bytes from, bool write_protect) const {
-  while (!from.empty()) {
+  for (Patience patience; !from.empty();) {
     uffdio_copy request{
         .dst = address_of(to),
         .src = address_of(from.data()),
@@ -148,10 +158,8 @@ void Userfault::copy(std::byte* to, Bytes from, bool write_protect) const {
     if (request.copy > 0) {
       to += request.copy;
       from = from.subspan(request.copy);
-    } else if (errno == ENOMEM || errno == ESRCH) {
-      ::usleep(1000);
-    } else if (errno != EAGAIN) {
-      lose_control("UFFDIO_COPY");
+    } else {
+      wait_or_die(patience, "UFFDIO_COPY");
     }
   }
 }
@@ -177,20 +185,22 @@ void Userfault::write_protect(MutableBytes range, bool on) const {
   uffdio_writeprotect request{
       .range = range_of(range),
       .mode = on ? UFFDIO_WRITEPROTECT_MODE_WP : UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-  while (::ioctl(fd(), UFFDIO_WRITEPROTECT, &request) != 0) {
-    if (errno != EAGAIN) lose_control("UFFDIO_WRITEPROTECT");
+  for (Patience patience; ::ioctl(fd(), UFFDIO_WRITEPROTECT, &request) != 0;) {
+    wait_or_die(patience, "UFFDIO_WRITEPROTECT");
   }
 }
 
 void Userfault::wake(MutableBytes range) const {
   uffdio_range request = range_of(range);
-  if (::ioctl(fd(), UFFDIO_WAKE, &request) != 0) lose_control("UFFDIO_WAKE");
+  for (Patience patience; ::ioctl(fd(), UFFDIO_WAKE, &request) != 0;) {
+    wait_or_die(patience, "UFFDIO_WAKE");
+  }
 }
 
 bool Userfault::poison(MutableBytes range, pid_t thread) const {
   PoisonRequest request{range_of(range), 0, 0};
   if (can_poison_ && ::ioctl(fd(), kPoisonIoctl, &request) == 0) return true;
-  ::syscall(SYS_tgkill, ::getpid(), thread, SIGBUS);
+  send_bus_error(thread);
   return request.updated > 0;
 }
 

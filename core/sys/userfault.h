@@ -20,6 +20,8 @@ struct Fault {
 /// Thread-safe. Only wake() and poison() wake anyone.
 class Userfault {
  public:
+  using Identity = std::pair<dev_t, ino_t>;
+
   /// With the kernel's own accesses trapped too, if the process is allowed that.
   static Result<Userfault> open();
 
@@ -31,7 +33,7 @@ class Userfault {
   /// Returns how many it read; fewer than would fit means that none is left.
   size_t read_faults(std::span<Fault> faults) const;
 
-  /// Fills missing pages. Waits out a lack of memory.
+  /// Fills missing pages. Waits out a lack of memory for some seconds, and then ends the process.
   void copy(std::byte* to, Bytes from, bool write_protect) const;
   /// Returns the bytes moved before the first page that is pinned for DMA, shared or missing.
   size_t move(std::byte* to, MutableBytes from) const;
@@ -51,10 +53,10 @@ class Userfault {
   void close();
 
  private:
-  Userfault(Descriptor descriptor, bool can_move, bool can_poison);
+  Userfault(Descriptor descriptor, Identity identity, bool can_move, bool can_poison);
 
   Descriptor descriptor_;
-  std::pair<dev_t, ino_t> identity_;
+  Identity identity_;
   bool can_move_;
   bool can_poison_;
 };

@@ -24,40 +24,46 @@ std::optional<PageRange> AddressMap::take(uint64_t count, uint64_t alignment) {
 
   const PageRange gap{chosen->second, chosen->first};
   const PageRange taken{aligned(gap.first), count};
-  remove(gap);
-  add({gap.first, taken.first - gap.first});
-  add({taken.end(), gap.end() - taken.end()});
+  const PageRange before{gap.first, taken.first - gap.first};
+  const PageRange after{taken.end(), gap.end() - taken.end()};
+  if (before.count > 0) add(after);
+  reshape(gap, before.count > 0 ? before : after);
   return taken;
 }
 
 void AddressMap::give_back(PageRange pages) {
-  if (const auto next = count_by_first_.find(pages.end()); next != count_by_first_.end()) {
-    pages.count += next->second;
-    remove({next->first, next->second});
+  const auto next = count_by_first_.lower_bound(pages.first);
+  PageRange before{pages.first, 0};
+  PageRange after{pages.end(), 0};
+  if (next != count_by_first_.end() && next->first == pages.end()) after.count = next->second;
+  if (next != count_by_first_.begin()) {
+    const PageRange gap{std::prev(next)->first, std::prev(next)->second};
+    if (gap.end() == pages.first) before = gap;
   }
-  if (const auto next = count_by_first_.lower_bound(pages.first); next != count_by_first_.begin()) {
-    const PageRange before{std::prev(next)->first, std::prev(next)->second};
-    if (before.end() == pages.first) {
-      pages = {before.first, before.count + pages.count};
-      remove(before);
-    }
-  }
-  add(pages);
+  if (before.count + after.count == 0) return add(pages);
+  if (before.count > 0 && after.count > 0) reshape(after, {});
+  reshape(before.count > 0 ? before : after, {before.first, after.end() - before.first});
 }
 
 void AddressMap::add(PageRange gap) {
   if (gap.count == 0) return;
-  // Running out of memory half way may lose the gap, but must not leave the tables at odds.
+  // Made first, so that running out of memory leaves both tables as they were.
   decltype(by_count_and_first_) entry{{gap.count, gap.first}};
   count_by_first_.emplace(gap.first, gap.count);
   by_count_and_first_.merge(entry);
   free_pages_ += gap.count;
 }
 
-void AddressMap::remove(PageRange gap) {
-  count_by_first_.erase(gap.first);
-  by_count_and_first_.erase({gap.count, gap.first});
-  free_pages_ -= gap.count;
+void AddressMap::reshape(PageRange gap, PageRange to) {
+  auto by_first = count_by_first_.extract(gap.first);
+  auto by_count = by_count_and_first_.extract({gap.count, gap.first});
+  free_pages_ += to.count - gap.count;
+  if (to.count == 0) return;
+  by_first.key() = to.first;
+  by_first.mapped() = to.count;
+  by_count.value() = {to.count, to.first};
+  count_by_first_.insert(std::move(by_first));
+  by_count_and_first_.insert(std::move(by_count));
 }
 
 }  // namespace memx::runtime

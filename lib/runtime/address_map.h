@@ -9,7 +9,8 @@
 
 namespace memx::runtime {
 
-/// Best fit, from the start of the chosen gap. Not thread-safe.
+/// Best fit, from the start of the chosen gap. A call that runs out of memory changes nothing. Not
+/// thread-safe.
 class AddressMap {
  public:
   /// `origin` is the address of page 0, in pages: alignment is that of addresses.
@@ -23,7 +24,8 @@ class AddressMap {
 
  private:
   void add(PageRange gap);
-  void remove(PageRange gap);
+  /// Does not allocate. An empty `to` removes the gap.
+  void reshape(PageRange gap, PageRange to);
 
   const uint64_t origin_;
   // Both hold the same gaps, of which no two touch; their counts add up to free_pages_.

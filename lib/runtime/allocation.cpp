@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/log.h"
+#include "core/must_finish.h"
 #include "lib/runtime/borrowed_decoder.h"
 #include "lib/runtime/lifecycle.h"
 
@@ -19,7 +19,12 @@ Result<std::shared_ptr<Allocation>> Allocation::create(Request request) {
     if (request.owner) request.owner->count_pressure_event();
     return pages.status();
   }
-  heap->space().allocate(*pages, request.tensor ? hint_of(*request.tensor) : Hint());
+  try {
+    heap->space().allocate(*pages, request.tensor ? hint_of(*request.tensor) : Hint());
+  } catch (const std::bad_alloc&) {
+    heap->give_back(*pages);
+    throw;
+  }
   draft->in_heap_ = *pages;
   return draft;
 }
@@ -34,16 +39,13 @@ Allocation::Allocation(std::shared_ptr<Heap> heap, Request request)
 Allocation::~Allocation() {
   if (reserved_) owner_->release(*reserved_, {}, {});
   if (in_heap_.count == 0) return;
-  try {
-    space().free(in_heap_);
-    heap_->give_back(in_heap_);
-  } catch (const std::bad_alloc&) {
-    log(LogLevel::kWarning, "out of memory while freeing; some addresses will not be used again");
-  }
+  space().free(in_heap_);
+  heap_->give_back(in_heap_);
 }
 
 Status Allocation::publish(Allocation* replaced) {
   MEMX_TRY(heap_->add(shared_from_this()));
+  const MustFinish must_finish;
   const Usage removed = replaced == nullptr ? Usage() : replaced->withdraw(this);
   const std::lock_guard lock(mutex_);
   Usage added;
@@ -135,7 +137,10 @@ Usage Allocation::count_all(bool adding) const {
             .tensor_bytes = tensor_ ? size_ : 0,
             .weight_bytes = role() == MEMX_TENSOR_ROLE_WEIGHT ? size_ : 0,
             .kv_cache_bytes = role() == MEMX_TENSOR_ROLE_KV_CACHE ? size_ : 0};
-  for (const FlagMap::Run& run : flags_.runs(pages())) {
+  // Without a list of the runs, so that freeing works when memory has run out.
+  for (uint64_t page = 0; page < in_heap_.count;) {
+    const FlagMap::Run run = flags_.run_from(page, in_heap_.count);
+    page = run.pages.end();
     const Usage flagged = count_flags(run.pages, run.flags, adding);
     all.hot_bytes += flagged.hot_bytes;
     all.no_compress_bytes += flagged.no_compress_bytes;

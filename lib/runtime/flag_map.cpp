@@ -9,12 +9,16 @@ uint32_t FlagMap::at(uint64_t page) const {
   return next == changes_.begin() ? 0 : std::prev(next)->second;
 }
 
+FlagMap::Run FlagMap::run_from(uint64_t page, uint64_t end) const {
+  const auto next = changes_.upper_bound(page);
+  if (next != changes_.end()) end = std::min(end, next->first);
+  return {{page, end - page}, at(page)};
+}
+
 std::vector<FlagMap::Run> FlagMap::runs(PageRange pages) const {
   std::vector<Run> found;
   for (uint64_t page = pages.first; page < pages.end(); page = found.back().pages.end()) {
-    const auto next = changes_.upper_bound(page);
-    const uint64_t end = next == changes_.end() ? pages.end() : std::min(next->first, pages.end());
-    found.push_back({{page, end - page}, at(page)});
+    found.push_back(run_from(page, pages.end()));
   }
   return found;
 }

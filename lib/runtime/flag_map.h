@@ -20,6 +20,8 @@ class FlagMap {
   explicit FlagMap(uint64_t page_count) : page_count_(page_count) {}
 
   uint32_t at(uint64_t page) const;
+  /// From `page` to the next change of flags, or to `end`.
+  Run run_from(uint64_t page, uint64_t end) const;
   /// The runs that make up `pages`, in order.
   std::vector<Run> runs(PageRange pages) const;
   void assign(PageRange pages, uint32_t flags);

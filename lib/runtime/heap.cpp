@@ -4,6 +4,8 @@
 #include <bit>
 
 #include "core/host/memory_facts.h"
+#include "core/log.h"
+#include "core/must_finish.h"
 #include "lib/runtime/allocation.h"
 #include "uffd/pager.h"
 
@@ -61,7 +63,9 @@ Result<PageRange> Heap::take_addresses(uint64_t size, uint64_t alignment) {
 
 void Heap::give_back(PageRange pages) {
   const std::lock_guard lock(mutex_);
-  addresses_.give_back(pages);
+  if (!MustFinish::unless_out_of_memory([&] { addresses_.give_back(pages); })) {
+    log(LogLevel::kWarning, "out of memory while freeing; some addresses will not be used again");
+  }
 }
 
 Status Heap::add(const std::shared_ptr<Allocation>& allocation) {

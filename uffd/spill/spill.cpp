@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "core/must_finish.h"
 #include "core/sys/unnamed_file.h"
 
 namespace memx {
@@ -157,6 +158,7 @@ void Spill::release_dead_space() {
 }
 
 void Spill::punch_dead_space() {
+  const MustFinish must_finish;
   while (std::optional<Pool::DeadSpace> dead = pool_.take_dead_disk_space()) {
     if (dead->ranges.empty()) continue;
     const size_t owner = owner_of(dead->ranges.front().offset);

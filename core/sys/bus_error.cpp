@@ -1,0 +1,57 @@
+#include "core/sys/bus_error.h"
+
+#include <fmt/core.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <csignal>
+
+#include "core/host/text.h"
+#include "core/sys/patience.h"
+
+namespace memx::sys {
+namespace {
+
+enum class Delivery { kTaken, kBlocked, kNotYet };
+
+bool signal_thread(pid_t thread, int number) {
+  return ::syscall(SYS_tgkill, ::getpid(), thread, number) == 0;
+}
+
+bool lists_sigbus(std::string_view status, std::string_view key) {
+  const size_t place = status.find(key);
+  uint64_t signals = 0;
+  if (place != std::string_view::npos) {
+    std::from_chars(&status[place] + key.size(), status.data() + status.size(), signals, 16);
+  }
+  return (signals >> (SIGBUS - 1) & 1) != 0;
+}
+
+Delivery delivery_to(pid_t thread) {
+  const Result<std::string> status = text::read(fmt::format("/proc/self/task/{}/status", thread));
+  if (!status.ok()) return signal_thread(thread, 0) ? Delivery::kNotYet : Delivery::kTaken;
+  if (!lists_sigbus(*status, "\nSigPnd:\t")) return Delivery::kTaken;
+  return lists_sigbus(*status, "\nSigBlk:\t") ? Delivery::kBlocked : Delivery::kNotYet;
+}
+
+bool is_taken(pid_t thread) {
+  Delivery delivery = delivery_to(thread);
+  for (Patience patience; delivery == Delivery::kNotYet && patience.wait();) {
+    delivery = delivery_to(thread);
+  }
+  return delivery == Delivery::kTaken;
+}
+
+}  // namespace
+
+void send_bus_error(pid_t thread) {
+  struct sigaction action{};
+  ::sigaction(SIGBUS, nullptr, &action);
+  if (action.sa_handler != SIG_IGN && (!signal_thread(thread, SIGBUS) || is_taken(thread))) return;
+  // The pager's threads never block it.
+  std::signal(SIGBUS, SIG_DFL);
+  std::raise(SIGBUS);
+}
+
+}  // namespace memx::sys
