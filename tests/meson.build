@@ -20,6 +20,7 @@ subdir('tools')
 subdir('python')
 subdir('guest')
 subdir('fuzz')
+subdir('faults')
 
 tsan_options = 'die_after_fork=0'
 tsan_options_with_pager = tsan_options + ':suppressions=' + (meson.current_source_dir() / 'tsan.supp')
