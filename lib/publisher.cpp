@@ -15,6 +15,7 @@
 #include "core/sys/thread.h"
 #include "core/sys/thread_time.h"
 #include "core/watch/block.h"
+#include "core/watch/placements.h"
 #include "lib/watch/areas.h"
 #include "uffd/pager.h"
 
@@ -136,11 +137,11 @@ class Publisher {
     watch::Figures figures = gather_areas(survey_);
     if (const Pager* pager = watched_pager) {
       watch::Totals& totals = figures.totals;
-      copy_stats(pager->stats(), totals);
+      const PagerStats stats = pager->stats();
+      copy_stats(stats, totals);
       totals.core_count = cores_;
       totals.node_count = std::max<size_t>(nodes_.size(), 1);
-      if (nodes_.size() == 1)
-        totals.placements[totals.placement_count++] = {nodes_[0], totals.pool_bytes};
+      watch::set_placements(totals, nodes_, stats.pool.node_bytes);
     }
     gathered_at_ = steady_clock::now();
     return figures;

@@ -48,6 +48,9 @@ Pool::Stats Pool::stats() const {
   stats.spilled_bytes = spilled_bytes_;
   stats.released_copies = released_copies_;
   stats.released_bytes = released_bytes_;
+  for (size_t lane = 0; lane < lanes_.size(); ++lane) {
+    stats.node_bytes[lane / 2] += lanes_[lane].segments * kFrameSize;
+  }
   for (const auto& [serial, id] : store(Kind::kOwned).by_age) {
     const Segment& segment = segments_[id];
     if (segment.used == segment.live || segment.state == Segment::State::kSliding) continue;

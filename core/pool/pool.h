@@ -86,6 +86,8 @@ class Pool {
     uint64_t hole_bytes, hole_count, largest_hole_bytes;
     /// Counters: owned copies whose last reference went, and their bytes.
     uint64_t released_copies, released_bytes;
+    /// Whole unspilled segments of both kinds, by Node. An array, so that stats() cannot fail.
+    std::array<uint64_t, size_t{1} << (8 * sizeof(Node))> node_bytes;
   };
 
   /// The part of a segment that has to be written: whole disk blocks, `offset` bytes into it.
