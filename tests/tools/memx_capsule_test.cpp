@@ -181,8 +181,18 @@ TEST_F(Tool, InfoAccountsForEveryStoredByte) {
   for (const char* codec : {"raw", "duplicate", "zero"})
     EXPECT_EQ(by_name[codec]["page_count"], 64);
   EXPECT_THAT(run({"info", "m.memx"}).out,
-              testing::AllOf(HasSubstr("t1  ratio=1.000\n"), HasSubstr("\nby dtype BF16 "),
-                             HasSubstr("\nby codec tiered ")));
+              testing::AllOf(HasSubstr(", ratio 1.000, t1\n"), HasSubstr(", ratio inf, t2\n"),
+                             HasSubstr("\nby dtype BF16 "), HasSubstr("\nby codec tiered ")));
+}
+
+TEST_F(Tool, InfoKeepsItsFirstLinesAndAddsTheRatiosAfterThem) {
+  write_tensors("m.safetensors", "I16", {random_bytes(100, 1)});
+  build();
+  EXPECT_THAT(run({"info", "m.memx"}).out,
+              testing::MatchesRegex("capsule  m.memx\nformat   1\nsize     [^\n]*\n"
+                                    "source   m.safetensors, [^\n]*\nratio    [0-9.]*\n"
+                                    "pages    1 in [^\n]*\ncodecs   [^\n]*\ntensors  1\n"
+                                    "       100 B  I16      \\[50\\] {14}t0\n(by [^\n]*\n)+"));
 }
 
 TEST_F(Tool, InfoListsTheTensorsOfACapsuleWithADamagedIndex) {

@@ -56,15 +56,13 @@ Json describe_portions(const std::map<std::string, Portion>& portions, std::stri
   return Json::list(items);
 }
 
-void print_tensor(const Tensor& tensor, const Attributes& attributes,
-                  std::optional<uint64_t> stored, Console& console) {
+void print_tensor(const Tensor& tensor, const Attributes& attributes, Console& console) {
   std::string shape;
   for (const uint64_t extent : tensor.shape) {
     shape += fmt::format("{}{}", shape.empty() ? "" : ", ", extent);
   }
   std::string notes;
   for (const auto& [name, value] : attributes) notes += fmt::format("  {}={}", name, value);
-  if (stored) notes += fmt::format("  ratio={}", ratio_text(tensor.size, *stored));
   console.say("  {:>10}  {:<7}  {:<16}  {}{}", format_size(tensor.size), tensor.dtype,
               fmt::format("[{}]", shape), tensor.name, notes);
 }
@@ -81,33 +79,48 @@ Json tensor_as_json(const Tensor& tensor, const Attributes& attributes,
        {"attributes", Json::object(Json::Members(attributes.begin(), attributes.end()))}});
 }
 
+void describe_tensors(const Capsule& capsule, const Result<Breakdown>& breakdown,
+                      Console& console) {
+  console.say("tensors  {}", capsule.tensors().size());
+  std::vector<Json> tensors;
+  for (size_t position = 0; position < capsule.tensors().size(); ++position) {
+    const Tensor& tensor = capsule.tensors()[position];
+    std::optional<uint64_t> stored;
+    if (breakdown.ok()) stored = breakdown->stored_by_tensor[position];
+    if (console.wants_json()) {
+      tensors.push_back(tensor_as_json(tensor, capsule.attributes(position), stored));
+    } else {
+      print_tensor(tensor, capsule.attributes(position), console);
+    }
+  }
+  console.record({{"tensors", Json::list(tensors)}});
+}
+
+void describe_ratios(const Capsule& capsule, const Breakdown& breakdown, Console& console) {
+  for (size_t position = 0; position < capsule.tensors().size(); ++position) {
+    const Tensor& tensor = capsule.tensors()[position];
+    const uint64_t stored = breakdown.stored_by_tensor[position];
+    console.say("by tensor {:>10} in {:>10}, ratio {}, {}", format_size(tensor.size),
+                format_size(stored), ratio_text(tensor.size, stored), tensor.name);
+  }
+  console.record({{"dtypes", describe_portions(breakdown.dtypes, "dtype", "tensor", console)},
+                  {"codecs", describe_portions(breakdown.codecs, "codec", "page", console)}});
+}
+
 }  // namespace
 
 Status info(const Options& options, Console& console) {
   MEMX_ASSIGN(const auto capsule, Capsule::open(options.path));
-  describe_whole(*capsule, console);
   const Result<Breakdown> breakdown = Breakdown::of(*capsule);
+  // Scripts rely on the form and the order of these lines, so anything new goes after them.
+  describe_whole(*capsule, console);
+  describe_tensors(*capsule, breakdown, console);
   if (breakdown.ok()) {
-    console.record({{"dtypes", describe_portions(breakdown->dtypes, "dtype", "tensor", console)},
-                    {"codecs", describe_portions(breakdown->codecs, "codec", "page", console)}});
+    describe_ratios(*capsule, *breakdown, console);
   } else {
     // What a damaged capsule was meant to hold is still worth knowing.
     console.warn(fmt::format("the ratios are unknown: {}", breakdown.status().message()));
   }
-
-  console.say("tensors  {}", capsule->tensors().size());
-  std::vector<Json> tensors;
-  for (size_t position = 0; position < capsule->tensors().size(); ++position) {
-    const Tensor& tensor = capsule->tensors()[position];
-    std::optional<uint64_t> stored;
-    if (breakdown.ok()) stored = breakdown->stored_by_tensor[position];
-    if (console.wants_json()) {
-      tensors.push_back(tensor_as_json(tensor, capsule->attributes(position), stored));
-    } else {
-      print_tensor(tensor, capsule->attributes(position), stored, console);
-    }
-  }
-  console.record({{"tensors", Json::list(tensors)}});
   return {};
 }
 
