@@ -12,7 +12,7 @@ namespace memx {
 namespace {
 
 // An item takes many times more memory than bytes in the file, so the catalog's size alone is not
-// limit enough. These leave room above what a source may have.
+// limit enough. These leave room above what a source may have. Format 1 allows any rank.
 constexpr size_t kMostTensors = 2 * limits::kTensors;
 constexpr size_t kMostFiles = 10 * limits::kFiles;
 constexpr size_t kMostAttributes = 1024;
@@ -99,10 +99,8 @@ Status check_tensors(const std::vector<Tensor>& tensors, uint64_t image_size) {
     if (tensor.offset % (tensor.size < kPageSize ? kTensorAlignment : kPageSize) != 0) {
       return bad_tensor(tensor.name, "is misaligned");
     }
-    if (tensor.shape.size() > limits::kRank) {
-      return bad_tensor(tensor.name, "has a rank above the limit");
-    }
-    MEMX_TRY(check_shape(tensor));
+    // Format 1 leaves the shapes of these unchecked, and there may be capsules that rely on it.
+    if (!tensor.dtype.ends_with("FNUZ")) MEMX_TRY(check_shape(tensor));
     end = tensor.offset + tensor.size;
     names.push_back(tensor.name);
   }
@@ -178,7 +176,7 @@ Result<Catalog> Catalog::parse(Bytes bytes, const format::Header& header) {
     tensor.dtype = in.text();
     tensor.offset = in.number();
     tensor.size = in.number();
-    tensor.shape.resize(in.length(1, limits::kRank));
+    tensor.shape.resize(in.length(1));
     for (uint64_t& extent : tensor.shape) extent = in.number();
     for (size_t left = in.length(2, kMostAttributes); left > 0; --left) {
       std::string name = in.text();

@@ -146,15 +146,15 @@ TEST_F(Limits, AnIndexPastThemIsRefusedAtOnce) {
   EXPECT_LT(bytes_read, kMiB);
 }
 
-TEST_F(Limits, ACapsuleHoldsTheHighestRankAndNoMore) {
+TEST_F(Limits, TheyDoNotApplyToCapsules) {
   format::Header header;
   header.image_pages = 1;
   Catalog catalog;
-  catalog.tensors.push_back({"a", "U8", std::vector<uint64_t>(limits::kRank, 1), 0, 1});
-  EXPECT_OK(Catalog::parse(catalog.serialize(), header));
-  catalog.tensors[0].shape.push_back(1);
-  EXPECT_THAT(catalog.check(header), FailsWith(EINVAL, "rank"));
-  EXPECT_THAT(Catalog::parse(catalog.serialize(), header), FailsWith(EINVAL, "limits"));
+  catalog.tensors = {{"deep", "U8", std::vector<uint64_t>(100 * limits::kRank, 1), 0, 1},
+                     {std::string(2 * limits::kNameSize, 'n'), "U8", {1}, 64, 1},
+                     {"unchecked", "F8_E4M3FNUZ", {3}, 128, 1}};
+  const std::vector<std::byte> bytes = catalog.serialize();
+  EXPECT_TRUE(must(Catalog::parse(bytes, header)).serialize() == bytes);
 }
 
 }  // namespace
