@@ -68,6 +68,10 @@ Status PageSources::locate(const Spill& spill) {
   return {};
 }
 
+Status PageSources::check_reads() const {
+  return from_file_.any() ? image_->check_files_of({first_page_, kPagesPerFrame}) : Status();
+}
+
 Result<EncodedPage> PageSources::page(size_t page, Bytes buffer, PageOut scratch) const {
   if (on_disk().has(page)) return batch_.page(first_page_ + page, buffer, scratch);
   return leased_.has(page) ? std::get<EncodedPage>(lease(page).place()) : EncodedPage{};

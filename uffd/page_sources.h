@@ -25,7 +25,7 @@ class PageSources {
   Status locate(const Spill& spill);
   const PageBatch& batch() const { return batch_; }
   /// For after the reads: EIO if they cannot be trusted.
-  Status check_reads() const { return from_file_.any() ? image_->check_unchanged() : Status(); }
+  Status check_reads() const;
   /// Roughly how many pool segments cannot be freed while this lives.
   size_t segments_leased() const;
 
