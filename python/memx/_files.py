@@ -11,7 +11,6 @@ from ctypes import POINTER, c_char_p, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from memx import _memory
 from memx._library import checked, function
 from memx._memory import ModelFile, StrPath
 
@@ -44,16 +43,6 @@ class File:
     has_tensors: bool
 
 
-class _Shard(ModelFile):
-    """Counts as an open model, so that its file is not written in place. It has no addresses."""
-
-    def __init__(self, location: str) -> None:
-        self.identity = os.stat(location)
-        self.start = self.end = 0
-        with _memory._lock:
-            _memory._files.add(self)
-
-
 class Checkpoint(ModelFile):
     """An open model of any kind, with its files. Thread-safe."""
 
@@ -63,8 +52,7 @@ class Checkpoint(ModelFile):
         locations = {file.location for file in self.files if file.has_tensors}
         # Only the weights must not be written in place. `path` may be an index, which may be.
         if locations:
-            self.identity = os.stat(locations.pop())
-        self._shards = [_Shard(location) for location in locations]
+            self.identities = [os.stat(location) for location in locations]
 
     def _file(self, index: int) -> File:
         info = _FileInfo(struct_size=ctypes.sizeof(_FileInfo))

@@ -117,7 +117,7 @@ class Entry:
 
 
 class ModelFile:
-    """An open capsule or safetensors file. Thread-safe."""
+    """An open model. `identities` are the files that it reads tensors from. Thread-safe."""
 
     def __init__(self, path: StrPath, writable: bool) -> None:
         self.path = os.fspath(path)
@@ -127,7 +127,7 @@ class ModelFile:
         self._handle = c_void_p()
         _model_open(os.fsencode(path), _MODEL_WRITABLE if writable else 0, self._handle)
         _when_unreachable(self, _model_close, self._handle)
-        self.identity = os.stat(path)
+        self.identities = [os.stat(path)]
         self.entries = [self._entry(index) for index in range(_model_tensor_count(self._handle))]
         self.start = min((entry.address for entry in self.entries), default=0)
         self.end = max((entry.address + entry.size for entry in self.entries), default=0)

@@ -26,11 +26,13 @@ _CHUNK_SIZE = 1 << 20
 
 
 def _is_open_model(path: Any) -> bool:
-    files = _memory.open_files()
+    if not (files := _memory.open_files()):
+        return False
     try:
-        return bool(files) and any(os.path.samestat(os.stat(path), f.identity) for f in files)
+        target = os.stat(path)
     except (OSError, ValueError):
         return False
+    return any(os.path.samestat(target, known) for file in files for known in file.identities)
 
 
 @contextlib.contextmanager
