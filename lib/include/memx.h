@@ -49,9 +49,9 @@ typedef struct memx_model memx_model_t;
  * never changed. Without this flag reading is faster, and a store ends the process. */
 #define MEMX_MODEL_WRITABLE 1U
 
-/* Opens a capsule or a safetensors file, known by its content, and reads only its tables. The file
- * must not be rewritten while it is open; it may be renamed or deleted. Any number of models share
- * the process's one budget. The first one starts memx's threads.
+/* Opens a capsule, a safetensors or GGUF file, an index of shards or a model's folder, and reads
+ * only the tables. Files of weights must not be rewritten while open; they may be renamed or
+ * deleted. Any number of models share the process's one budget. The first starts memx's threads.
  *
  * `flags` is 0 for read-only, or MEMX_MODEL_WRITABLE. A failure sets *out to null.
  * EINVAL: an unknown flag, a bad setting, or a file that is not a model. */
