@@ -59,6 +59,14 @@ TEST_F(Plan, SaysWhenCompressionWillNotHelp) {
   EXPECT_THAT(plan.out, HasSubstr("ratio    0.999"));
 }
 
+TEST_F(Plan, MeasuresTheDiskThatTheWeightsAreOn) {
+  for (const char* folder : {"model", "elsewhere"}) fs::create_directory(dir / folder);
+  write_tensors("elsewhere/weights", "I16", {random_bytes(20 * kMiB, 1)});
+  fs::create_symlink("../elsewhere/weights", dir / "model/model.safetensors");
+  write_file(dir / "model/config.json", "{}");
+  EXPECT_THAT(run({"plan", "model", "--budget", "16MiB"}), exits(0, "/elsewhere\n"));
+}
+
 TEST_F(Plan, TakesAModelWithoutTensorsAndRefusesBadInput) {
   write_model("empty", "{}", {}, 0);
   EXPECT_EQ(json_of({"plan", "empty"})["resident_bytes"], 0);

@@ -1,10 +1,10 @@
 #include "uffd/spill/spill.h"
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "core/must_finish.h"
 #include "core/sys/unnamed_file.h"
+#include "uffd/spill/directories.h"
 
 namespace memx {
 namespace {
@@ -33,20 +33,10 @@ Result<sys::File> create_in(const std::string& dir) {
   return file;
 }
 
-std::vector<std::string> default_directories() {
-  std::vector<std::string> dirs;
-  if (const char* tmp = std::getenv("TMPDIR"); tmp != nullptr && *tmp != 0) dirs.emplace_back(tmp);
-  dirs.emplace_back("/var/tmp");
-  if (const char* home = std::getenv("HOME"); home != nullptr && *home != 0) {
-    dirs.push_back(std::string(home) + "/.cache");
-  }
-  return dirs;
-}
-
 Result<sys::File> create_spill_file(const std::string& dir) {
   std::string reasons;
   int code = 0;
-  for (const std::string& candidate : dir.empty() ? default_directories() : std::vector{dir}) {
+  for (const std::string& candidate : spill_directories(dir)) {
     Result<sys::File> file = create_in(candidate);
     if (file.ok()) return file;
     reasons += fmt::format("{}{}", reasons.empty() ? "" : "; ", file.status().message());

@@ -7,7 +7,7 @@
 #include "core/sys/allowances.h"
 #include "core/sys/unnamed_file.h"
 #include "tools/memx-capsule/doctor/checks.h"
-#include "tools/memx-capsule/spill_folders.h"
+#include "uffd/spill/directories.h"
 
 namespace memx::tool {
 namespace {
@@ -70,7 +70,7 @@ Check check_direct_io(const std::string& folder) {
 
 Checks check_spill(Pager& pager, const Settings& settings) {
   const Status spilled = round_trip(pager, Space::Depth::kDisk);
-  for (const std::string& folder : spill_folders(settings)) {
+  for (const std::string& folder : spill_directories(settings.spill_dir)) {
     if (!spilled.ok() || !pager.set_spill_directory(folder).ok()) continue;
     std::error_code error;
     const uint64_t free = std::filesystem::space(folder, error).available;

@@ -32,11 +32,14 @@ double time_pass(Bytes bytes) {
   return watch.seconds();
 }
 
+size_t decoders_under(uint64_t budget) {
+  return std::min<size_t>(decoders_for(budget), sys::usable_cores());
+}
+
 // What the pager takes from a budget before it divides the rest: a frame for each decoder, and its
 // records.
 uint64_t overhead(uint64_t budget, uint64_t frames) {
-  const size_t decoders = std::min<size_t>(decoders_for(budget), sys::usable_cores());
-  return decoders * kFrameSize + frames * sizeof(Frame) +
+  return decoders_under(budget) * kFrameSize + frames * sizeof(Frame) +
          std::min(format::index_size(frames * kPagesPerFrame), Capsule::kDefaultIndexCache);
 }
 
@@ -92,14 +95,23 @@ Result<Forecaster> Forecaster::create(const Image& model, const Settings& settin
   return made;
 }
 
-Forecaster::Trial Forecaster::scale_down(double disk_rate) const {
+Forecaster::Trial Forecaster::choose_trial(double disk_rate) const {
   constexpr double kSecondsPerPass = 0.3;
-  const double most_missing = std::clamp(disk_rate * kSecondsPerPass, 64.0 * kMiB, 2.0 * kGiB);
+  const Trial quick = scale_down(disk_rate * kSecondsPerPass);
+  // The pager gives a small budget fewer decoders, and few missing frames a shorter ring. Either
+  // would make the trial slower than the real thing.
+  const bool is_alike = decoders_under(quick.budget) == decoders_under(budget_) &&
+                        shares_for(quick.budget, quick.frames).ring >= ring_;
+  return is_alike ? quick : scale_down(2 * disk_rate * kSecondsPerPass);
+}
+
+Forecaster::Trial Forecaster::scale_down(double bytes_per_pass) const {
+  const double most_missing = std::clamp(bytes_per_pass, 64.0 * kMiB, 2.0 * kGiB);
   const double scale = std::min(most_missing / real((frames_ - kept_frames_) * kFrameSize),
                                 real(spare_memory_) / real(kept_frames_ * kFrameSize + 1));
   if (scale >= 1) return {.frames = frames_, .budget = budget_};
 
-  // The ring keeps its size, because that decides how far ahead the pager reads.
+  // The ring's room is not scaled, because that decides how far ahead the pager reads.
   const uint64_t in_use = whole(real(kept_frames_) * scale) * kFrameSize + ring_;
   constexpr uint64_t kFewestMissing = 8;
   const uint64_t frames =
@@ -140,8 +152,10 @@ Status Forecaster::run(const Image& pages, std::string_view stage, Trial& trial)
 
 Result<Forecast> Forecaster::forecast(const Image& pages, std::string_view stage) const {
   if (fits()) return Forecast{.resident = tensor_bytes_, .seconds = seconds_in_plain_memory()};
-  MEMX_ASSIGN(const double disk_rate, rough_disk_rate(pages));
-  Trial trial = scale_down(disk_rate);
+  // The first direct read of a file that has just been downloaded waits for it to be written back.
+  MEMX_ASSIGN(const double first_rate, rough_disk_rate(pages));
+  MEMX_ASSIGN(const double second_rate, rough_disk_rate(pages));
+  Trial trial = choose_trial(std::max(first_rate, second_rate));
   MEMX_TRY(run(pages, stage, trial));
 
   // What missing frames cost, in time and in pool, grows with their number.

@@ -47,7 +47,8 @@ class Forecaster {
   Forecaster(const Image& model, Settings settings, uint64_t spare_memory, Progress progress);
 
   double frames_of_tensors() const { return static_cast<double>(tensor_bytes_) / kFrameSize; }
-  Trial scale_down(double disk_rate) const;
+  Trial choose_trial(double disk_rate) const;
+  Trial scale_down(double bytes_per_pass) const;
   Status run(const Image& pages, std::string_view stage, Trial& trial) const;
 
   Settings settings_;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 
 #include "core/host/memory_facts.h"
@@ -5,8 +6,8 @@
 #include "tools/memx-capsule/interrupts.h"
 #include "tools/memx-capsule/plan/forecast.h"
 #include "tools/memx-capsule/plan/sample.h"
-#include "tools/memx-capsule/spill_folders.h"
 #include "uffd/pager.h"
+#include "uffd/spill/directories.h"
 
 namespace memx::tool {
 namespace {
@@ -46,9 +47,12 @@ Result<Settings> settings_for(const Options& options, uint64_t by_default) {
 
 // Beside the source first, since that is the disk that a capsule is likely to be read from.
 std::vector<std::string> folders_for_sample(const Source& source, const Settings& settings) {
-  std::vector<std::string> folders = spill_folders(settings);
+  std::vector<std::string> folders = spill_directories(settings.spill_dir);
   std::error_code error;
-  const auto file = std::filesystem::canonical(source.files.front().location, error);
+  // Weights are often links to a larger disk than the one with the config.
+  const auto largest = std::ranges::max_element(
+      source.files, {}, [](const SourceFile& file) { return file.stamp.size; });
+  const auto file = std::filesystem::canonical(largest->location, error);
   if (!error) folders.insert(folders.begin(), file.parent_path());
   return folders;
 }
