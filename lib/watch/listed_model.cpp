@@ -3,6 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "lib/process.h"
+
 namespace memx {
 namespace {
 
@@ -43,6 +45,8 @@ ListedModel::~ListedModel() {
 }
 
 std::vector<ListedModel::Facts> ListedModel::all() {
+  // A forked child that has lost its pager never closes them, and may not ask about their pages.
+  if (pager_is_lost()) return {};
   const std::lock_guard lock(list().mutex);
   std::vector<Facts> models;
   models.reserve(list().entries.size());

@@ -89,6 +89,10 @@ except MemoryError:
     assert (kv["allocations"], kv["quota_refusals"]) == (1, 1)
     in_pool = kv["logical"]["compression_ratio"]
     assert 1.4 < in_pool < 1.55
+    seen = subject.seen()
+    # There are no nodes where memory policies are refused.
+    if seen["pool_nodes"]:
+        assert sum(node["bytes"] for node in seen["pool_nodes"]) == seen["pool_bytes"] > 0
 
     subject.do("assert runtime.lib.memx_context_sleep(context.handle, 1) == 0")
     on_disk = once_mapped("-" * 96 + "." * 32)["logical"]
@@ -287,6 +291,29 @@ def test_a_forked_child_that_uses_memx_has_figures_of_its_own(small):
 
     eventually(look)
     assert [area["name"] for area in small.seen()["areas"]] == ["small"]
+
+
+def test_a_child_that_closed_its_descriptors_shows_its_vbar_and_not_the_lost_model(capsule):
+    with Subject({"LD_LIBRARY_PATH": str(BUILT_TESTS / "gpu/fake")}) as subject:
+        subject.load(capsule, "32MiB")
+        if not subject.seen()["fault_backend"].startswith("uffd"):
+            pytest.skip("only the userfaultfd back ends lose their memory with a descriptor")
+        subject.do("""
+from ctypes import byref, c_uint64, c_void_p
+def start_afresh():
+    for fd in set(range(3, 256)) - {done[1], alive[0]}:
+        os.closerange(fd, fd + 1)
+    size = c_uint64(2 * MIB)
+    assert runtime.lib.memx_vbar_create(0, size, size, b'own', byref(c_void_p())) == 0
+""")
+        child = fork_a_child(subject, "start_afresh()")
+
+        def look():
+            (seen,) = json.loads(run_top("--json", "-i", 0.1, "-p", child).stdout)["processes"]
+            assert area(seen, "own")["kind"] == "vbar"
+            return seen
+
+        assert [area["name"] for area in eventually(look)["areas"]] == ["own"]
 
 
 def test_a_stopped_process_is_shown_as_such_and_a_killed_one_is_gone(small):
