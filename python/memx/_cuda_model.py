@@ -62,6 +62,11 @@ class Target:
             if paged := [each for each in slots if isinstance(each.table[each.name], PagedWeight)]:
                 module.forward = Layer(module, paged, store)
         model._register_state_dict_hook(_show_host_tensors)  # type: ignore[no-untyped-call]
+        # On a GPU, generate() compiles unasked for a static cache, and its graphs would keep the
+        # addresses of temporaries. The disable_compile option would be saved with the model.
+        for module in model.modules():
+            if hasattr(module, "_valid_auto_compile_criteria"):
+                vars(module)["_valid_auto_compile_criteria"] = _never
 
     def _replace_tensors(self, model: torch.nn.Module) -> Store:
         import torch
@@ -88,6 +93,10 @@ class Target:
             for table in tables:
                 table.update({name: moved[old] for name, old in table.items() if old is not None})
         return store
+
+
+def _never(*_arguments: object, **_options: object) -> bool:
+    return False
 
 
 def _is_worth_paging(parameter: torch.Tensor) -> bool:

@@ -91,6 +91,22 @@ class PagedWeight(torch.Tensor):
     def memx_feed(self) -> _cuda_feed.Feed:
         return self.store.feed
 
+    # PyTorch's setter is not dispatched: it would take the new shape and type, and lose the values.
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        # Module.to() assigns even if it has nothing to change.
+        if not (isinstance(value, PagedWeight) and value._identity() == self._identity()):
+            raise read_only_error(
+                "an assignment to .data, as in to() or resize_token_embeddings(),"
+            )
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.store, self.number, self.dtype, self.storage_offset(), self.shape, self.stride()
+
     def __repr__(self) -> str:  # type: ignore[override]
         return f"PagedWeight(size={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
 

@@ -19,7 +19,7 @@ import memx
 from memx._cuda_model import Target
 from memx._cuda_weights import PagedWeight
 
-LAYERS = 6
+LAYERS = 4
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": LAYERS}
 
 
@@ -42,7 +42,7 @@ def gpu(monkeypatch):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """9 MiB of BF16 weights, of which the tied embedding is 2.5."""
+    """7 MiB of BF16 weights, of which the tied embedding is 2.5."""
     folder = tmp_path_factory.mktemp("llama")
     small_model(**SIZES, tie_word_embeddings=True).bfloat16().save_pretrained(folder)
     return folder
@@ -140,8 +140,13 @@ def test_writes_are_refused_and_not_lost(model, plain):
         lambda: weight.__setitem__(0, 1),
         lambda: torch.add(plain.lm_head.weight, 1, out=weight),
         lambda: torch._foreach_mul_([weight], 2),
+        lambda: setattr(weight, "data", weight.data * 2),
+        lambda: setattr(weight, "data", weight.data[:9]),
+        lambda: model.resize_token_embeddings(4000),
+        model.lm_head.float,
     ]
     with torch.no_grad():
+        weight.data = weight.data
         for write in writes:
             with pytest.raises(memx.Error, match="read-only") as failure:
                 write()
@@ -153,6 +158,16 @@ def test_writes_are_refused_and_not_lost(model, plain):
     renormalizing = paged(torch.nn.Embedding(200, 200, max_norm=1.0))
     with torch.inference_mode(), pytest.raises(memx.Error, match=r"Embedding\.forward\(\) writes"):
         renormalizing(torch.tensor([1]))
+
+
+def test_generate_does_not_compile_for_a_static_cache(model, plain, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: pytest.fail("it compiles"))
+    # What transformers does by default on a GPU.
+    as_on_a_gpu = transformers.CompileConfig()
+    as_on_a_gpu._compile_all_devices = True
+    options = {"max_new_tokens": 2, "do_sample": False, "cache_implementation": "static"}
+    tokens = model.generate(PROMPT, compile_config=as_on_a_gpu, **options)
+    assert torch.equal(tokens, plain.generate(PROMPT, **options))
 
 
 def test_gradients_flow_through_paged_weights(model, plain):

@@ -26,7 +26,8 @@ def test_models_on_the_fake_driver():
             "no:cacheprovider",
             HERE / "cuda_model_cases.py",
         ],
-        env=os.environ | {"MEMX_TEST_FAKE_KERNEL": str(fake)},
+        # The models are too small for threads, which would only spin on a busy machine.
+        env=os.environ | {"MEMX_TEST_FAKE_KERNEL": str(fake), "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         timeout=900,
