@@ -76,7 +76,10 @@ int memx_vbar_create(int device, uint64_t size, uint64_t page_size, const char* 
   });
 }
 
-void memx_vbar_destroy(memx_vbar_t* vbar) { delete vbar; }
+void memx_vbar_destroy(memx_vbar_t* vbar) {
+  const NoFork no_fork;
+  delete vbar;
+}
 
 int memx_vbar_alloc(memx_vbar_t* vbar, uint64_t size, uint64_t* address) {
   return on_vbar(vbar, [&](Vbar& self) -> Status {

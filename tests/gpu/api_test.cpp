@@ -3,9 +3,15 @@
 
 #include <memx/allocator.hpp>
 #include <numeric>
+#include <thread>
 
 #include "tests/gpu/fake/fake_cuda.h"
 #include "tests/lib/fixtures.h"
+
+namespace cu = memx::gpu::cu;
+
+#define MEMX_DECLARE_CALL(name, symbol, ...) extern "C" cu::Code symbol(__VA_ARGS__);
+MEMX_CUDA_CALLS(MEMX_DECLARE_CALL)  // NOLINT(readability-identifier-naming): the driver's names
 
 namespace memx::test {
 namespace {
@@ -207,6 +213,41 @@ TEST_F(GpuApi, AForkedChildIsRefused) {
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+TEST_F(GpuApi, AForkWaitsForAVbarThatIsBeingDestroyed) {
+  enum Stage { kQueued, kRunning, kDone };
+  static std::atomic<Stage> stage;
+  stage = kQueued;
+  fake_cuda::register_kernel("slow", {}, [](const fake_cuda::Launch&) {
+    stage = kRunning;
+    stage.notify_all();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    stage = kDone;
+  });
+  OwnedVbar vbar = create_vbar(1);
+  // A pinned page makes the destruction wait for the device.
+  ASSERT_OK(call(memx_vbar_fault(vbar.get(), info_of(vbar).base, 1, nullptr, 0)));
+  cu::Context context = nullptr;
+  cu::Module module = nullptr;
+  cu::Function slow = nullptr;
+  ASSERT_EQ(cuDevicePrimaryCtxRetain(&context, 0), 0);
+  ASSERT_EQ(cuCtxPushCurrent_v2(context), 0);
+  ASSERT_EQ(cuModuleLoadData(&module, ""), 0);
+  ASSERT_EQ(cuModuleGetFunction(&slow, module, "slow"), 0);
+  ASSERT_EQ(cuLaunchKernel(slow, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr), 0);
+
+  std::thread destroyer([&] { vbar.reset(); });
+  stage.wait(kQueued);
+  const pid_t child = fork();
+  if (child == 0) _exit(stage == kDone ? 0 : 1);
+  destroyer.join();
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(cuModuleUnload(module), 0);
+  EXPECT_EQ(cuCtxPopCurrent_v2(&context), 0);
+  EXPECT_EQ(cuDevicePrimaryCtxRelease_v2(0), 0);
 }
 
 }  // namespace
