@@ -53,7 +53,8 @@ Result<std::unique_ptr<Feed>> Feed::create(std::shared_ptr<Device> device,
     MEMX_ASSIGN(kernel, load_kernel(gpu));
   }
   const uint64_t budget = std::min(options.host_budget_bytes, gpu.vram().snapshot().budget_bytes);
-  const Uploader::Sizes sizes{piece_bytes_for(feed->sources_, budget), options.pool_bytes};
+  const Uploader::Sizes sizes{piece_bytes_for(feed->sources_, budget), options.pool_bytes,
+                              options.host_budget_bytes / 10};
   MEMX_ASSIGN(feed->uploader_, Uploader::create(gpu, feed->sources_, std::move(kernel), sizes));
   return feed;
 }

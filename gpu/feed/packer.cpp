@@ -1,5 +1,6 @@
 #include "gpu/feed/packer.h"
 
+#include <array>
 #include <cstring>
 
 namespace memx::gpu {
@@ -13,20 +14,20 @@ Status read_plain(const HostTensor& source, uint64_t offset, MutableBytes out) {
   return {};
 }
 
+EncodedPage from_plain(Encoder& encoder, Bytes plain, Element element, Packer::Form form) {
+  // Plain bytes would end up in zstd, if anywhere.
+  if (form == Packer::Form::kSmallest && element != Element::kBytes) {
+    const EncodedPage page = encoder.encode(plain, {element, Role::kWeight});
+    if (decode::kernel_decodes(page.codec)) return page;
+  }
+  return {Codec::kRaw, plain};
+}
+
 }  // namespace
 
 Packer::Packer(std::span<const HostTensor> sources) : sources_(sources) {
   proven_.reserve(sources.size());
   for (const HostTensor& source : sources) proven_.emplace_back(divide_up(source.size, kPageSize));
-}
-
-EncodedPage Packer::from_plain(Bytes plain, Element element, Form form) {
-  // Plain bytes would end up in zstd, if anywhere.
-  if (form == Form::kSmallest && element != Element::kBytes) {
-    const EncodedPage page = encoder_.encode(plain, {element, Role::kWeight});
-    if (decode::kernel_decodes(page.codec)) return page;
-  }
-  return {Codec::kRaw, plain};
 }
 
 Result<Packed> Packer::pack(size_t tensor, uint64_t offset, size_t size, Form form,
@@ -43,6 +44,9 @@ Result<Packed> Packer::pack(size_t tensor, uint64_t offset, size_t size, Form fo
 
   const uint64_t pages = divide_up(size, kPageSize);
   decode::BatchWriter writer(room, pages);
+  Encoder encoder;
+  Decoder decoder;
+  alignas(64) std::array<std::byte, kPageSize> scratch;
   const auto size_of = [&](uint64_t page) { return std::min(kPageSize, size - page * kPageSize); };
   const auto add_stored = [&](uint64_t number, std::optional<EncodedPage> stored) -> Status {
     const uint64_t page = number - start / kPageSize;
@@ -52,32 +56,31 @@ Result<Packed> Packer::pack(size_t tensor, uint64_t offset, size_t size, Form fo
     } else if (stored) {
       // A checksum does not show that a page is a valid encoding, and the kernel would find out
       // when it is too late to tell the caller.
-      auto proven = proven_[tensor][offset / kPageSize + page];
+      uint8_t& proven = proven_[tensor][offset / kPageSize + page];
       const bool as_stored = stored->codec != Codec::kRaw && decode::kernel_decodes(stored->codec);
-      if (!proven || !as_stored) {
-        if (const Status status = decoder_.decode(*stored, page_); !status.ok()) {
+      if (proven == 0 || !as_stored) {
+        if (const Status status = decoder.decode(*stored, scratch); !status.ok()) {
           return status.in(fmt::format("page {}", number));
         }
       }
-      proven = true;
+      proven = 1;
       if (as_stored) {
         writer.add(*stored);
         return {};
       }
-      plain = Bytes(page_).first(plain.size());
+      plain = Bytes(scratch).first(plain.size());
     }
-    writer.add(from_plain(plain, source.element, form));
+    writer.add(from_plain(encoder, plain, source.element, form));
     return {};
   };
 
   if (from_store) {
     MEMX_TRY(source.space->visit({start / kPageSize, pages}, std::ref(add_stored)));
   } else {
-    std::array<std::byte, kPageSize> plain;
     for (uint64_t page = 0; page < pages; ++page) {
-      const MutableBytes part(plain.data(), size_of(page));
+      const MutableBytes part(scratch.data(), size_of(page));
       MEMX_TRY(read_plain(source, offset + page * kPageSize, part));
-      writer.add(from_plain(part, source.element, form));
+      writer.add(from_plain(encoder, part, source.element, form));
     }
   }
   const std::optional<Bytes> plain = writer.plain();

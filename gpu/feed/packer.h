@@ -1,7 +1,6 @@
 // Turns a piece of a tensor into the bytes that cross the bus.
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "gpu/decode/batch.h"
@@ -15,7 +14,7 @@ struct Packed {
   bool encoded = false;
 };
 
-/// Not thread-safe.
+/// Thread-safe, as long as no two threads pack the same page.
 class Packer {
  public:
   enum class Form {
@@ -35,14 +34,10 @@ class Packer {
   Result<Packed> pack(size_t tensor, uint64_t offset, size_t size, Form form, MutableBytes room);
 
  private:
-  EncodedPage from_plain(Bytes plain, Element element, Form form);
-
   std::span<const HostTensor> sources_;
   /// For each page of each tensor: whether its stored form is known to be a valid encoding.
-  std::vector<std::vector<bool>> proven_;
-  Encoder encoder_;
-  Decoder decoder_;
-  alignas(64) std::array<std::byte, kPageSize> page_;
+  /// Not bits, since threads write neighbours.
+  std::vector<std::vector<uint8_t>> proven_;
 };
 
 }  // namespace memx::gpu

@@ -1,6 +1,8 @@
 // Moves tensors to a device, piece by piece: one stream copies while another decodes.
 #pragma once
 
+#include <deque>
+
 #include "gpu/decode/launcher.h"
 #include "gpu/feed/pinned_pool.h"
 
@@ -15,13 +17,16 @@ using Fence = std::shared_ptr<const Event>;
 /// Marks the present end of `stream`.
 Result<Fence> fence_after(const Context& context, cu::Stream stream);
 
-/// Work is done in the order of the calls. A call that fails leaves none queued. Not thread-safe.
+/// Work is done in the order of the calls. A call that fails leaves none queued. The threads that
+/// pack a large tensor end before the call does, so its NoFork covers them. Not thread-safe.
 class Uploader {
  public:
   struct Sizes {
     /// The plain bytes of one copy and launch; a multiple of kPageSize.
     size_t piece_bytes;
     uint64_t pool_bytes;
+    /// The most that the host's staging may take, unless that is less than it needs to work.
+    uint64_t staging_bytes;
   };
   struct Counters {
     uint64_t delivered_bytes = 0;
@@ -69,16 +74,21 @@ class Uploader {
   struct Turns {
     std::vector<Event> free;
     size_t next = 0;
-    size_t take() { return std::exchange(next, (next + 1) % kSlots); }
+    size_t take() { return std::exchange(next, (next + 1) % free.size()); }
   };
+
+  struct Packing;
 
   Uploader(Device& device, std::span<const HostTensor> sources,
            std::unique_ptr<decode::Launcher> kernel, Sizes sizes, Stream copies, Stream decodes,
            Event copied);
 
   size_t piece_size(PinnedPool::Key piece) const;
-  Result<Packed> pack(PinnedPool::Key piece, size_t slot, bool for_pool);
-  Status upload_piece(PinnedPool::Key piece, cu::Address to, Reuse reuse);
+  /// Takes the next host slot, and adds to `line` the packing of a piece into it.
+  Status start_packing(std::deque<Packing>& line, PinnedPool::Key piece, bool for_pool);
+  /// Packs the pieces of a tensor that are not in the pool, several at once, and sends them if
+  /// there is a `to`. Without one it stops when the pool is full.
+  Status pack_rest(size_t tensor, std::optional<cu::Address> to, Reuse reuse);
   Status send(Packed packed, cu::Address to, size_t size);
   /// Waits for all work, for where a failure cannot be passed on.
   void settle();

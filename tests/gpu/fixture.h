@@ -1,11 +1,10 @@
 // A fake machine for tests of gpu/, which fails the test on any broken rule or leak.
 #pragma once
 
-#include <random>
-
 #include "gpu/vbar.h"
 #include "tests/gpu/fake/fake_cuda.h"
 #include "tests/support/expect.h"
+#include "tests/support/weights.h"
 
 namespace memx::test {
 
@@ -14,17 +13,6 @@ inline constexpr uint64_t kVbarPage = 64 * kKiB;
 
 inline fake_cuda::Machine small_machine(uint64_t pages = 256, int devices = 1) {
   return {.device_count = devices, .memory_bytes = pages * kVbarPage, .granularity = kVbarPage};
-}
-
-inline std::vector<std::byte> random_bytes(size_t size, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  std::vector<std::byte> bytes(round_up(size, sizeof(uint64_t)));
-  for (size_t i = 0; i < bytes.size(); i += sizeof(uint64_t)) {
-    const uint64_t word = random();
-    std::memcpy(&bytes[i], &word, sizeof word);
-  }
-  bytes.resize(size);
-  return bytes;
 }
 
 /// With no headroom, so that the card's size is the room.

@@ -2,6 +2,7 @@
 #include <rapidcheck.h>
 
 #include <map>
+#include <random>
 #include <thread>
 
 #include "tests/gpu/fixture.h"

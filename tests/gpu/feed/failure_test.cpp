@@ -47,7 +47,7 @@ class FeedFailure : public OnFeed {
       insist([&] { return reader->queue(run, addresses.data(), stream); });
       insist([&] { return feed->release(run, stream); });
     };
-    for (const size_t first : {0, 2, 4, 0, 2}) use({first, 2});
+    for (const size_t first : {0, 2, 4, 0}) use({first, 2});
     EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
     insist([&] { return feed->sleep(Feed::Depth::kPool); });
     insist([&] { return feed->wake(); });

@@ -7,7 +7,6 @@
 #include "gpu/feed/feed.h"
 #include "tests/gpu/decode/fake_kernel.h"
 #include "tests/gpu/fixture.h"
-#include "tests/support/weights.h"
 
 namespace memx::test {
 

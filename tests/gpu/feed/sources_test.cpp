@@ -180,5 +180,56 @@ TEST_F(FeedSources, ADamagedFileFailsOnlyTheTensorThatIsDamaged) {
   EXPECT_EQ(failures, 2U);
 }
 
+/// One tensor of six pieces and a bit, each large enough for a thread of its own.
+class LargeTensor : public FeedSources {
+ protected:
+  void SetUp() override {
+    FeedSources::SetUp();
+    fake_cuda::reset(small_machine(512));
+    reader.reset();
+    device.reset();
+    device = open_device();
+    reader.emplace(*device, tensors);
+    write_generated_model(dir / "model.safetensors", {{"weights", 6 * kMiB + 20'002}});
+    must(build_capsule(dir / "model.safetensors", path));
+    options.host_budget_bytes = 56 * kMiB;
+  }
+
+  std::string path = dir / "model.memx";
+  gpu::FeedOptions options = small_options();
+};
+
+TEST_F(LargeTensor, IsPackedByThreadsForTheDeviceAndForAPoolThatHoldsPartOfIt) {
+  open(path);
+  options.pool_bytes = 2 * kMiB;
+  for (const bool use_kernel : {true, false}) {
+    options.use_kernel = use_kernel;
+    const auto feed = must(Feed::create(device, sources, options));
+    const gpu::Uploader::Counters cold = moved_by_pass(*feed);
+    EXPECT_EQ(cold.delivered_bytes, tensors[0].size());
+    ASSERT_OK(feed->sleep(Feed::Depth::kPool));
+    const gpu::Uploader::Counters warm = moved_by_pass(*feed);
+    EXPECT_EQ(warm.sent_bytes, cold.sent_bytes);
+    EXPECT_GT(warm.packed_bytes, 0U);
+    EXPECT_LT(warm.packed_bytes, warm.sent_bytes);
+  }
+  EXPECT_EQ(pager->stats().resident_bytes, 0U);
+}
+
+TEST_F(LargeTensor, LaterPiecesAreReadAlongsideTheFirstWhoseDamageStillFailsTheCall) {
+  Data bytes = read_file(path);
+  bytes[200 * kKiB] ^= std::byte{4};
+  write_file(path, bytes);
+  open(path);
+  const auto feed = must(Feed::create(device, sources, options));
+  const uint64_t read_before = pager->stats().disk_read_bytes;
+  gpu::cu::Address address = 0;
+  EXPECT_THAT(feed->acquire({0, 1}, nullptr, &address), FailsWith(EIO, path));
+  // Four pieces of 1 MiB, at about two thirds of their size.
+  EXPECT_GT(pager->stats().disk_read_bytes - read_before, 2 * kMiB);
+  EXPECT_EQ(feed->stats().moved.sent_bytes, 0U);
+  EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
+}
+
 }  // namespace
 }  // namespace memx::test
