@@ -16,7 +16,8 @@ namespace {
 
 /// Keeps two forks apart.
 constinit std::mutex fork_mutex;
-/// Orders starting, resuming and settings. Taken inside a NoFork, before any lock of the pager.
+/// Orders starting, resuming and settings. Taken before any lock of the pager, and held across
+/// fork.
 constinit std::mutex process_mutex;
 constinit std::atomic<Pager*> pager = nullptr;
 /// In a forked child: the parent's pager, until it is first needed.
@@ -55,11 +56,13 @@ void before_fork() {
   fork_mutex.lock();
   // First, since calls that are under way need the pager in order to end.
   NoFork::close();
+  process_mutex.lock();
   if (Pager* forking = forking_pager()) forking->before_fork();
 }
 
 void after_fork_in_parent() {
   if (Pager* forking = forking_pager()) forking->after_fork_in_parent();
+  process_mutex.unlock();
   NoFork::reopen();
   fork_mutex.unlock();
 }
@@ -71,7 +74,7 @@ Status inherit(Pager& inherited) {
   if (!inherited.has_spaces()) return {};
   MEMX_ASSIGN(std::thread sentry, sys::start_thread("memx-sentry", [&inherited] {
                 inherited.await_fault();
-                const NoFork no_fork;
+                // With no NoFork: a fork may be waiting for the very call that has faulted.
                 resume();
               }));
   sentry.detach();
@@ -83,6 +86,7 @@ void after_fork_in_child() {
   if (Pager* inherited = forking_pager()) {
     if (const Status status = inherit(*inherited); !status.ok()) lose(*inherited, status);
   }
+  process_mutex.unlock();
   NoFork::reopen();
   fork_mutex.unlock();
 }

@@ -21,6 +21,19 @@ void finish_work(Machinery& machinery, Lock& lock) {
   }
 }
 
+// Until a child has registered its regions, khugepaged may make a huge page of a frame that is
+// partly there, with zeros for the rest. Only userfaultfd with moves asks for huge pages in them.
+void allow_collapse(Machinery& machinery, bool allowed) {
+  if (!machinery.backend->moves() || machinery.backend->mappings() != nullptr) return;
+  for (const auto& [start, region] : machinery.regions) {
+    bool has_gaps = false;
+    region->for_each_frame(region->all_pages(), [&](const Frame& frame, PageMask) {
+      has_gaps = has_gaps || (frame.present.any() && !frame.present.full());
+    });
+    if (has_gaps) sys::use_huge_pages(region->bytes(), allowed);
+  }
+}
+
 void restore_protection(Machinery& machinery, Frame& frame) {
   frame.watched.for_each_run(
       frame.address, [&](MutableBytes run) { machinery.backend->write_protect(run, true); });
@@ -44,6 +57,7 @@ void Pager::before_fork() {
   machinery.slots.before_fork();
   machinery.buffers.trim();
   machinery.spill.before_fork();
+  allow_collapse(machinery, false);
   inheritance_ = machinery.backend->before_fork();
   lock.release();
 }
@@ -52,6 +66,7 @@ void Pager::after_fork_in_parent() {
   Machinery& machinery = *machinery_;
   const Lock lock(machinery.mutex, std::adopt_lock);
   machinery.backend->after_fork_in_parent();
+  allow_collapse(machinery, true);
   machinery.spill.after_fork_in_parent();
   machinery.workers.resume();
   machinery.keeper.resume();
@@ -74,6 +89,7 @@ Status Pager::after_fork_in_child() {
 
   MEMX_TRY(inheritance_);
   MEMX_TRY(machinery.backend->after_fork_in_child());
+  allow_collapse(machinery, true);
   for_all_frames(machinery, [&](Frame& frame) { restore_protection(machinery, frame); });
   return {};
 }

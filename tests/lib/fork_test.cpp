@@ -1,5 +1,6 @@
 // What a forked child and its parent see of each other.
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -49,6 +50,54 @@ uint64_t disk_use(const std::string& folder) {
 }
 
 void crash_by_default() { std::signal(SIGSEGV, SIG_DFL); }
+
+/// A child does to this frame what khugepaged may, before memx's hook has run.
+void* frame_to_collapse = nullptr;
+void register_earliest_hook() {
+  ::pthread_atfork(nullptr, nullptr, [] {
+    constexpr int kCollapse = 25;
+    if (frame_to_collapse != nullptr) ::madvise(frame_to_collapse, kFrameSize, kCollapse);
+  });
+}
+[[gnu::used, gnu::section(".preinit_array")]] void (*before_libraries)() = register_earliest_hook;
+
+TEST_P(Fork, TheKernelDoesNotFillTheGapsOfAChildsFrameWithZeros) {
+  run([] {
+    const Noise noise(2 * kFrameSize, 1);
+    std::byte* start = noise.bytes().data();
+    std::byte* frame = start + -reinterpret_cast<uintptr_t>(start) % kFrameSize;
+    ASSERT_OK(call(memx_hold(frame, 1)));
+    ASSERT_OK(call(memx_sleep(frame, kFrameSize, MEMX_SLEEP_POOL)));
+    frame_to_collapse = frame;
+    EXPECT_EQ(0, outcome_of(spawn([&] { EXPECT_TRUE(noise.is(1)); })));
+  });
+}
+
+TEST_P(Fork, AChildForksWhileAnotherThreadsCallMakesItsFirstFault) {
+  run([] {
+    // Reading this empty name keeps the call waiting until the fork has begun, and then faults.
+    void* name = ::mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    static const Baton inside;
+    static const std::byte* missing = nullptr;
+    struct sigaction action{};
+    action.sa_flags = SA_SIGINFO | SA_NODEFER;
+    action.sa_sigaction = [](int, siginfo_t* info, void*) {
+      inside.pass();
+      ::usleep(200'000);
+      touch(missing);
+      ::mprotect(info->si_addr, 1, PROT_READ);
+    };
+    ::sigaction(SIGSEGV, &action, nullptr);
+    const Noise noise(kMiB, 1);
+    missing = noise.bytes().data();
+    ASSERT_OK(call(memx_sleep(noise.bytes().data(), kMiB, MEMX_SLEEP_POOL)));
+    EXPECT_EQ(0, outcome_of(spawn([&] {
+                const std::jthread caller([&] { memx_set(static_cast<char*>(name), ""); });
+                inside.await();
+                EXPECT_EQ(0, outcome_of(spawn([&] { EXPECT_TRUE(noise.is(1)); })));
+              })));
+  });
+}
 
 TEST_P(Fork, TheChildKeepsThatMomentWhateverTheParentWritesFreesAndSpills) {
   run([&] {
