@@ -23,9 +23,17 @@ bool MapRelief::crowded() const {
   return mappings != nullptr && mappings->crowded();
 }
 
-Status MapRelief::check_room_to_hold() const {
-  const MapCount* mappings = machinery_.backend->mappings();
+Status MapRelief::make_room_to_hold(Lock& lock) {
+  MapCount* mappings = machinery_.backend->mappings();
   if (mappings == nullptr || !mappings->exhausted()) return {};
+  // Releasing a hold changes no mapping, so nothing else would have them counted again.
+  const auto refresh = [&] {
+    const Unlocked unlocked(lock);
+    mappings->refresh();
+  };
+  refresh();
+  if (run(lock)) refresh();
+  if (!mappings->exhausted()) return {};
   return fail(ENOMEM,
               "without userfaultfd each held range is a mapping, and the process is near its limit "
               "of {}; hold fewer and longer ranges, or raise vm.max_map_count",

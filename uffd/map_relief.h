@@ -21,8 +21,8 @@ class MapRelief {
   bool run(Lock& lock);
   /// Whether loads should be whole frames, and those that stay should merge with their neighbours.
   bool crowded() const;
-  /// ENOMEM if one more hold could take the last mappings.
-  Status check_room_to_hold() const;
+  /// ENOMEM if one more hold could take the last mappings, even after evicting.
+  Status make_room_to_hold(Lock& lock);
 
  private:
   void list_victims();

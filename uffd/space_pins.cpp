@@ -70,7 +70,7 @@ void Space::unpin(PageRange pages) {
 
 Status Space::hold(PageRange pages) {
   Lock lock(machinery_.mutex);
-  MEMX_TRY(machinery_.map_relief.check_room_to_hold().in(region_->name()));
+  MEMX_TRY(machinery_.map_relief.make_room_to_hold(lock).in(region_->name()));
   PageRange counted{pages.first, 0};
   Status status =
       for_each_open_frame(machinery_, lock, *region_, pages, [&](Frame& frame, PageMask here) {

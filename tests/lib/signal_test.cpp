@@ -1,7 +1,9 @@
 // The signal back end among other users of SIGSEGV, and near vm.max_map_count.
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
+#include <cstdarg>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -15,9 +17,9 @@ namespace {
 using Signals = BackendTest;
 INSTANTIATE_TEST_SUITE_P(Backends, Signals, testing::Values("signal", "signal-copy"), backend_name);
 
-std::byte* closed_pages(size_t size) {
+std::byte* closed_pages(size_t size, void* near = nullptr) {
   return static_cast<std::byte*>(
-      ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+      ::mmap(near, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
 }
 
 struct sigaction install(int number, void (*handler)(int, siginfo_t*, void*)) {
@@ -40,13 +42,41 @@ size_t mapping_count() {
   return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
 }
 
+// The kernel takes 50 ms to list 64,000 mappings, and near the limit memx asks all the time. So the
+// stripes lie above all that changes, and memx gets an empty line for each mapping from there on.
+// The count is still the true one, and the kernel still enforces its limit.
+uintptr_t abridged_from = 0;
+size_t abridged_lines = 0;
+
+std::string mappings_below(uintptr_t end) {
+  std::ifstream maps("/proc/self/maps");
+  std::string text;
+  for (std::string line; std::getline(maps, line) && std::stoull(line, nullptr, 16) < end;) {
+    text += line + '\n';
+  }
+  return text;
+}
+
+int open_abridged_maps() {
+  const std::string text = mappings_below(abridged_from) + std::string(abridged_lines, '\n');
+  const int file = ::memfd_create("maps", MFD_CLOEXEC);
+  EXPECT_EQ(::pwrite(file, text.data(), text.size(), 0), std::ssize(text));
+  return file;
+}
+
 /// Takes all but `left` of the mappings that the process may have. Returns that limit.
 size_t crowd_mappings(size_t left) {
   size_t limit = 0;
   std::ifstream("/proc/sys/vm/max_map_count") >> limit;
   const size_t wanted = limit - left - mapping_count();
-  std::byte* stripes = closed_pages(wanted * kPageSize);
+  std::byte* stripes = closed_pages(wanted * kPageSize,
+                                    static_cast<std::byte*>(__builtin_frame_address(0)) - 4 * kGiB);
   for (size_t i = 1; i < wanted; i += 2) ::mprotect(stripes + i * kPageSize, kPageSize, PROT_READ);
+  // There is usually room between the libraries and the stack, and new mappings go below both.
+  if (const auto start = reinterpret_cast<uintptr_t>(stripes); start > ::getauxval(AT_BASE)) {
+    abridged_lines = mapping_count() - std::ranges::count(mappings_below(start), '\n');
+    abridged_from = start;
+  }
   return limit;
 }
 
@@ -207,6 +237,7 @@ TEST_P(Signals, ScatteredPagesAndFreesKeepClearOfTheMappingLimit) {
     }
     ASSERT_OK(call(memx_set_budget(256 * kMiB)));
     std::vector<Noise> blocks;
+    blocks.reserve(2400);
     for (uint64_t i = 0; i < 2400; ++i) blocks.emplace_back(kPageSize, i);
     for (uint64_t i = 0; i < blocks.size(); i += 2) blocks[i].free();
     for (uint64_t i = 1; i < blocks.size(); i += 2) ASSERT_TRUE(blocks[i].is(i));
@@ -226,6 +257,25 @@ TEST_P(Signals, ScatteredHoldsAreRefusedBeforeTheMappingLimit) {
     }
     EXPECT_THAT(status, FailsWith(ENOMEM, "vm.max_map_count"));
     EXPECT_TRUE(noise.is(1));
+  });
+}
+
+TEST_P(Signals, HoldsAreGrantedAgainOnceOthersHaveBeenReleased) {
+  run([] {
+    crowd_mappings(300);
+    ASSERT_OK(call(memx_set_budget(256 * kMiB)));
+    const OpenModel model = open_model(sample().capsule);
+    const MutableBytes weights = tensor_bytes(model, "large");
+    size_t end = 0;
+    while (end < weights.size() && memx_model_hold(model.get(), &weights[end], 1) == 0) {
+      end += 2 * kPageSize;
+    }
+    ASSERT_THAT(memx_last_error(), testing::HasSubstr("vm.max_map_count"));
+    for (size_t at = 0; at < end; at += 2 * kPageSize) {
+      ASSERT_OK(call(memx_model_release(model.get(), &weights[at], 1)));
+    }
+    EXPECT_OK(call(memx_model_hold(model.get(), &weights[end], 1)));
+    EXPECT_TRUE(same(weights, sample().large));
   });
 }
 
@@ -263,3 +313,17 @@ TEST_P(Signals, AModelWithMoreFramesThanThereAreMappings) {
 
 }  // namespace
 }  // namespace memx::test
+
+// Takes the place of the C library's open(), for memx too.
+[[gnu::visibility("default")]] int open_or_abridge(const char* path, int flags, ...) asm("open64");
+int open_or_abridge(const char* path, int flags, ...) {
+  if (memx::test::abridged_from != 0 && std::string_view(path) == "/proc/self/maps") {
+    return memx::test::open_abridged_maps();
+  }
+  va_list rest;
+  va_start(rest, flags);
+  const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  const mode_t mode = creates ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  return ::openat(AT_FDCWD, path, flags, mode);
+}

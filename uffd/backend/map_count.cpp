@@ -17,6 +17,11 @@ void MapCount::note_change() {
   if (changes_left_ <= 0) recount();
 }
 
+void MapCount::refresh() {
+  const std::lock_guard lock(counting_);
+  recount();
+}
+
 void MapCount::note_shed(uint64_t mappings) { surplus_ = left_after(surplus_, mappings); }
 
 void MapCount::recount() {

@@ -17,6 +17,8 @@ class MapCount {
 
   /// A range has been mapped or protected, which may have split a mapping in three. May be slow.
   void note_change();
+  /// Counts now. Slow.
+  void refresh();
 
   uint64_t limit() const { return limit_; }
   /// Half are in use, so new mappings should be long and merge.
