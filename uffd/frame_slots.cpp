@@ -23,8 +23,24 @@ Status FrameSlots::grow(Node node) {
   return {};
 }
 
+// Spare pages count as the reserve, but a node cannot use those of another.
+void FrameSlots::make_room_for_new_page() {
+  if (budget_.used() + kFrameSize <= budget_.limit()) return;
+  for (size_t number = 0; number < stacks_.size(); ++number) {
+    const auto node = static_cast<Node>(number);
+    Stack& spares = stack(State::kSpare, node);
+    if (spares.empty()) continue;
+    sys::discard({spares.back(), kFrameSize});
+    stack(State::kEmpty, node).push_back(spares.back());
+    spares.pop_back();
+    --spare_count_;
+    return budget_.refund(Budget::Use::kBuffers, kFrameSize);
+  }
+}
+
 std::byte* FrameSlots::take(State state, Node node) {
   const std::lock_guard lock(mutex_);
+  if (state == State::kSpare && stack(state, node).empty()) make_room_for_new_page();
   if (stack(state, node).empty()) state = State::kEmpty;
   Stack& slots = stack(state, node);
   if (slots.empty() && !grow(node).ok()) return nullptr;

@@ -51,6 +51,7 @@ class FrameSlots final : public SegmentSource {
     return stacks_[static_cast<size_t>(node)][static_cast<size_t>(state)];
   }
   Status grow(Node node);
+  void make_room_for_new_page();
 
   FaultBackend& backend_;
   const Numa& numa_;

@@ -2,7 +2,7 @@ subdir('spill')
 
 suites += {
   'policy': {
-    'sources': files('governor_test.cpp', 'policy_test.cpp', 'region_test.cpp'),
+    'sources': files('frame_slots_test.cpp', 'governor_test.cpp', 'policy_test.cpp', 'region_test.cpp'),
     'dependencies': [uffd_dep],
   },
   'pager': {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <random>
 
+#include "core/host/numa.h"
 #include "tests/uffd/pager_fixture.h"
 
 namespace memx::test {
@@ -47,7 +48,8 @@ TEST_P(Model, ReadsTheSameBytesUnderAnyBudget) {
 }
 
 TEST_P(Model, CostsNothingOnceItHasFitted) {
-  start(76 * kMiB);
+  // Each node has a reserve for its own two decoders.
+  start(72 * kMiB + Numa::probe().node_count() * 2 * kFrameSize);
   const OpenModel model(*pager, sample.capsule);
   EXPECT_LE(disk_bytes_of_pass(model), std::filesystem::file_size(sample.capsule) * 101 / 100);
   const uint64_t faults = pager->stats().faults;
