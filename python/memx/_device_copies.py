@@ -18,6 +18,8 @@ from memx import _memory, _patching, _residency
 _BUFFER_SIZE = 8 << 20
 # Asking PyTorch would start CUDA, which forked workers could then not use.
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+# A copy to these reads no bytes.
+_DEVICES_WITHOUT_DATA = ("meta",)
 _copy = torch.Tensor.copy_
 
 
@@ -40,13 +42,15 @@ def _pieces(
     if target.numel() <= most:
         yield target, source
     elif rows := most // target[0].numel():
-        yield from zip(target.split(rows), source.split(rows), strict=True)
+        yield from zip(torch.split(target, rows), torch.split(source, rows), strict=True)
     else:
         for pair in zip(target, source, strict=True):
             yield from _pieces(*pair, most)
 
 
 def _copy_through_buffer(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    if target.device.type in _DEVICES_WITHOUT_DATA:
+        return _copy(target, source)
     if torch.is_grad_enabled() and (target.requires_grad or source.requires_grad):
         # Autograd needs to see one copy.
         with _residency.hold(target if target.is_cpu else source):

@@ -39,6 +39,7 @@ class Driver(TorchDispatchMode):
 @pytest.fixture
 def weights(tmp_path, monkeypatch):
     monkeypatch.setattr(_device_copies, "_BUFFER_SIZE", 4096)
+    monkeypatch.setattr(_device_copies, "_DEVICES_WITHOUT_DATA", ())
     safetensors.torch.save_file({"w": torch.randn(3, 50, 400)}, tmp_path / "w")
     return memx.load_file(tmp_path / "w")["w"]
 
@@ -67,6 +68,13 @@ def test_a_transfer_that_autograd_follows_holds_the_tensor(weights):
     with Driver(torch.zeros(weights.numel())) as driver:
         assert to(weights.requires_grad_(), "meta").grad_fn is not None
     assert driver.held[0] >= weights.nbytes
+
+
+def test_a_transfer_to_the_meta_device_reads_nothing(weights, monkeypatch):
+    monkeypatch.undo()
+    faults = memx.stats().faults
+    assert to(weights, "meta").shape == weights.shape
+    assert memx.stats().faults == faults
 
 
 def test_other_calls_are_left_alone(weights):
