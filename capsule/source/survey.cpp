@@ -33,6 +33,7 @@ class Surveyor {
       if (paths.empty()) return explain_no_weights(top);
       MEMX_TRY(add_weights(paths, ""));
     }
+    has_modules_ = top.find("modules.json") != nullptr;
     carry(top, 0);
     return {};
   }
@@ -131,8 +132,9 @@ class Surveyor {
   // NOLINTNEXTLINE(misc-no-recursion): limits::kFolderDepth bounds it.
   void carry(const FolderListing& listing, size_t depth) {
     if (listing.files.empty() && listing.subfolders.empty()) skip(listing.path, "an empty folder");
+    const bool is_module = has_modules_ && depth > 0 && listing.find("config.json") != nullptr;
     for (const FolderFile& file : listing.files) {
-      if (!files_.contains(file.path)) carry(file);
+      if (!files_.contains(file.path)) carry(file, is_module && file.kind == Kind::kSafetensors);
     }
     seen_ += listing.files.size() + listing.subfolders.size();
     for (const Subfolder& subfolder : listing.subfolders) {
@@ -157,10 +159,10 @@ class Surveyor {
     }
   }
 
-  void carry(const FolderFile& file) {
+  void carry(const FolderFile& file, bool is_module) {
     const std::string location = root_ + file.path;
     const int error = file.problem.code();
-    if (file.is_weights()) {
+    if (file.is_weights() && !is_module) {
       skip(file.path, file.kind == Kind::kPickle ? "a pickle, which memx never loads"
                                                  : "weights that are not part of this model");
     } else if (file.kind == Kind::kLfsPointer && file.is_needed()) {
@@ -191,6 +193,8 @@ class Surveyor {
   std::map<std::string, Member> files_;
   std::map<std::string, FolderListing> components_;
   size_t seen_ = 0;
+  /// sentence-transformers keeps the weights of its last layers in subfolders.
+  bool has_modules_ = false;
 };
 
 }  // namespace

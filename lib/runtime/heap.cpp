@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <thread>
 
 #include "core/host/memory_facts.h"
 #include "core/log.h"
@@ -90,11 +91,18 @@ std::shared_ptr<Allocation> Heap::find(const void* address) const {
 }
 
 std::vector<std::weak_ptr<Allocation>> Heap::allocations() const {
+  constexpr size_t kAtOnce = 256;
   std::vector<std::weak_ptr<Allocation>> all;
-  const std::lock_guard lock(mutex_);
-  all.reserve(by_first_page_.size());
-  for (const auto& entry : by_first_page_) all.emplace_back(entry.second);
-  return all;
+  for (uint64_t next_page = 0;; std::this_thread::yield()) {
+    if (all.capacity() < all.size() + kAtOnce) all.reserve(2 * all.size() + kAtOnce);
+    const std::lock_guard lock(mutex_);
+    auto entry = by_first_page_.lower_bound(next_page);
+    for (size_t taken = 0; taken < kAtOnce && entry != by_first_page_.end(); ++taken, ++entry) {
+      all.emplace_back(entry->second);
+    }
+    if (entry == by_first_page_.end()) return all;
+    next_page = entry->first;
+  }
 }
 
 void Heap::close() {

@@ -37,6 +37,7 @@ class Heap {
   /// The allocation that has a byte at `address`, or null.
   std::shared_ptr<Allocation> find(const void* address) const;
   /// In the order of their addresses. Weak, so that a long walk keeps nothing from being freed.
+  /// Others do not wait for the whole list, so what they add or remove meanwhile may be left out.
   std::vector<std::weak_ptr<Allocation>> allocations() const;
 
   /// Frees every allocation, and takes no more.

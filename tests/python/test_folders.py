@@ -58,6 +58,13 @@ def test_a_folder_carries_all_but_other_weights_and_private_folders(folder, tmp_
     assert assert_round_trip(folder, ALL, tmp_path) == expected
 
 
+def test_the_modules_of_a_sentence_transformer_are_carried(folder, tmp_path):
+    save(folder / "model.safetensors", ALL)
+    write(folder, {"modules.json": "[]", "2_Dense/config.json": "{}"})
+    save(folder / "2_Dense/model.safetensors", weights("linear"))
+    assert assert_round_trip(folder, ALL, tmp_path) == contents_of(folder)
+
+
 def test_the_index_decides_between_copies_of_a_tensor(folder, tmp_path):
     index = save_shards(folder, {"norm": ALL["layers.0.a"]} | SHARDS[0], SHARDS[1])
     expected = contents_of(folder)
