@@ -11,6 +11,7 @@ namespace memx::test {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::AnyOf;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
@@ -102,7 +103,7 @@ TEST(Process, CountersFollowTheWorkAndTheBudget) {
   EXPECT_GT(full.faults, before.faults);
   EXPECT_GT(full.stall_nanoseconds, before.stall_nanoseconds);
   EXPECT_GT(full.disk_read_bytes - before.disk_read_bytes, Sample::kLargeSize / 2);
-  EXPECT_THAT(full.fault_backend, StartsWith("uffd-"));
+  EXPECT_THAT(full.fault_backend, AnyOf(StartsWith("uffd-"), StartsWith("signal")));
 
   ASSERT_OK(call(memx_set_budget(16 * kMiB)));
   EXPECT_LE(counters().used_bytes, 16 * kMiB);
@@ -115,7 +116,7 @@ TEST(Process, CountersFollowTheWorkAndTheBudget) {
 TEST(Start, CallsWinOverVariablesAndOnlyAGoodModelStartsMemx) {
   in_fresh_process([](const std::string& path) {
     setenv("MEMX_BUDGET", "40MiB", 1);
-    setenv("MEMX_FAULTS", "uffd-copy", 1);
+    setenv("MEMX_FAULTS", "signal-copy", 1);
     EXPECT_STREQ(counters().io_engine, "");
     EXPECT_EQ(counters().budget_bytes, 0U);
     EXPECT_EQ(try_open(path + ".missing").code(), ENOENT);
@@ -126,7 +127,7 @@ TEST(Start, CallsWinOverVariablesAndOnlyAGoodModelStartsMemx) {
     EXPECT_TRUE(same(tensor_bytes(open_model(path), "w"), bf16_weights(kMiB, 0)));
     EXPECT_EQ(counters().budget_bytes, 24 * kMiB);
     EXPECT_STREQ(counters().io_engine, "pread");
-    EXPECT_STREQ(counters().fault_backend, "uffd-copy");
+    EXPECT_STREQ(counters().fault_backend, "signal-copy");
   });
 }
 
