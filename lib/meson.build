@@ -14,18 +14,19 @@ subdir('watch')
 
 public_include = include_directories('include')
 export_map = meson.current_source_dir() / 'exports.map'
+lib_link_args = [
+  # The pager's threads and fork hooks outlive any dlclose.
+  '-Wl,-z,nodelete',
+  '-Wl,--version-script=' + export_map,
+  '-Wl,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t',
+]
 
 memx_lib = shared_library(
   'memx_runtime',
   lib_sources,
   include_directories: public_include,
   dependencies: gpu_dep,
-  # nodelete: the pager's threads and fork hooks outlive any dlclose.
-  link_args: [
-    '-Wl,-z,nodelete',
-    '-Wl,--version-script=' + export_map,
-    '-Wl,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t',
-  ],
+  link_args: lib_link_args,
   link_depends: export_map,
   version: meson.project_version(),
   install: true,

@@ -14,7 +14,7 @@ carried_lib = shared_library(
   name_suffix: 'so.' + meson.project_version().split('.')[0],
   objects: memx_lib.extract_all_objects(recursive: true),
   dependencies: gpu_dep,
-  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + export_map],
+  link_args: lib_link_args,
   link_depends: export_map,
   install: true,
   install_dir: site_packages / 'memx',
