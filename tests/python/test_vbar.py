@@ -4,10 +4,10 @@ import os
 import re
 import sys
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
+from documents import examples
 from fake_gpu import MIB, on_fake_gpu
 
 from memx import cuda
@@ -155,8 +155,7 @@ def test_a_forked_child_is_refused(_fake):
 
 @on_fake_gpu
 def test_the_manuals_example_gives_every_byte_and_uploads_what_fits_once(fake):
-    manual = (Path(__file__).parents[2] / "docs/gpu.md").read_text()
-    example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
+    example = examples("docs/gpu.md", "python")[0]
     arrays = [np.random.default_rng(seed).bytes(12 * MIB) for seed in range(4)]
     seen = []
 

@@ -1,0 +1,75 @@
+"""Runs the README's examples as they are written, and follows the documentation's links."""
+
+import subprocess
+
+import pytest
+import torch
+from checkpoints import assert_loads, save, weights
+from documents import ROOT, broken_links, examples
+from models import MIB, SMOLLM, is_managed, logits_of, plain
+
+import memx
+from memx import _library
+
+EMBEDDINGS = "model.embed_tokens.weight"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run(*command, cwd, status=0):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def test_the_python_example_gives_the_same_logits_inside_its_budget(own_budget):
+    (example,) = examples("README.md", "python")
+    expected, before, names = logits_of(plain(SMOLLM)), memx.stats(), {}
+    exec(example, names)
+    model = names["model"]
+    assert all(map(is_managed, model.parameters()))
+    assert torch.equal(logits_of(model), expected)
+    after = memx.stats()
+    assert after.used_bytes <= after.budget_bytes == 128 * MIB
+    assert after.overdrafts == before.overdrafts
+    assert round(sum(each.nbytes for each in model.parameters()) / MIB) == 257
+
+
+def test_the_c_example_reads_a_tensor_or_says_why_not(tmp_path):
+    (example,) = examples("README.md", "c")
+    (tmp_path / "example.c").write_text(example)
+    memx_flags = [f"-I{ROOT}/lib/include", _library.PATH, f"-Wl,-rpath,{_library.PATH.parent}"]
+    run("cc", "-Wall", "-Werror", "example.c", *memx_flags, "-o", "example", cwd=tmp_path)
+    assert "model.safetensors" in run("./example", cwd=tmp_path, status=1).stderr
+
+    tensors = weights("lm_head.weight", EMBEDDINGS, size=MIB)
+    save(tmp_path / "model.safetensors", tensors)
+    total = tensors[EMBEDDINGS].view("u1").sum()
+    assert run("./example", cwd=tmp_path).stdout == f"{4 * MIB} bytes that add up to {total}\n"
+
+
+def test_the_capsule_commands_plan_build_and_diagnose(tmp_path):
+    lines = "".join(examples("README.md", "sh")).splitlines()
+    tensors = weights(EMBEDDINGS, size=MIB)
+    save(tmp_path / "MODEL/model.safetensors", tensors)
+    printed = {
+        line.split()[1]: run("sh", "-c", line, cwd=tmp_path).stdout
+        for line in lines
+        if line.startswith("memx-capsule ")
+    }
+    assert "ratio" in printed["plan"] and "pass" in printed["plan"]
+    assert_loads(tmp_path / "model.memx", tensors)
+    assert "memx runs here" in printed["doctor"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    assert broken_links(page) == []
+
+
+def test_a_missing_file_or_heading_is_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    good = ["page.md", "#one-two", "page.md#one-two", "https://example.invalid/#none"]
+    bad = ["absent.md", "#three", "page.md#comment"]
+    links = " ".join(f"[text]({link})" for link in good + bad)
+    page.write_text(f"# One, `two`\n\n```sh\n# comment\n```\n\n{links}\n")
+    assert broken_links(page) == bad
