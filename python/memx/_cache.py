@@ -11,7 +11,8 @@ from transformers import DynamicCache, PreTrainedConfig
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from memx import _tensors
-from memx._memory import ROLE_KV_CACHE, Heap
+from memx._memory import Heap
+from memx.runtime import MEMX_TENSOR_ROLE_KV_CACHE
 
 _FIRST_CAPACITY = 64
 
@@ -124,7 +125,7 @@ class KVCache(DynamicCache):
 
     def __init__(self, config: PreTrainedConfig | None = None) -> None:
         super().__init__(config=config)
-        heap = Heap("KVCache", ROLE_KV_CACHE)
+        heap = Heap("KVCache", MEMX_TENSOR_ROLE_KV_CACHE)
         if self.layer_class_to_replicate is not None:
             make_layer: Any = functools.partial(_FullLayer, heap)
             self.layer_class_to_replicate = make_layer

@@ -16,13 +16,11 @@ import numpy.typing as npt
 
 from memx import _library
 from memx._library import checked, function
+from memx.runtime import MEMX_TENSOR_LAYOUT_UNKNOWN, TensorDesc, tensor_desc
 from memx.runtime._shutdown import allocating
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-PAGE_SIZE = 16384
-ROLE_WEIGHT = 1
-ROLE_KV_CACHE = 2
 _MODEL_WRITABLE = 1
 
 
@@ -35,15 +33,6 @@ class _TensorInfo(ctypes.Structure):
         ("shape", POINTER(c_uint64)),
         ("data", c_void_p),
         ("size", c_size_t),
-    ]
-
-
-class _TensorDescriptor(ctypes.Structure):
-    _fields_ = [
-        ("struct_size", c_uint32),
-        ("role", c_uint32),
-        ("dtype", c_uint32),
-        ("unused", c_uint32 * 29),
     ]
 
 
@@ -61,7 +50,7 @@ _context_sleep = checked("memx_context_sleep", c_void_p, c_uint32)
 _context_wake = checked("memx_context_wake", c_void_p)
 _context_free = function("memx_runtime_context_free", None, c_void_p, c_void_p)
 _context_malloc = _library.allocating(
-    "memx_runtime_context_malloc_tensor", c_void_p, c_size_t, POINTER(_TensorDescriptor)
+    "memx_runtime_context_malloc_tensor", c_void_p, c_size_t, POINTER(TensorDesc)
 )
 _is_allocated = function("memx_runtime_owns_pointer", c_int, c_void_p)
 _sleep = checked("memx_sleep", c_void_p, c_size_t, c_uint32)
@@ -183,7 +172,7 @@ class Block:
     """One allocation, zeroed. `dtype` is a MEMX_TENSOR_DTYPE, which chooses the codec."""
 
     def __init__(self, heap: Heap, size: int, dtype: int) -> None:
-        descriptor = _TensorDescriptor(ctypes.sizeof(_TensorDescriptor), heap.role, dtype)
+        descriptor = tensor_desc(heap.role, dtype, MEMX_TENSOR_LAYOUT_UNKNOWN, flags=0)
         self.heap = heap
         with allocating():
             self.start = _context_malloc(heap.handle, size, descriptor)

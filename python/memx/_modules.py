@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from memx._library import Error
 from memx._loading import load_file
-from memx._memory import ROLE_WEIGHT, Heap, StrPath
+from memx._memory import Heap, StrPath
 from memx._process import apply_budget
+from memx.runtime import MEMX_TENSOR_ROLE_WEIGHT
 
 if TYPE_CHECKING:
     import torch
@@ -32,7 +33,7 @@ def manage(module: Module, *, budget: int | str | None = None) -> Module:
         if _tensors.is_worth_moving(tensor):
             place = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
             by_storage[place].append(tensor)
-    heap = Heap(type(module).__name__, ROLE_WEIGHT)
+    heap = Heap(type(module).__name__, MEMX_TENSOR_ROLE_WEIGHT)
     for sharers in by_storage.values():
         _tensors.move(heap, sharers)
     return module

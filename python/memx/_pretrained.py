@@ -18,7 +18,8 @@ from memx._cuda_model import Target
 from memx._files import Checkpoint, Unpacked
 from memx._library import Error, require
 from memx._loading import DTYPES, open_checkpoint, unusable
-from memx._memory import ROLE_WEIGHT, Heap, StrPath
+from memx._memory import Heap, StrPath
+from memx.runtime import MEMX_TENSOR_ROLE_WEIGHT
 
 if TYPE_CHECKING:
     import torch
@@ -197,7 +198,7 @@ def _managing_new_parameters(name: str) -> Iterator[None]:
     def on_parameter(_module: object, _name: str, parameter: torch.nn.Parameter) -> None:
         nonlocal heap
         if threading.current_thread() is thread and _tensors.is_worth_moving(parameter):
-            heap = heap or Heap(name, ROLE_WEIGHT)
+            heap = heap or Heap(name, MEMX_TENSOR_ROLE_WEIGHT)
             _tensors.move(heap, [parameter])
 
     with (

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 import torch
 
-from memx import _loading, _saving
-from memx._memory import PAGE_SIZE, Block, Entry, Heap, ModelFile, bytes_at, is_managed
+from memx import _loading, _saving, runtime
+from memx._memory import Block, Entry, Heap, ModelFile, bytes_at, is_managed
+from memx.runtime._calls import PAGE_BYTES
 
 _CODEC_DTYPES = {
-    torch.float16: 1,
-    torch.bfloat16: 2,
-    torch.float32: 3,
-    torch.int8: 4,
-    torch.uint8: 5,
-    torch.int32: 6,
+    torch.float16: runtime.MEMX_TENSOR_DTYPE_FP16,
+    torch.bfloat16: runtime.MEMX_TENSOR_DTYPE_BF16,
+    torch.float32: runtime.MEMX_TENSOR_DTYPE_FP32,
+    torch.int8: runtime.MEMX_TENSOR_DTYPE_INT8,
+    torch.uint8: runtime.MEMX_TENSOR_DTYPE_UINT8,
+    torch.int32: runtime.MEMX_TENSOR_DTYPE_INT32,
 }
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _padding: 0)
 
@@ -39,7 +40,7 @@ def _tensor(
 
 def _new_storage(heap: Heap, size: int, dtype: torch.dtype) -> torch.UntypedStorage:
     _saving.protect()
-    block = Block(heap, size, _CODEC_DTYPES.get(dtype, 0))
+    block = Block(heap, size, _CODEC_DTYPES.get(dtype, runtime.MEMX_TENSOR_DTYPE_UNKNOWN))
     return _storage(block, block.start, size)
 
 
@@ -65,7 +66,7 @@ def is_worth_moving(tensor: torch.Tensor) -> bool:
         and tensor.is_cpu
         and tensor.layout is torch.strided
         and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
-        and tensor.untyped_storage().nbytes() >= PAGE_SIZE
+        and tensor.untyped_storage().nbytes() >= PAGE_BYTES
         and not is_managed(tensor.untyped_storage().data_ptr())
     )
 
