@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import TYPE_CHECKING, Any
 
 from memx import _library, cuda
 from memx._cuda_feed import Feed
-from memx.runtime._calls import c_string
 
 if TYPE_CHECKING:
     import torch
@@ -27,9 +25,7 @@ class Target:
     def __init__(self, device: torch.device, vram_budget: int | str | None) -> None:
         from memx import _cuda_torch
 
-        if vram_budget is not None and not isinstance(vram_budget, str):
-            vram_budget = str(operator.index(vram_budget))
-        self._budget = None if vram_budget is None else c_string(vram_budget)
+        self._budget = None if vram_budget is None else _library.size_text(vram_budget)
         self._gpu, self._device = _cuda_torch.open_device(device)
         cuda.device_info(self._gpu)
 

@@ -1,11 +1,14 @@
-"""The one door to libmemx_runtime. ctypes releases the GIL for the length of every call."""
+"""Loads libmemx_runtime and declares its functions. ctypes releases the GIL during each call."""
 
 import ctypes
 import importlib.util
+import operator
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 PATH = Path(os.environ.get("MEMX_LIBRARY") or Path(__file__).with_name("libmemx_runtime.so.0"))
 
@@ -69,6 +72,18 @@ def allocating(name: str, *arguments: Any) -> Callable[..., int]:
         return address
 
     return checked_call
+
+
+def c_string(text: AnyPath) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise ValueError(f"{text!r} contains a null byte")
+    return encoded
+
+
+def size_text(size: int | str) -> bytes:
+    """As text, so that the library judges a negative or huge number before it can wrap."""
+    return c_string(size if isinstance(size, str) else str(operator.index(size)))
 
 
 def require(package: str, purpose: str) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 
 from memx import _library
-from memx._library import checked, function
+from memx._library import c_string, checked, function
 from memx.runtime import MEMX_TENSOR_LAYOUT_UNKNOWN, TensorDesc, tensor_desc
 from memx.runtime._shutdown import allocating
 
@@ -111,10 +111,8 @@ class ModelFile:
     def __init__(self, path: StrPath, writable: bool) -> None:
         self.path = os.fspath(path)
         self.writable = writable
-        if "\0" in self.path:
-            raise ValueError(f"the path {self.path!r} contains a NUL")
         self._handle = c_void_p()
-        _model_open(os.fsencode(path), _MODEL_WRITABLE if writable else 0, self._handle)
+        _model_open(c_string(path), _MODEL_WRITABLE if writable else 0, self._handle)
         _when_unreachable(self, _model_close, self._handle)
         self.identities = [os.stat(path)]
         self.entries = [self._entry(index) for index in range(_model_tensor_count(self._handle))]

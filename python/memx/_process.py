@@ -2,10 +2,8 @@
 
 import ctypes
 import dataclasses
-import operator
 
 from memx import _library
-from memx.runtime._calls import c_string
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +58,7 @@ def set_budget(budget: int | str) -> None:
 
     A lower budget is reached, as far as it can be, before the call returns.
     """
-    # As text, so that the library judges a negative or huge number before it can wrap.
-    text = budget if isinstance(budget, str) else str(operator.index(budget))
-    _set(b"budget", c_string(text))
+    _set(b"budget", _library.size_text(budget))
 
 
 def apply_budget(budget: int | str | None) -> None:

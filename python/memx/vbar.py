@@ -26,7 +26,7 @@ from typing import Any, TypeAlias
 
 from memx import _gpu, _library
 from memx._gpu import checked, ordinal, producing, unsigned
-from memx.runtime._calls import c_string
+from memx._library import c_string
 
 __all__ = [
     "PINNED",

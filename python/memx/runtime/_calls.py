@@ -2,7 +2,6 @@
 
 import ctypes
 import errno
-import os
 from ctypes import c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,6 @@ from memx._library import Error
 from memx.runtime._structs import Struct
 
 PAGE_BYTES = 16384
-
-AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 # A result, a colon and the arguments, with a letter for each type.
 _TYPES = {"v": None, "i": c_int, "p": c_void_p, "z": c_size_t, "u": c_uint32, "U": c_uint64}
@@ -75,13 +72,6 @@ def exact(kind: Any, value: Any) -> int:
     if kind(number).value != number:
         raise Error(errno.EINVAL, f"{number} is negative or too large")
     return number
-
-
-def c_string(text: AnyPath) -> bytes:
-    encoded = os.fsencode(text)
-    if b"\0" in encoded:
-        raise ValueError(f"{text!r} contains a null byte")
-    return encoded
 
 
 class Calls:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from ctypes import byref, c_size_t, c_void_p
 from typing import TYPE_CHECKING, Any
 
+from memx._library import AnyPath, c_string
 from memx.runtime import _constants as c
 from memx.runtime._allocation import Allocation, unfreed
-from memx.runtime._calls import AnyPath, c_string, exact
+from memx.runtime._calls import exact
 from memx.runtime._requests import kv_sliding_window, sized
 from memx.runtime._shutdown import allocating
 from memx.runtime._structs import (

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from memx import _library
-from memx.runtime._calls import PAGE_BYTES, AnyPath, Calls, c_string, exact
+from memx._library import AnyPath, c_string
+from memx.runtime._calls import PAGE_BYTES, Calls, exact
 from memx.runtime._context import Context
 from memx.runtime._shutdown import shut_down
 from memx.runtime._structs import CapsuleStats, Pressure, Stats
