@@ -37,12 +37,6 @@ class Source:
     dtype: str
 
 
-class _RawStats(ctypes.Structure):
-    _fields_ = [("struct_size", c_size_t)] + [
-        (field.name, c_uint64) for field in dataclasses.fields(FeedStats)
-    ]
-
-
 class _RawSource(ctypes.Structure):
     _fields_ = [("model", c_void_p), ("data", c_void_p), ("size", c_size_t), ("dtype", c_char_p)]
 
@@ -66,7 +60,7 @@ _prioritize = checked("memx_vbar_prioritize_feed", c_void_p)
 _release_captured = checked("memx_vbar_release_captured", c_void_p)
 _sleep = checked("memx_vbar_sleep", c_void_p, c_uint32)
 _wake = checked("memx_vbar_wake", c_void_p)
-_get_stats = checked("memx_vbar_get_feed_stats", c_void_p, POINTER(_RawStats))
+_get_stats = checked("memx_vbar_get_feed_stats", c_void_p, c_void_p)
 _RUN = (c_void_p, c_size_t, c_size_t, c_void_p)
 _acquire = _library.function("memx_vbar_acquire", c_int, *_RUN, c_void_p)
 _release = _library.function("memx_vbar_release", c_int, *_RUN)
@@ -96,9 +90,7 @@ class Feed:
         raise TypeError("a model that memx pages to a GPU cannot be copied; use its state_dict()")
 
     def stats(self) -> FeedStats:
-        raw = _RawStats(struct_size=ctypes.sizeof(_RawStats))
-        _get_stats(self._handle, raw)
-        return FeedStats(*(getattr(raw, field.name) for field in dataclasses.fields(FeedStats)))
+        return _library.read(FeedStats, _get_stats, self._handle)
 
     def prioritize(self) -> None:
         """Lets this model take the GPU's memory from the others, as the newest one does."""

@@ -1,13 +1,16 @@
 """Loads libmemx_runtime and declares its functions. ctypes releases the GIL during each call."""
 
 import ctypes
+import dataclasses
+import functools
 import importlib.util
 import operator
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
+Report = TypeVar("Report")
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 PATH = Path(os.environ.get("MEMX_LIBRARY") or Path(__file__).with_name("libmemx_runtime.so.0"))
@@ -72,6 +75,27 @@ def allocating(name: str, *arguments: Any) -> Callable[..., int]:
         return address
 
     return checked_call
+
+
+@functools.cache
+def _struct_of(kind: Any) -> type[ctypes.Structure]:
+    fields: list[tuple[str, Any]] = [("struct_size", ctypes.c_size_t)]
+    for field in dataclasses.fields(kind):
+        is_text = field.type in (str, "str")
+        fields.append((field.name, ctypes.c_char_p if is_text else ctypes.c_uint64))
+    return type(kind.__name__, (ctypes.Structure,), {"_fields_": fields})
+
+
+def read(kind: type[Report], call: Callable[..., None], *arguments: Any) -> Report:
+    """Calls a function whose last argument receives a struct, and returns that as a dataclass.
+
+    The struct has its size, and then a string or a uint64_t for each field of `kind`.
+    """
+    struct = _struct_of(cast(type, kind))
+    raw = struct(ctypes.sizeof(struct))
+    call(*arguments, ctypes.byref(raw))
+    values = (getattr(raw, field[0]) for field in struct._fields_[1:])
+    return kind(*(value.decode() if isinstance(value, bytes) else value for value in values))
 
 
 def c_string(text: AnyPath) -> bytes:

@@ -33,24 +33,13 @@ class Counters:
     pinned_bytes: int = 0
 
 
-class _RawCounters(ctypes.Structure):
-    _fields_ = [("struct_size", ctypes.c_size_t)] + [
-        (field.name, ctypes.c_char_p if field.type is str else ctypes.c_uint64)
-        for field in dataclasses.fields(Counters)
-    ]
-
-
-_get_counters = _library.checked("memx_get_counters", ctypes.POINTER(_RawCounters))
+_get_counters = _library.checked("memx_get_counters", ctypes.c_void_p)
 _set = _library.checked("memx_set", ctypes.c_char_p, ctypes.c_char_p)
 
 
 def stats() -> Counters:
     """What memx uses now and has done so far, in the whole process."""
-    counters = _RawCounters(struct_size=ctypes.sizeof(_RawCounters))
-    _get_counters(counters)
-    values = [getattr(counters, field.name) for field in dataclasses.fields(Counters)]
-    values = [value.decode() if isinstance(value, bytes) else value for value in values]
-    return Counters(*values)
+    return _library.read(Counters, _get_counters)
 
 
 def set_budget(budget: int | str) -> None:

@@ -10,7 +10,6 @@ the buffer protocol; it may be managed memory. Without a driver every call raise
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 from ctypes import POINTER, c_int, c_uint64, c_void_p
 from typing import Any, NamedTuple
@@ -60,17 +59,11 @@ class DeviceInfo:
     allocated_bytes: int
 
 
-class _RawInfo(ctypes.Structure):
-    _fields_ = [("struct_size", ctypes.c_size_t)] + [
-        (field.name, c_uint64) for field in dataclasses.fields(DeviceInfo)
-    ]
-
-
 _DEFAULT_HEADROOM = (1 << 64) - 1
 _COPY = (c_int, c_uint64, c_uint64, c_uint64)
 
 _count = checked("memx_gpu_count", POINTER(c_int))
-_get_info = checked("memx_gpu_get_info", c_int, POINTER(_RawInfo))
+_get_info = checked("memx_gpu_get_info", c_int, c_void_p)
 _set_budget = checked("memx_gpu_set_budget", c_int, c_uint64)
 _set_headroom = checked("memx_gpu_set_headroom", c_int, c_uint64)
 _make_room = producing("memx_gpu_make_room", c_int, c_uint64)
@@ -110,9 +103,7 @@ def is_available() -> bool:
 
 
 def device_info(device: int = 0) -> DeviceInfo:
-    raw = _RawInfo(struct_size=ctypes.sizeof(_RawInfo))
-    _get_info(ordinal(device), raw)
-    return DeviceInfo(*(getattr(raw, field.name) for field in dataclasses.fields(DeviceInfo)))
+    return _library.read(DeviceInfo, _get_info, ordinal(device))
 
 
 def get_memory_info(device: int = 0) -> tuple[int, int]:

@@ -66,12 +66,6 @@ class VBARInfo:
     evicted_bytes: int
 
 
-class _RawInfo(ctypes.Structure):
-    _fields_ = [("struct_size", ctypes.c_size_t)] + [
-        (field.name, c_uint64) for field in dataclasses.fields(VBARInfo)
-    ]
-
-
 _OFFLOADED = -1
 _ALL_DEVICES = -1
 _ANY_STREAM = (1 << 64) - 1
@@ -89,7 +83,7 @@ _set_watermark = checked("memx_vbar_set_watermark", c_void_p, c_uint64)
 _set_watermark_limit = checked("memx_vbar_set_watermark_limit", c_void_p, c_uint64)
 _free_memory = producing("memx_vbar_free_memory", c_void_p, c_uint64)
 _release_pages = producing("memx_vbar_release_pages", c_void_p)
-_get_info = checked("memx_vbar_get_info", c_void_p, POINTER(_RawInfo))
+_get_info = checked("memx_vbar_get_info", c_void_p, c_void_p)
 _get_residency = checked("memx_vbar_get_residency", c_void_p, POINTER(c_uint8), c_uint64)
 _reset_limits = checked("memx_vbar_reset_watermark_limits", c_int)
 _analyze = checked("memx_vbar_analyze", c_int, POINTER(c_uint64), c_char_p, c_uint64)
@@ -175,9 +169,7 @@ class ModelVBAR(_gpu.Owner):
         return _release_pages(self._handle)
 
     def info(self) -> VBARInfo:
-        raw = _RawInfo(struct_size=ctypes.sizeof(_RawInfo))
-        _get_info(self._handle, raw)
-        return VBARInfo(*(getattr(raw, field.name) for field in dataclasses.fields(VBARInfo)))
+        return _library.read(VBARInfo, _get_info, self._handle)
 
     def loaded_size(self) -> int:
         """The bytes of the resident pages."""
