@@ -82,6 +82,20 @@ def _fetch_checkpoint(
     raise Error(errno.ENOENT, f"{path}: has no {' or '.join(names)}; check the variant")
 
 
+def _fetch_config(source: StrPath, patterns: list[str], hub: dict[str, Any]) -> Path:
+    """The folder whose config.json is meant."""
+    path = _fetch(source, "", patterns, hub)
+    if path.is_dir():
+        return path
+    if path.suffix == ".json" and path.name != _CONFIG:
+        raise Error(
+            errno.EINVAL,
+            f"{path}: only a file named {_CONFIG} is read; "
+            "pass config=transformers.AutoConfig.from_pretrained() of this one",
+        )
+    return path.parent
+
+
 def _tensors_of(checkpoint: Checkpoint, component: str) -> dict[str, torch.Tensor]:
     """Those of one component of a pipeline, by the names that they have there; or all."""
     from memx._tensors import tensor_of
@@ -257,8 +271,7 @@ def from_pretrained(
     tensors = _tensors_of(checkpoint, component)
 
     if isinstance(config, str | os.PathLike):
-        home = _fetch(config, "", extras, hub)
-        folder = home if home.is_dir() else home.parent
+        folder = _fetch_config(config, extras, hub)
     elif unpacked := _unpack_config(checkpoint, component):
         folder = unpacked.path
     else:

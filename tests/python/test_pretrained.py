@@ -162,6 +162,15 @@ def test_a_capsule_finds_the_config_beside_it_or_takes_one(tmp_path):
     assert all(torch.equal(logits_of(model), logits_of(original)) for model in models)
 
 
+def test_a_config_file_is_not_mistaken_for_the_one_beside_it(tmp_path):
+    small_model().save_pretrained(tmp_path)
+    other = shutil.copy(tmp_path / "config.json", tmp_path / "other.json")
+    with pytest.raises(memx.Error, match="other.json: .*AutoConfig"):
+        memx.from_pretrained(tmp_path, config=other)
+    for config in (tmp_path / "config.json", transformers.AutoConfig.from_pretrained(other)):
+        assert memx.from_pretrained(tmp_path, config=config).config.vocab_size == 5000
+
+
 def test_the_stored_dtype_wins_over_the_configs(tmp_path):
     small_model().to(torch.bfloat16).save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
