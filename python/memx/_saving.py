@@ -153,7 +153,7 @@ def _guard_open() -> None:
 
 
 def protect() -> None:
-    """Call before handing out managed tensors. Only the first call does any work."""
+    """Call each time before handing out managed tensors: PyTorch may have been imported since."""
     _guard_open()
     wrap("safetensors.numpy", "serialize_file", _wrap_serialize_file)
     if sys.modules.get("torch"):
