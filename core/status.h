@@ -49,7 +49,7 @@ class [[nodiscard]] Result {
  public:
   template <class U = T>
     requires(std::is_convertible_v<U, T> && !std::is_same_v<std::decay_t<U>, Status>)
-  Result(U&& value) : value_(std::forward<U>(value)) {}
+  Result(U&& value) : value_(std::in_place, std::forward<U>(value)) {}
   Result(Status failure) : status_(std::move(failure)) { MEMX_CHECK(!status_.ok()); }
 
   bool ok() const { return status_.ok(); }

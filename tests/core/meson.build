@@ -3,3 +3,5 @@ subdir('host')
 subdir('pool')
 subdir('ram')
 subdir('watch')
+
+suites += {'core': {'sources': files('status_test.cpp'), 'dependencies': [core_dep]}}
