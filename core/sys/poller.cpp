@@ -1,18 +1,16 @@
 #include "core/sys/poller.h"
 
-#include "core/log.h"
-
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
+
+#include "core/log.h"
 
 namespace memx::sys {
 
 Result<Poller> Poller::create(int watched_fd) {
   Descriptor epoll(::epoll_create1(EPOLL_CLOEXEC));
   if (!epoll.valid()) return system_failure(errno, "epoll_create1");
-  Descriptor bell(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!bell.valid()) return system_failure(errno, "eventfd");
-  for (const int fd : {watched_fd, bell.get()}) {
+  MEMX_ASSIGN(Doorbell bell, Doorbell::create());
+  for (const int fd : {watched_fd, bell.fd()}) {
     epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = fd}};
     if (::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
       return system_failure(errno, "epoll_ctl");
@@ -22,7 +20,7 @@ Result<Poller> Poller::create(int watched_fd) {
 }
 
 // The bell is never read: every write is a new edge, and its 64-bit count cannot fill up.
-void Poller::ring() const { ::eventfd_write(bell_.get(), 1); }
+void Poller::ring() const { bell_.ring(); }
 
 bool Poller::wait() const {
   epoll_event event{};
@@ -31,7 +29,7 @@ bool Poller::wait() const {
     die(fmt::format("{}; leave memx's descriptors open",
                     system_failure(errno, "cannot wait for faults").message()));
   }
-  return count == 1 && event.data.fd != bell_.get();
+  return count == 1 && event.data.fd != bell_.fd();
 }
 
 }  // namespace memx::sys

@@ -2,6 +2,7 @@
 
 #include "core/status.h"
 #include "core/sys/descriptor.h"
+#include "core/sys/doorbell.h"
 
 namespace memx::sys {
 
@@ -17,9 +18,9 @@ class Poller {
   bool wait() const;
 
  private:
-  Poller(Descriptor epoll, Descriptor bell) : epoll_(std::move(epoll)), bell_(std::move(bell)) {}
+  Poller(Descriptor epoll, Doorbell bell) : epoll_(std::move(epoll)), bell_(std::move(bell)) {}
   Descriptor epoll_;
-  Descriptor bell_;
+  Doorbell bell_;
 };
 
 }  // namespace memx::sys
