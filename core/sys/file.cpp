@@ -11,15 +11,6 @@
 namespace memx::sys {
 namespace {
 
-// Some file systems accept the flag and then refuse the reads, so only a read settles it.
-bool switch_to_direct(int fd) {
-  if (::fcntl(fd, F_SETFL, O_DIRECT) != 0) return false;
-  alignas(kDiskBlock) std::byte block[kDiskBlock];
-  if (::pread(fd, block, sizeof block, 0) >= 0) return true;
-  ::fcntl(fd, F_SETFL, 0);
-  return false;
-}
-
 uint64_t nanoseconds(timespec time) {
   return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
 }
@@ -29,6 +20,15 @@ Status ends_before(const std::string& path, uint64_t end) {
 }
 
 }  // namespace
+
+// Some file systems accept the flag and then refuse the reads, so only a read settles it.
+bool switch_to_direct(int fd) {
+  if (::fcntl(fd, F_SETFL, O_DIRECT) != 0) return false;
+  alignas(kDiskBlock) std::byte block[kDiskBlock];
+  if (::pread(fd, block, sizeof block, 0) >= 0) return true;
+  ::fcntl(fd, F_SETFL, 0);
+  return false;
+}
 
 Result<File> File::open(const std::string& path, Caching caching) {
   // O_NONBLOCK keeps a FIFO from blocking the call before it can be refused.

@@ -20,6 +20,9 @@ struct FileStamp {
   friend bool operator==(const FileStamp&, const FileStamp&) = default;
 };
 
+/// Turns O_DIRECT on for a readable file, if its file system has it. Returns whether it does.
+bool switch_to_direct(int fd);
+
 /// An open file, read and written by offset. Thread-safe.
 class File {
  public:

@@ -28,19 +28,11 @@ int allocate(const File& file, int mode, uint64_t offset, uint64_t length) {
   return 0;
 }
 
-// Some file systems accept the flag and then refuse the transfers, so a read has to confirm it.
-bool use_direct_io(int fd) {
-  alignas(kDiskBlock) std::byte block[kDiskBlock];
-  if (::fcntl(fd, F_SETFL, O_DIRECT) == 0 && ::pread(fd, block, sizeof block, 0) == 0) return true;
-  ::fcntl(fd, F_SETFL, 0);
-  return false;
-}
-
 }  // namespace
 
 Result<File> create_unnamed_file(const std::string& dir, std::string label) {
   MEMX_ASSIGN(Descriptor descriptor, open_unnamed(dir));
-  const bool direct = use_direct_io(descriptor.get());
+  const bool direct = switch_to_direct(descriptor.get());
   return File(std::move(descriptor), std::move(label), direct);
 }
 
