@@ -73,9 +73,7 @@ std::vector<Transfer> PageBatch::reads(MutableBytes buffer) const {
 Result<size_t> PageBatch::read_now(MutableBytes buffer) const {
   for (const Transfer& read : reads(buffer)) {
     MEMX_ASSIGN(const size_t count, read.file->read_some(read.offset, read.buffer));
-    if (count >= read.needed) continue;
-    return fail(EIO, "{}: truncated: the file ends before byte {}", read.file->path(),
-                read.offset + read.needed);
+    if (count < read.needed) return read.file->ends_before(read.offset + read.needed);
   }
   return extents_.size();
 }

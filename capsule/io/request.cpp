@@ -67,8 +67,7 @@ Status RequestPart::read_rest() {
   MEMX_ASSIGN(const size_t count, file().read_some(offset(), rest()));
   moved_ += count;
   if (moved_ >= transfer_.needed) return {};
-  return fail(EIO, "{}: truncated: the file ends before byte {}", file().path(),
-              transfer_.offset + transfer_.needed);
+  return file().ends_before(transfer_.offset + transfer_.needed);
 }
 
 void RequestPart::end(const Status& status) {

@@ -15,10 +15,6 @@ uint64_t nanoseconds(timespec time) {
   return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
 }
 
-Status ends_before(const std::string& path, uint64_t end) {
-  return fail(EIO, "{}: truncated: the file ends before byte {}", path, end);
-}
-
 }  // namespace
 
 // Some file systems accept the flag and then refuse the reads, so only a read settles it.
@@ -82,7 +78,7 @@ Result<size_t> File::read_some(uint64_t offset, MutableBytes out) const {
 Status File::read(uint64_t offset, MutableBytes out) const {
   MEMX_ASSIGN(const size_t count, read_some(offset, out));
   if (count == out.size()) return {};
-  return ends_before(path_, offset + out.size());
+  return ends_before(offset + out.size());
 }
 
 Status File::read_unaligned(uint64_t offset, MutableBytes out) const {
@@ -94,12 +90,16 @@ Status File::read_unaligned(uint64_t offset, MutableBytes out) const {
     const size_t wanted = std::min(out.size(), kBounceSize - skip);
     const MutableBytes blocks = bounce.bytes().first(round_up(skip + wanted, kDiskBlock));
     MEMX_ASSIGN(const size_t count, read_some(offset - skip, blocks));
-    if (count < skip + wanted) return ends_before(path_, offset + out.size());
+    if (count < skip + wanted) return ends_before(offset + out.size());
     std::memcpy(out.data(), blocks.data() + skip, wanted);
     offset += wanted;
     out = out.subspan(wanted);
   }
   return {};
+}
+
+Status File::ends_before(uint64_t end) const {
+  return fail(EIO, "{}: truncated: the file ends before byte {}", path_, end);
 }
 
 Status File::write(uint64_t offset, Bytes data) const {

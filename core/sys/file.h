@@ -55,6 +55,8 @@ class File {
   Status read(uint64_t offset, MutableBytes out) const;
   /// As read(), with any offset and buffer even if the file is direct. Borrows up to kBounceSize.
   Status read_unaligned(uint64_t offset, MutableBytes out) const;
+  /// EIO, for a read that needed the bytes up to `end` and met the end of the file.
+  Status ends_before(uint64_t end) const;
   Status write(uint64_t offset, Bytes data) const;
   /// Asks the kernel to drop the range's clean pages from the page cache.
   void drop_cache(uint64_t offset, uint64_t length) const;
