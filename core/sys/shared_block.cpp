@@ -1,28 +1,24 @@
 #include "core/sys/shared_block.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 
+#include "core/sys/folder_names.h"
+#include "core/sys/unnamed_file.h"
+
 namespace memx::sys {
 namespace {
 
 /// The entries of a folder whose names are numbers.
 Result<std::vector<int>> numbers_in(const std::string& path) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(path.c_str()), ::closedir);
-  if (!folder) {
-    const int error = errno;
-    return system_failure(error, "cannot list").in(path);
-  }
+  MEMX_ASSIGN(const std::vector<std::string> names, names_in_folder(path));
   std::vector<int> numbers;
-  while (const dirent* entry = ::readdir(folder.get())) {
-    const std::string_view name = entry->d_name;
+  for (const std::string_view name : names) {
     int number = 0;
     if (std::from_chars(name.begin(), name.end(), number).ptr == name.end()) {
       numbers.push_back(number);
@@ -43,7 +39,7 @@ bool leads_to_block(const std::string& link, std::string_view name) {
 
 Result<SharedBlock> SharedBlock::create(const char* name, size_t size) {
   // Growing a memfd past this limit would end the process with SIGXFSZ.
-  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
+  if (file_size_limit() < size) {
     return fail(EFBIG, "the limit on file sizes is below {}", format_size(size));
   }
   Descriptor descriptor(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
