@@ -1,24 +1,11 @@
 #include "core/sys/allowances.h"
 
 #include <fcntl.h>
-#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "core/sys/descriptor.h"
 
 namespace memx::sys {
-
-UserfaultAccess userfault_access() {
-  if (Descriptor(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC))).valid()) {
-    return UserfaultAccess::kFull;
-  }
-  constexpr unsigned long kDeviceNewIoctl = _IO(0xAA, 0x00);
-  const Descriptor device(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
-  const bool opens =
-      device.valid() && Descriptor(::ioctl(device.get(), kDeviceNewIoctl, O_CLOEXEC)).valid();
-  return opens ? UserfaultAccess::kDevice : UserfaultAccess::kUserModeOnly;
-}
 
 bool kernel_can_read(const std::byte* address) {
   int ends[2];

@@ -7,11 +7,6 @@
 
 namespace memx::sys {
 
-enum class UserfaultAccess : uint8_t { kFull, kDevice, kUserModeOnly };
-
-/// The kind of descriptor that Userfault::open() gets, if it gets one.
-UserfaultAccess userfault_access();
-
 /// Whether a system call can read the byte. Waits for its page if the kernel's faults are served.
 bool kernel_can_read(const std::byte* address);
 

@@ -48,15 +48,25 @@ void wait_or_die(Patience& patience, const char* request) {
           : "Managed memory must not be passed to munmap, mremap, mprotect or madvise"));
 }
 
-Result<Descriptor> new_descriptor() {
+struct Opened {
+  Descriptor descriptor;
+  Userfault::Access access;
+};
+
+Result<Opened> new_descriptor() {
   constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
+  auto access = Userfault::Access::kFull;
   long fd = ::syscall(SYS_userfaultfd, kFlags);
   if (fd < 0) {
+    access = Userfault::Access::kDevice;
     const Descriptor device(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
     if (device.valid()) fd = ::ioctl(device.get(), kDeviceNewIoctl, kFlags);
   }
-  if (fd < 0) fd = ::syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY);
-  if (fd >= 0) return Descriptor(static_cast<int>(fd));
+  if (fd < 0) {
+    access = Userfault::Access::kUserModeOnly;
+    fd = ::syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY);
+  }
+  if (fd >= 0) return Opened{Descriptor(static_cast<int>(fd)), access};
   const Status refusal = system_failure(errno, "userfaultfd is not available");
   return fail(refusal.code(), "{}; in a container, pass in /dev/userfaultfd", refusal.message());
 }
@@ -78,24 +88,27 @@ Result<Userfault::Identity> identity_of(int fd) {
 
 }  // namespace
 
-Userfault::Userfault(Descriptor descriptor, Identity identity, bool can_move, bool can_poison)
+Userfault::Userfault(Descriptor descriptor, Access access, Identity identity, bool can_move,
+                     bool can_poison)
     : descriptor_(std::move(descriptor)),
+      access_(access),
       identity_(identity),
       can_move_(can_move),
       can_poison_(can_poison) {}
 
 Result<Userfault> Userfault::open() {
-  MEMX_ASSIGN(const Descriptor probe, new_descriptor());
-  MEMX_ASSIGN(const uint64_t offered, enable(probe, 0));
+  MEMX_ASSIGN(const Opened probe, new_descriptor());
+  MEMX_ASSIGN(const uint64_t offered, enable(probe.descriptor, 0));
   constexpr uint64_t kNeeded = UFFD_FEATURE_THREAD_ID | UFFD_FEATURE_PAGEFAULT_FLAG_WP;
   if ((offered & kNeeded) != kNeeded) {
     return fail(ENOTSUP, "this kernel's userfaultfd cannot write-protect pages; use a newer one");
   }
-  MEMX_ASSIGN(Descriptor descriptor, new_descriptor());
-  MEMX_TRY(enable(descriptor, kNeeded | (offered & (kMoveFeature | kPoisonFeature))).status());
-  MEMX_ASSIGN(const Identity identity, identity_of(descriptor.get()));
-  return Userfault(std::move(descriptor), identity, (offered & kMoveFeature) != 0,
-                   (offered & kPoisonFeature) != 0);
+  MEMX_ASSIGN(Opened opened, new_descriptor());
+  const uint64_t wanted = kNeeded | (offered & (kMoveFeature | kPoisonFeature));
+  MEMX_TRY(enable(opened.descriptor, wanted).status());
+  MEMX_ASSIGN(const Identity identity, identity_of(opened.descriptor.get()));
+  return Userfault(std::move(opened.descriptor), opened.access, identity,
+                   (offered & kMoveFeature) != 0, (offered & kPoisonFeature) != 0);
 }
 
 Status Userfault::reopen() {

@@ -21,11 +21,14 @@ struct Fault {
 class Userfault {
  public:
   using Identity = std::pair<dev_t, ino_t>;
+  /// How the descriptor was got. All but the last trap the kernel's own accesses too.
+  enum class Access : uint8_t { kFull, kDevice, kUserModeOnly };
 
-  /// With the kernel's own accesses trapped too, if the process is allowed that.
+  /// With the first kind of access that the process is allowed.
   static Result<Userfault> open();
 
   int fd() const { return descriptor_.get(); }
+  Access access() const { return access_; }
   bool can_move() const { return can_move_; }
 
   /// Makes a range write-protectable and a destination for move(), and perhaps traps missing pages.
@@ -53,9 +56,10 @@ class Userfault {
   void close();
 
  private:
-  Userfault(Descriptor descriptor, Identity identity, bool can_move, bool can_poison);
+  Userfault(Descriptor descriptor, Access access, Identity identity, bool can_move, bool can_poison);
 
   Descriptor descriptor_;
+  Access access_;
   Identity identity_;
   bool can_move_;
   bool can_poison_;

@@ -37,10 +37,10 @@ Check userfault_refused(const Status& refusal) {
   return check;
 }
 
-const char* describe(sys::UserfaultAccess access) {
-  if (access == sys::UserfaultAccess::kFull) return "full";
-  return access == sys::UserfaultAccess::kDevice ? "full, through /dev/userfaultfd"
-                                                 : "user mode only";
+const char* describe(sys::Userfault::Access access) {
+  using Access = sys::Userfault::Access;
+  if (access == Access::kFull) return "full";
+  return access == Access::kDevice ? "full, through /dev/userfaultfd" : "user mode only";
 }
 
 bool moves_a_page(const sys::Userfault& kernel) {
@@ -154,7 +154,7 @@ Checks check_userfault() {
             {"UFFDIO_MOVE", kUnneeded, "part of userfaultfd"},
             {"UFFDIO_POISON", kUnneeded, "part of userfaultfd"}};
   }
-  Checks checks{{"userfaultfd", kOk, describe(sys::userfault_access())}};
+  Checks checks{{"userfaultfd", kOk, describe(kernel->access())}};
   if (moves_a_page(*kernel)) {
     checks.push_back({"UFFDIO_MOVE", kOk, "frames are moved, not copied"});
   } else {
