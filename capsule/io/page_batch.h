@@ -23,8 +23,8 @@ struct Piece {
   std::optional<uint64_t> checksum;
 };
 
-/// A plan for reading some pages into one buffer. Makes no system calls; const calls are
-/// thread-safe.
+/// A plan for reading some pages into one buffer. Only read_now() makes system calls. Const calls
+/// are thread-safe.
 class PageBatch {
  public:
   PageBatch() = default;

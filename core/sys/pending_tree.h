@@ -10,8 +10,8 @@
 
 namespace memx::sys {
 
-/// Makes no folder and no name before publish(). Paths are relative to the root, with no empty, "."
-/// or ".." part, and no link along them is followed. Not thread-safe.
+/// Makes no folder, and only hidden names, before publish(). Paths are relative to the root, with
+/// no empty, "." or ".." part, and no link along them is followed. Not thread-safe.
 class PendingTree {
  public:
   /// `root` need not exist yet.
