@@ -56,7 +56,8 @@ class Userfault {
   void close();
 
  private:
-  Userfault(Descriptor descriptor, Access access, Identity identity, bool can_move, bool can_poison);
+  Userfault(Descriptor descriptor, Access access, Identity identity, bool can_move,
+            bool can_poison);
 
   Descriptor descriptor_;
   Access access_;

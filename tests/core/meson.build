@@ -4,4 +4,6 @@ subdir('pool')
 subdir('ram')
 subdir('watch')
 
-suites += {'core': {'sources': files('poller_test.cpp', 'status_test.cpp'), 'dependencies': [core_dep]}}
+suites += {
+  'core': {'sources': files('poller_test.cpp', 'status_test.cpp'), 'dependencies': [core_dep]},
+}
