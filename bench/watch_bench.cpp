@@ -13,7 +13,7 @@
 #include "bench/files.h"
 #include "bench/require.h"
 #include "bench/support/read_bytes.h"
-#include "core/host/text.h"
+#include "core/text.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/weights.h"
 
@@ -75,7 +75,8 @@ void measure_publisher(benchmark::State& state, const std::function<void()>& wor
 
 void publishing_idle(benchmark::State& state) {
   const OpenModel model = open_model(large_model().capsule);
-  measure_publisher(state, [] { std::this_thread::sleep_for(100ms); }, 2s);
+  measure_publisher(
+      state, [] { std::this_thread::sleep_for(100ms); }, 2s);
 }
 
 void publishing_while_paging(benchmark::State& state) {

@@ -1,4 +1,12 @@
-core_sources = files('checksum.cpp', 'fork_lock.cpp', 'log.cpp', 'must_finish.cpp', 'status.cpp', 'units.cpp')
+core_sources = files(
+  'checksum.cpp',
+  'fork_lock.cpp',
+  'log.cpp',
+  'must_finish.cpp',
+  'status.cpp',
+  'text.cpp',
+  'units.cpp',
+)
 subdir('sys')
 subdir('codec')
 subdir('host')

@@ -10,7 +10,8 @@ readonly FUZZED_SOURCES=(
   capsule/io/page_batch.cpp
   capsule/source/{contents,gguf,kind,part_name,placement,safetensors,shard_index}.cpp
   core/codec/{decoder,general,kernels_portable,plane_decoder,sparse,tiers}.cpp
-  core/host/{cgroups,memory_facts,settings,text}.cpp
+  core/host/{cgroups,memory_facts,settings}.cpp
+  core/text.cpp
   tests/fuzz/target.cpp
 )
 readonly UNFUZZED_LIBRARIES=(capsule/libmemx_capsule.a core/libmemx_core.a)

@@ -8,8 +8,8 @@
 #include "capsule/source/found_file.h"
 #include "capsule/source/limits.h"
 #include "capsule/source/part_name.h"
-#include "core/host/text.h"
 #include "core/sys/folder_names.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

@@ -10,7 +10,7 @@
 #include "capsule/source/limits.h"
 #include "capsule/source/placement.h"
 #include "capsule/tensor.h"
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

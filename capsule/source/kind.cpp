@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "capsule/format.h"
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

@@ -1,7 +1,7 @@
 #include "capsule/source/part_name.h"
 
 #include "capsule/source/limits.h"
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx {
 

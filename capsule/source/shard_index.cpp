@@ -7,7 +7,7 @@
 #include "capsule/format.h"
 #include "capsule/printable.h"
 #include "capsule/source/limits.h"
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

@@ -7,7 +7,7 @@
 #include "capsule/source/folder.h"
 #include "capsule/source/limits.h"
 #include "capsule/source/weights.h"
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

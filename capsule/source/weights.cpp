@@ -10,8 +10,8 @@
 #include "capsule/source/part_name.h"
 #include "capsule/source/safetensors.h"
 #include "capsule/source/shard_index.h"
-#include "core/host/text.h"
 #include "core/sys/folder_names.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/host/text.h"
+#include "core/text.h"
 #include "core/units.h"
 
 namespace memx {

@@ -4,5 +4,4 @@ core_sources += files(
   'numa.cpp',
   'pressure.cpp',
   'settings.cpp',
-  'text.cpp',
 )

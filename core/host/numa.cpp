@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {

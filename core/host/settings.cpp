@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "core/host/memory_facts.h"
-#include "core/host/text.h"
+#include "core/text.h"
 #include "core/units.h"
 
 namespace memx {

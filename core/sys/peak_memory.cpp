@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "core/host/text.h"
 #include "core/sys/descriptor.h"
+#include "core/text.h"
 #include "core/units.h"
 
 namespace memx::sys {

@@ -1,6 +1,6 @@
 #include "core/sys/placement.h"
 
-#include "core/host/text.h"
+#include "core/text.h"
 
 #include <fmt/core.h>
 #include <numa.h>

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/host/text.h"
+#include "core/text.h"
 #include "core/watch/block.h"
 
 namespace memx::test {

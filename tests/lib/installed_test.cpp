@@ -4,7 +4,7 @@
 #include <regex>
 #include <set>
 
-#include "core/host/text.h"
+#include "core/text.h"
 #include "tests/lib/fixtures.h"
 
 namespace memx::test {

@@ -9,7 +9,7 @@
 #include <cwchar>
 
 #include "capsule/printable.h"
-#include "core/host/text.h"
+#include "core/text.h"
 
 namespace memx::top {
 namespace {

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "core/host/memory_facts.h"
-#include "core/host/text.h"
+#include "core/text.h"
 #include "core/units.h"
 
 namespace memx::top {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "capsule/printable.h"
-#include "core/host/text.h"
+#include "core/text.h"
 #include "tools/memx-top/formats.h"
 #include "tools/memx-top/sampler.h"
 #include "tools/memx-top/screen.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/host/text.h"
 #include "core/sys/thread_time.h"
+#include "core/text.h"
 #include "core/watch/block.h"
 #include "tools/memx-top/nvml.h"
 

@@ -3,11 +3,11 @@
 
 #include "capsule/io/uring_engine.h"
 #include "core/host/pressure.h"
-#include "core/host/text.h"
 #include "core/sys/allowances.h"
 #include "core/sys/memory.h"
 #include "core/sys/placement.h"
 #include "core/sys/userfault.h"
+#include "core/text.h"
 #include "tools/memx-capsule/doctor/checks.h"
 
 namespace memx::tool {

@@ -3,9 +3,9 @@
 #include <filesystem>
 
 #include "core/host/memory_facts.h"
-#include "core/host/text.h"
 #include "core/sys/allowances.h"
 #include "core/sys/unnamed_file.h"
+#include "core/text.h"
 #include "tools/memx-capsule/doctor/checks.h"
 #include "uffd/spill/directories.h"
 

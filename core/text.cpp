@@ -1,4 +1,4 @@
-#include "core/host/text.h"
+#include "core/text.h"
 
 #include <algorithm>
 #include <charconv>
