@@ -31,7 +31,7 @@ int rename_without_replacing(int home, const char* from, int folder, const char*
   if (error != EINVAL && error != ENOSYS) return error;
   // NFS lacks the flag but has hard links. With neither, only a look beforehand is left.
   if (::linkat(home, from, folder, to, 0) == 0) return error_of(::unlinkat(home, from, 0));
-  struct stat facts{};
+  struct stat facts {};
   if (::fstatat(folder, to, &facts, AT_SYMLINK_NOFOLLOW) == 0) return EEXIST;
   return error_of(::renameat(home, from, folder, to));
 }
@@ -61,7 +61,7 @@ Result<Folder> Folder::child(const std::string& name) const {
 
 Status Folder::check_name(const std::string& name, Existing existing) const {
   const std::string path = path_of(name);
-  struct stat facts{};
+  struct stat facts {};
   if (::fstatat(fd(), name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) != 0) {
     return errno == ENOENT ? Status() : system_failure(errno, "cannot create").in(path);
   }
@@ -71,6 +71,15 @@ Status Folder::check_name(const std::string& name, Existing existing) const {
     if (!S_ISREG(facts.st_mode)) return fail(EINVAL, "{}: is not a regular file", path);
   }
   return existing == Existing::kReplace ? Status() : name_taken(path);
+}
+
+Result<std::optional<mode_t>> Folder::permissions_of(const std::string& name) const {
+  struct stat facts {};
+  if (::fstatat(fd(), name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) != 0 && errno != ENOENT) {
+    const int error = errno;
+    return system_failure(error, "cannot create").in(path_of(name));
+  }
+  return S_ISREG(facts.st_mode) ? std::optional<mode_t>(facts.st_mode & 0777) : std::nullopt;
 }
 
 Status Folder::sync() const {
@@ -89,18 +98,24 @@ Result<PendingFile> PendingFile::create(const std::string& path, Existing existi
   if (!parts.has_filename()) return fail(EISDIR, "{}: names a folder, not a file", path);
   MEMX_ASSIGN(Folder folder, Folder::open(parts.has_parent_path() ? parts.parent_path() : "."));
   MEMX_TRY(folder.check_name(parts.filename(), existing));
-  return create_in(std::move(folder), path, existing);
+  MEMX_ASSIGN(const auto permissions, folder.permissions_of(parts.filename()));
+  return create_in(std::move(folder), path, existing, permissions);
 }
 
-Result<PendingFile> PendingFile::create_in(Folder home, std::string path, Existing existing) {
+Result<PendingFile> PendingFile::create_in(Folder home, std::string path, Existing existing,
+                                           std::optional<mode_t> permissions) {
+  // Set from the start, since a hidden name can be opened too. read_back() opens it as its owner.
+  const mode_t mode = permissions.value_or(0666) | S_IRUSR;
   std::string hidden;
-  Descriptor descriptor(::openat(home.fd(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666));
+  Descriptor descriptor(::openat(home.fd(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   if (!descriptor.valid() || ::access(proc_path(descriptor.get()).c_str(), F_OK) != 0) {
     hidden = fresh_hidden_name();
-    const int fd = ::openat(home.fd(), hidden.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+    const int fd = ::openat(home.fd(), hidden.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
     if (fd < 0) return system_failure(errno, "cannot create").in(path);
     descriptor = Descriptor(fd);
   }
+  // Gives back what the umask took. Where that is refused, the file is only more private.
+  if (permissions) ::fchmod(descriptor.get(), mode);
   return PendingFile(std::move(home), std::move(hidden), existing,
                      File(std::move(descriptor), std::move(path), false));
 }

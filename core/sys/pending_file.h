@@ -1,6 +1,9 @@
 // Files that appear whole or not at all.
 #pragma once
 
+#include <sys/types.h>
+
+#include <optional>
 #include <string>
 
 #include "core/sys/file.h"
@@ -21,6 +24,9 @@ class Folder {
   /// Whether a file could take the name now. Only regular files and links are ever replaced.
   Status check_name(const std::string& name, Existing existing) const;
 
+  /// The permission bits of the regular file `name`. None for a link, or if there is no such file.
+  Result<std::optional<mode_t>> permissions_of(const std::string& name) const;
+
   /// Makes the changes to its names durable.
   Status sync() const;
 
@@ -40,7 +46,8 @@ class Folder {
 /// Not thread-safe.
 class PendingFile {
  public:
-  /// EEXIST, here or in publish(), if the name is taken and may not be replaced.
+  /// EEXIST, here or in publish(), if the name is taken and may not be replaced. A regular file
+  /// that is to be replaced passes on the permission bits that it has now.
   static Result<PendingFile> create(const std::string& path, Existing existing);
 
   PendingFile(PendingFile&& other) noexcept;
@@ -63,7 +70,8 @@ class PendingFile {
   friend class PendingTree;
 
   /// `home` is the folder of `path`, or else the one in which that is going to be made.
-  static Result<PendingFile> create_in(Folder home, std::string path, Existing existing);
+  static Result<PendingFile> create_in(Folder home, std::string path, Existing existing,
+                                       std::optional<mode_t> permissions);
   static std::string fresh_hidden_name();
   PendingFile(Folder home, std::string hidden, Existing existing, File file);
 

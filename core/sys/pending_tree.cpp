@@ -62,8 +62,12 @@ Status PendingTree::check(const std::string& path) {
 Result<PendingFile*> PendingTree::add(const std::string& path) {
   // Folders made below this one will be on its file system.
   MEMX_ASSIGN(const Path home, open_existing(folder_of(path)));
+  std::optional<mode_t> permissions;
+  if (home == folder_of(path)) {
+    MEMX_ASSIGN(permissions, folders_.at(home).permissions_of(Path(path).filename()));
+  }
   MEMX_ASSIGN(PendingFile file,
-              PendingFile::create_in(folders_.at(home), path_of(path), existing_));
+              PendingFile::create_in(folders_.at(home), path_of(path), existing_, permissions));
   members_.push_back({std::move(file), folder_of(path)});
   return &members_.back().file;
 }

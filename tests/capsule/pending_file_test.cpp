@@ -1,5 +1,7 @@
 #include "core/sys/pending_file.h"
 
+#include <filesystem>
+
 #include "tests/capsule/models.h"
 
 namespace {
@@ -44,6 +46,17 @@ TEST_F(HiddenName, GoesWithAnAbandonedFile) {
     EXPECT_THAT(names_in(dir.path()), ElementsAre(testing::StartsWith(".memx-")));
   }
   EXPECT_THAT(names_in(dir.path()), testing::IsEmpty());
+}
+
+TEST_F(HiddenName, IsAsPrivateAsTheFileThatItIsToReplace) {
+  namespace fs = std::filesystem;
+  write_file(path, first);
+  fs::permissions(path, fs::perms{0600});
+  const PendingFile file = written(Existing::kReplace, second);
+  EXPECT_THAT(names_in(dir.path()), testing::SizeIs(2));
+  for (const fs::directory_entry& entry : fs::directory_iterator(dir.path())) {
+    EXPECT_EQ(entry.status().permissions(), fs::perms{0600}) << entry.path();
+  }
 }
 
 TEST_F(HiddenName, ReplacesOnlyWhenAsked) {

@@ -1,5 +1,6 @@
 // What build and extract leave behind when they are stopped.
 #include <sys/ptrace.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -129,6 +130,25 @@ TEST_F(Outputs, OfAnExtractThatIsStoppedAtAnyPoint) {
   stop_at_every_point({"extract", "c.memx", "-o", "out/new"}, {});
   stop_at_every_point({"extract", "c.memx", "-o", "out", "--force"},
                       {{"a", "old"}, {"z", "older"}});
+}
+
+TEST_F(Outputs, KeepThePermissionsOfTheFilesThatTheyReplace) {
+  write_generated_model(dir / "small", {{"w", 100 * kKiB}});
+  write_capsule({"link", "new/private", "private", "shared"});
+  restore({{"c", "old"}, {"private", "old"}, {"shared", "old"}});
+  fs::permissions(dir / "out/c", fs::perms{0600});
+  fs::permissions(dir / "out/private", fs::perms{0400});
+  fs::permissions(dir / "out/shared", fs::perms{04775});
+  fs::create_symlink("shared", dir / "out/link");
+
+  const auto usual_umask = [] { umask(022); };
+  EXPECT_THAT(run({"build", "small", "-o", "out/c", "--force"}, usual_umask), exits(0, ""));
+  EXPECT_THAT(run({"extract", "c.memx", "-o", "out", "--force"}, usual_umask), exits(0, ""));
+  const std::map<std::string, int> expected = {
+      {"c", 0600}, {"link", 0644}, {"new/private", 0644}, {"private", 0400}, {"shared", 0775}};
+  for (const auto& [path, mode] : expected) {
+    EXPECT_EQ(static_cast<int>(fs::status(dir / ("out/" + path)).permissions()), mode) << path;
+  }
 }
 
 TEST_F(Outputs, CtrlCStopsALongBuildAtOnce) {
