@@ -105,6 +105,10 @@ bool FolderFile::is_weights() const {
                             ".onnx_data", ".onnx.data", ".ot", ".pt", ".pth", ".tflite"});
 }
 
+bool FolderFile::is_named_safetensors() const {
+  return has_ending(*this, {".safetensors"}) && !lower_name(path).starts_with('.');
+}
+
 bool FolderFile::is_needed() const {
   return has_ending(*this, {".jinja", ".json", ".model", ".py", ".spm", ".tiktoken", ".txt"});
 }

@@ -9,6 +9,8 @@ namespace memx {
 struct FolderFile {
   /// Whether it looks like weights in any format, which are never carried along.
   bool is_weights() const;
+  /// Whether its name promises safetensors, whatever it holds.
+  bool is_named_safetensors() const;
   /// Whether it looks like a config or part of a tokenizer, without which a model does not load.
   bool is_needed() const;
 

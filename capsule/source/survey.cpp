@@ -134,7 +134,12 @@ class Surveyor {
     if (listing.files.empty() && listing.subfolders.empty()) skip(listing.path, "an empty folder");
     const bool is_module = has_modules_ && depth > 0 && listing.find("config.json") != nullptr;
     for (const FolderFile& file : listing.files) {
-      if (!files_.contains(file.path)) carry(file, is_module && file.kind == Kind::kSafetensors);
+      if (files_.contains(file.path)) continue;
+      if (is_module && file.is_named_safetensors()) {
+        // Only carried, but a broken download is refused as the model's own weights would be.
+        lack(file.problem.ok() ? read_weights(root_, {file.path}).status() : file.problem);
+      }
+      carry(file, is_module && file.kind == Kind::kSafetensors);
     }
     seen_ += listing.files.size() + listing.subfolders.size();
     for (const Subfolder& subfolder : listing.subfolders) {

@@ -55,6 +55,34 @@ TEST_F(Folder, EverythingIsEitherTakenOrListedAsSkipped) {
                                  "picture.png: a dangling link"));
 }
 
+TEST_F(Folder, AModuleWithBrokenWeightsCanBeUsedButNotPacked) {
+  const std::string module = "2_Dense/model.safetensors";
+  put_weights("model.safetensors", "a");
+  put_weights(module, "linear");
+  for (const char* path : {"modules.json", "2_Dense/config.json", "2_Dense/._model.safetensors",
+                           "old/model.safetensors"}) {
+    put(path);
+  }
+  EXPECT_OK(Source::open(dir.path()));
+
+  const auto expect_refused = [&](int code, const std::string& cause) {
+    EXPECT_THAT(Source::open(dir.path()), FailsWith(code, module + ": "));
+    EXPECT_THAT(Source::open(dir.path()), FailsWith(code, cause));
+    EXPECT_OK(open_image(dir.path()));
+  };
+  fs::resize_file(dir / module, kPageSize);
+  expect_refused(EIO, "truncated");
+  write_file(dir / module, "version https://git-lfs.github.com/spec/v1\noid sha256:0\n");
+  expect_refused(EINVAL, "`git lfs pull`");
+  write_file(dir / module, "<!DOCTYPE html>");
+  expect_refused(EINVAL, "is a web page");
+  put(module);
+  expect_refused(EIO, "is empty");
+  fs::remove(dir / module);
+  fs::create_symlink("gone", dir / module);
+  expect_refused(ENOENT, "dangling link");
+}
+
 TEST_F(Folder, AChangedShardFailsOnlyItsOwnPages) {
   put_weights("m-1-of-2", "a");
   put_weights("m-2-of-2", "b");
