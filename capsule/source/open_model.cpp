@@ -62,7 +62,8 @@ Contents opened_on_demand(SourceFile file) {
   const std::string absolute = std::filesystem::absolute(file.location, stays_relative);
   if (!stays_relative) file.location = absolute;
   return {file.location, file.stamp.size, [file](uint64_t offset, MutableBytes out) -> Status {
-            MEMX_ASSIGN(const sys::File open, file.open(sys::File::Caching::kBuffered));
+            MEMX_ASSIGN(const sys::File open,
+                        file.open_if_unwritten(sys::File::Caching::kBuffered));
             return open.read(offset, out);
           }};
 }

@@ -15,6 +15,14 @@ Result<sys::File> SourceFile::open(sys::File::Caching caching) const {
   return changed_meanwhile(location);
 }
 
+Result<sys::File> SourceFile::open_if_unwritten(sys::File::Caching caching) const {
+  MEMX_ASSIGN(sys::File file, sys::File::open(location, caching));
+  MEMX_ASSIGN(sys::FileStamp now, file.stamp());
+  now.changed_ns = stamp.changed_ns;
+  if (now == stamp) return file;
+  return changed_meanwhile(location);
+}
+
 Result<Source> Source::open(const std::string& path) {
   MEMX_ASSIGN(Survey survey, Survey::of(path));
   if (!survey.capsules.empty()) {

@@ -14,8 +14,10 @@ struct SourceFile {
   std::string location;
   sys::FileStamp stamp;
 
-  /// EIO if the file is no longer as it was found.
+  /// EIO if the file is no longer as it was found, even if a writer has put its time back.
   Result<sys::File> open(sys::File::Caching caching) const;
+  /// As open(), but lets new permissions, owners and links pass. For a model that stays open.
+  Result<sys::File> open_if_unwritten(sys::File::Caching caching) const;
 };
 
 /// Something in a model's folder that is not part of the model. Plain data.

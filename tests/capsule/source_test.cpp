@@ -4,9 +4,11 @@
 
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "capsule/source/gguf.h"
 #include "capsule/source/limits.h"
+#include "capsule/source/open_model.h"
 #include "capsule/source/safetensors.h"
 #include "capsule/source/shard_index.h"
 #include "tests/capsule/models.h"
@@ -91,6 +93,34 @@ TEST_F(Folder, AChangedShardFailsOnlyItsOwnPages) {
   EXPECT_OK(image->check_files_of({0, 2}));
   EXPECT_THAT(image->check_files_of({1, 2}), FailsWith(EIO, "m-2-of-2: was changed"));
   EXPECT_THAT(image->check_unchanged(), FailsWith(EIO, "m-2-of-2: was changed"));
+}
+
+TEST_F(Folder, ACarriedFileOfAnOpenModelMayChangeInAllButItsContents) {
+  const std::string config = dir / "config.json";
+  put_weights("model.safetensors", "a");
+  write_file(config, "{}");
+  const OpenModel model = must(OpenModel::open(dir.path()));
+  const Source source = must(Source::open(dir.path()));
+  const Contents& contents = model.files.front().contents;
+  Buffer bytes(2);
+
+  fs::create_hard_link(config, dir / "link");
+  // The kernel's clock for files moves in ticks.
+  for (int tries = 0; tries < 3000 && source.check_unchanged().ok(); ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    fs::permissions(config, fs::perms::owner_all);
+  }
+  EXPECT_THAT(source.check_unchanged(), FailsWith(EIO, "config.json"));
+  EXPECT_OK(contents.read(0, bytes));
+  EXPECT_EQ(bytes, read_file(config));
+
+  const fs::file_time_type written = fs::last_write_time(config);
+  fs::last_write_time(config, written + std::chrono::seconds(2));
+  EXPECT_THAT(contents.read(0, bytes), FailsWith(EIO, "config.json"));
+  write_file(dir / "other", "[]");
+  fs::last_write_time(dir / "other", written);
+  fs::rename(dir / "other", config);
+  EXPECT_THAT(contents.read(0, bytes), FailsWith(EIO, "config.json"));
 }
 
 TEST_F(Folder, TooDeepATreeCanBeUsedButNotPacked) {
