@@ -80,7 +80,7 @@ class PendingFile {
   Status take_name(const Folder& folder);
 
   Folder home_;
-  /// In home_. Empty while the file has no name, and once it is published.
+  /// A path from home_. Empty while the file has no name, and once it is published.
   std::string hidden_name_;
   Existing existing_;
   File file_;

@@ -40,6 +40,8 @@ class PendingTree {
     PendingFile file;
     /// From the deepest folder of the root that existed.
     Path folder;
+    /// The part of `folder` that existed, where the file waits.
+    Path home;
     /// A hidden name for the file that this one replaces.
     std::string backup = {};
     bool replaces = false;
@@ -48,17 +50,24 @@ class PendingTree {
   PendingTree(Path root, Folder base, Path missing, Existing existing);
 
   Path folder_of(const std::string& path) const { return (missing_ / path).parent_path(); }
-  /// Opens the folders along `folder` that exist, and returns the path of the last.
-  Result<Path> open_existing(const Path& folder);
+  /// ENOENT if it does not exist.
+  Result<Folder> open(const Path& folder);
+  /// As much of `folder` as exists.
+  Result<Path> existing_part(const Path& folder);
   Status make_folders(const Path& folder);
   Status place(Member& member);
-  void take_back(const Member& member) const;
+  void take_back(const Member& member);
+  void remove(const Path& folder, const std::string& name, int flags);
+  Status sync_folders();
 
   Path root_;
   /// The part of the root that did not exist.
   Path missing_;
   Existing existing_;
-  std::map<Path, Folder> folders_;
+  /// The deepest folder of the root that existed.
+  Folder base_;
+  /// At most most_open() of those below it. Undoing a tree with fewer needs no new descriptor.
+  std::map<Path, Folder> open_folders_;
   std::vector<Path> made_folders_;
   std::deque<Member> members_;
   size_t set_aside_ = 0;

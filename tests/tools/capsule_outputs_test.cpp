@@ -160,6 +160,30 @@ TEST_F(Outputs, CtrlCStopsALongBuildAtOnce) {
   EXPECT_THAT(names(), testing::UnorderedElementsAre("m.safetensors", "huge"));
 }
 
+TEST_F(Outputs, MayBeMoreFoldersThanThereAreDescriptors) {
+  std::vector<std::string> paths;
+  Tree expected;
+  for (int number = 0; number < 60; ++number) {
+    paths.push_back(fmt::format("{}/sub/file", number));
+    expected[fmt::format("{}", number)] = expected[fmt::format("{}/sub", number)] = std::nullopt;
+    expected[paths.back()] = std::to_string(number);
+  }
+  write_capsule(paths);
+  // The second time, the folders exist.
+  for (int time = 0; time < 2; ++time) {
+    EXPECT_THAT(run({"extract", "c.memx", "-o", "out", "--force"}, limit(RLIMIT_NOFILE, 40)),
+                exits(0, "59/sub/file"));
+    EXPECT_EQ(tree(), expected);
+  }
+
+  std::vector<std::byte> damaged = read_file(dir / "c.memx");
+  damaged[must(Capsule::open(dir / "c.memx"))->header().catalog_offset() - 1] ^= std::byte{1};
+  write_file(dir / "c.memx", damaged);
+  EXPECT_THAT(run({"extract", "c.memx", "-o", "out", "--force"}, limit(RLIMIT_NOFILE, 40)),
+              exits(1, "damaged"));
+  EXPECT_EQ(tree(), expected);
+}
+
 TEST_F(Outputs, MayBeMoreFilesThanThereAreDescriptors) {
   std::vector<std::string> paths;
   Tree expected = {{"sub", std::nullopt}};
