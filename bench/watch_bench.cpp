@@ -75,8 +75,7 @@ void measure_publisher(benchmark::State& state, const std::function<void()>& wor
 
 void publishing_idle(benchmark::State& state) {
   const OpenModel model = open_model(large_model().capsule);
-  measure_publisher(
-      state, [] { std::this_thread::sleep_for(100ms); }, 2s);
+  measure_publisher(state, [] { std::this_thread::sleep_for(100ms); }, 2s);
 }
 
 void publishing_while_paging(benchmark::State& state) {

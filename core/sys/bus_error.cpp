@@ -46,7 +46,7 @@ bool is_taken(pid_t thread) {
 }  // namespace
 
 void send_bus_error(pid_t thread) {
-  struct sigaction action {};
+  struct sigaction action{};
   ::sigaction(SIGBUS, nullptr, &action);
   if (action.sa_handler != SIG_IGN && (!signal_thread(thread, SIGBUS) || is_taken(thread))) return;
   // The pager's threads never block it.

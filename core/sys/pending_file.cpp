@@ -31,7 +31,7 @@ int rename_without_replacing(int home, const char* from, int folder, const char*
   if (error != EINVAL && error != ENOSYS) return error;
   // NFS lacks the flag but has hard links. With neither, only a look beforehand is left.
   if (::linkat(home, from, folder, to, 0) == 0) return error_of(::unlinkat(home, from, 0));
-  struct stat facts {};
+  struct stat facts{};
   if (::fstatat(folder, to, &facts, AT_SYMLINK_NOFOLLOW) == 0) return EEXIST;
   return error_of(::renameat(home, from, folder, to));
 }
@@ -61,7 +61,7 @@ Result<Folder> Folder::child(const std::string& name) const {
 
 Status Folder::check_name(const std::string& name, Existing existing) const {
   const std::string path = path_of(name);
-  struct stat facts {};
+  struct stat facts{};
   if (::fstatat(fd(), name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) != 0) {
     return errno == ENOENT ? Status() : system_failure(errno, "cannot create").in(path);
   }
@@ -74,7 +74,7 @@ Status Folder::check_name(const std::string& name, Existing existing) const {
 }
 
 Result<std::optional<mode_t>> Folder::permissions_of(const std::string& name) const {
-  struct stat facts {};
+  struct stat facts{};
   if (::fstatat(fd(), name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) != 0 && errno != ENOENT) {
     const int error = errno;
     return system_failure(error, "cannot create").in(path_of(name));
