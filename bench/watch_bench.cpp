@@ -13,7 +13,7 @@
 #include "bench/files.h"
 #include "bench/require.h"
 #include "bench/support/read_bytes.h"
-#include "core/host/text.h"
+#include "core/text.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/weights.h"
 

@@ -8,8 +8,8 @@
 #include "capsule/source/found_file.h"
 #include "capsule/source/limits.h"
 #include "capsule/source/part_name.h"
-#include "core/host/text.h"
 #include "core/sys/folder_names.h"
+#include "core/text.h"
 
 namespace memx {
 namespace {
@@ -103,6 +103,10 @@ bool FolderFile::is_weights() const {
          kind == Kind::kGgml || (has_ending(*this, {".bin"}) && stamp.size > kLargestOtherBin) ||
          has_ending(*this, {".ckpt", ".h5", ".keras", ".mlmodel", ".msgpack", ".nemo", ".onnx",
                             ".onnx_data", ".onnx.data", ".ot", ".pt", ".pth", ".tflite"});
+}
+
+bool FolderFile::is_named_safetensors() const {
+  return has_ending(*this, {".safetensors"}) && !lower_name(path).starts_with('.');
 }
 
 bool FolderFile::is_needed() const {

@@ -7,8 +7,8 @@
 #include <charconv>
 #include <csignal>
 
-#include "core/host/text.h"
 #include "core/sys/patience.h"
+#include "core/text.h"
 
 namespace memx::sys {
 namespace {

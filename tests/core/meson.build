@@ -3,3 +3,7 @@ subdir('host')
 subdir('pool')
 subdir('ram')
 subdir('watch')
+
+suites += {
+  'core': {'sources': files('poller_test.cpp', 'status_test.cpp'), 'dependencies': [core_dep]},
+}

@@ -1,5 +1,6 @@
 // What build and extract leave behind when they are stopped.
 #include <sys/ptrace.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -131,6 +132,25 @@ TEST_F(Outputs, OfAnExtractThatIsStoppedAtAnyPoint) {
                       {{"a", "old"}, {"z", "older"}});
 }
 
+TEST_F(Outputs, KeepThePermissionsOfTheFilesThatTheyReplace) {
+  write_generated_model(dir / "small", {{"w", 100 * kKiB}});
+  write_capsule({"link", "new/private", "private", "shared"});
+  restore({{"c", "old"}, {"private", "old"}, {"shared", "old"}});
+  fs::permissions(dir / "out/c", fs::perms{0600});
+  fs::permissions(dir / "out/private", fs::perms{0400});
+  fs::permissions(dir / "out/shared", fs::perms{04775});
+  fs::create_symlink("shared", dir / "out/link");
+
+  const auto usual_umask = [] { umask(022); };
+  EXPECT_THAT(run({"build", "small", "-o", "out/c", "--force"}, usual_umask), exits(0, ""));
+  EXPECT_THAT(run({"extract", "c.memx", "-o", "out", "--force"}, usual_umask), exits(0, ""));
+  const std::map<std::string, int> expected = {
+      {"c", 0600}, {"link", 0644}, {"new/private", 0644}, {"private", 0400}, {"shared", 0775}};
+  for (const auto& [path, mode] : expected) {
+    EXPECT_EQ(static_cast<int>(fs::status(dir / ("out/" + path)).permissions()), mode) << path;
+  }
+}
+
 TEST_F(Outputs, CtrlCStopsALongBuildAtOnce) {
   write_sparse_model("huge", 256 * kGiB);
   const pid_t child = start({"build", "huge", "-o", "c"}, [] { std::signal(SIGINT, SIG_DFL); });
@@ -138,6 +158,30 @@ TEST_F(Outputs, CtrlCStopsALongBuildAtOnce) {
   kill(child, SIGINT);
   EXPECT_THAT(finish(child), exits(-SIGINT, "interrupted"));
   EXPECT_THAT(names(), testing::UnorderedElementsAre("m.safetensors", "huge"));
+}
+
+TEST_F(Outputs, MayBeMoreFoldersThanThereAreDescriptors) {
+  std::vector<std::string> paths;
+  Tree expected;
+  for (int number = 0; number < 60; ++number) {
+    paths.push_back(fmt::format("{}/sub/file", number));
+    expected[fmt::format("{}", number)] = expected[fmt::format("{}/sub", number)] = std::nullopt;
+    expected[paths.back()] = std::to_string(number);
+  }
+  write_capsule(paths);
+  // The second time, the folders exist.
+  for (int time = 0; time < 2; ++time) {
+    EXPECT_THAT(run({"extract", "c.memx", "-o", "out", "--force"}, limit(RLIMIT_NOFILE, 40)),
+                exits(0, "59/sub/file"));
+    EXPECT_EQ(tree(), expected);
+  }
+
+  std::vector<std::byte> damaged = read_file(dir / "c.memx");
+  damaged[must(Capsule::open(dir / "c.memx"))->header().catalog_offset() - 1] ^= std::byte{1};
+  write_file(dir / "c.memx", damaged);
+  EXPECT_THAT(run({"extract", "c.memx", "-o", "out", "--force"}, limit(RLIMIT_NOFILE, 40)),
+              exits(1, "damaged"));
+  EXPECT_EQ(tree(), expected);
 }
 
 TEST_F(Outputs, MayBeMoreFilesThanThereAreDescriptors) {
