@@ -31,7 +31,6 @@ inline constexpr Code kOutOfMemory = 2;
 inline constexpr Code kNotReady = 600;
 
 // Attributes of a device.
-inline constexpr int kMultiprocessorCount = 16;
 inline constexpr int kComputeMajor = 75;
 inline constexpr int kComputeMinor = 76;
 inline constexpr int kVirtualMemorySupported = 102;
@@ -117,7 +116,6 @@ struct Access {
   X(event_record, cuEventRecord, cu::Event, cu::Stream)                                            \
   X(event_query, cuEventQuery, cu::Event)                                                          \
   X(event_synchronize, cuEventSynchronize, cu::Event)                                              \
-  X(event_elapsed_time, cuEventElapsedTime, float*, cu::Event, cu::Event)                          \
   X(module_load_data, cuModuleLoadData, cu::Module*, const void*)                                  \
   X(module_unload, cuModuleUnload, cu::Module)                                                     \
   X(module_get_function, cuModuleGetFunction, cu::Function*, cu::Module, const char*)              \

@@ -36,7 +36,6 @@ static_assert(alike<cu::Code, CUresult>());
 static_assert(cu::kSuccess == CUDA_SUCCESS);
 static_assert(cu::kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(cu::kNotReady == CUDA_ERROR_NOT_READY);
-static_assert(cu::kMultiprocessorCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(cu::kComputeMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(cu::kComputeMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(cu::kVirtualMemorySupported ==

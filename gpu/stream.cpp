@@ -12,10 +12,9 @@ void Stream::Destroy::operator()(cu::Stream stream) const {
   context->clean_up(driver().stream_destroy, stream);
 }
 
-Result<Event> Event::create(const Context& context, Timing timing) {
+Result<Event> Event::create(const Context& context) {
   cu::Event event = nullptr;
-  const unsigned flags = timing == Timing::kOn ? 0 : cu::kEventDisableTiming;
-  MEMX_TRY(context.call(driver().event_create, &event, flags));
+  MEMX_TRY(context.call(driver().event_create, &event, cu::kEventDisableTiming));
   return Event(context, event);
 }
 
@@ -39,12 +38,6 @@ Status Event::synchronize() const { return context().call(driver().event_synchro
 
 Status Event::hold_back(cu::Stream stream) const {
   return context().call(driver().stream_wait_event, stream, get(), 0U);
-}
-
-Result<double> Event::seconds_since(const Event& start) const {
-  float milliseconds = 0;
-  MEMX_TRY(context().call(driver().event_elapsed_time, &milliseconds, start.get(), get()));
-  return milliseconds / 1e3;
 }
 
 }  // namespace memx::gpu

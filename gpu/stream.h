@@ -26,8 +26,7 @@ class Stream {
 /// A point in a stream's work. One that was never recorded has been reached.
 class Event {
  public:
-  enum class Timing { kOff, kOn };
-  static Result<Event> create(const Context& context, Timing timing = Timing::kOff);
+  static Result<Event> create(const Context& context);
 
   cu::Event get() const { return handle_.get(); }
 
@@ -38,8 +37,6 @@ class Event {
   Status synchronize() const;
   /// Makes later work on `stream` wait for the event as it is now. Does not block the host.
   Status hold_back(cu::Stream stream) const;
-  /// Both have Timing::kOn and have been reached.
-  Result<double> seconds_since(const Event& start) const;
 
  private:
   struct Destroy {

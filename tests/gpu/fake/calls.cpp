@@ -194,8 +194,7 @@ cu::Code cuDeviceGetAttribute(int* value, int attribute, int device) {
   return call(__func__, kNeedsInit, [&] {
     check_device(device);
     const Machine& machine = state().machine;
-    const std::map<int, int> known{{cu::kMultiprocessorCount, 4},
-                                   {cu::kComputeMajor, machine.compute_major},
+    const std::map<int, int> known{{cu::kComputeMajor, machine.compute_major},
                                    {cu::kComputeMinor, machine.compute_minor},
                                    {cu::kVirtualMemorySupported, machine.virtual_memory ? 1 : 0}};
     require(known.contains(attribute), "the fake has no attribute {}", attribute);

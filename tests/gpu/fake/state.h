@@ -103,11 +103,8 @@ struct Queue {
 
 struct EventState {
   int device;
-  bool timed;
   std::optional<Point> point = {};
   int polls = 0;
-  /// State::work_clock when it was reached.
-  std::shared_ptr<uint64_t> reached_at = {};
   /// If it was recorded in a capture: which, and the operations before it.
   std::shared_ptr<Capture> capture = {};
   std::set<size_t> captured_after = {};
@@ -131,8 +128,6 @@ struct State {
   bool illegal_address = false;
   /// Counts calls, for good.
   uint64_t clock = 0;
-  /// Nanoseconds that work has taken, one for each byte and operation.
-  uint64_t work_clock = 0;
   /// Handles of streams, events, modules and functions, none of which is used twice.
   uintptr_t last_handle = 0x1000;
 

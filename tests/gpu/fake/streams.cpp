@@ -23,11 +23,9 @@ void run(const Queue& queue, const Operation& operation) {
     }
     exposed.push_back({address, size});
     expose(exposed.back(), true);
-    s.work_clock += size;
     return std::span(reinterpret_cast<std::byte*>(address), size);
   };
   try {
-    ++s.work_clock;
     operation.run(access);
   } catch (const Refusal&) {
     s.illegal_address = true;
@@ -270,8 +268,7 @@ cu::Code cuEventCreate(cu::Event* event, unsigned flags) {
   return call(__func__, kNeedsContext, [&] {
     require(flags < 4, "bad flags");
     *event = new_handle<cu::Event>();
-    state().events.emplace(*event,
-                           EventState{current_device(), (flags & cu::kEventDisableTiming) == 0});
+    state().events.emplace(*event, EventState{current_device()});
   });
 }
 
@@ -287,16 +284,13 @@ cu::Code cuEventRecord(cu::Event handle, cu::Stream stream) {
     const std::shared_ptr<Queue> queue = queue_of(stream);
     EventState& event = event_of(handle);
     if (event.device != queue->device) violate(kInvalidHandle, "another context's event");
-    event = {event.device, event.timed};
+    event = {event.device};
     if (queue->capture) {
       event.capture = queue->capture;
       event.captured_after = queue->capture->seen[queue.get()];
       return;
     }
-    event.reached_at = std::make_shared<uint64_t>();
-    enqueue(queue, {.name = "an event", .run = [time = event.reached_at](const Access&) {
-                      *time = state().work_clock;
-                    }});
+    enqueue(queue, {"an event"});
     event.point = end_of(queue);
   });
 }
@@ -313,17 +307,5 @@ cu::Code cuEventQuery(cu::Event handle) {
 cu::Code cuEventSynchronize(cu::Event handle) {
   return call(__func__, kUnsafe, [&] {
     if (const std::optional<Point> point = uncaptured(handle).point) reach(*point);
-  });
-}
-
-cu::Code cuEventElapsedTime(float* milliseconds, cu::Event first, cu::Event second) {
-  return call(__func__, kUnsafe, [&] {
-    const EventState& start = uncaptured(first);
-    const EventState& end = uncaptured(second);
-    require(start.timed && end.timed && start.point && end.point,
-            "both events must be timed and recorded");
-    if (!reached(start) || !reached(end)) throw Refusal{cu::kNotReady};
-    const auto nanoseconds = static_cast<int64_t>(*end.reached_at - *start.reached_at);
-    *milliseconds = static_cast<float>(nanoseconds) / 1e6F;
   });
 }
