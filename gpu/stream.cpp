@@ -40,4 +40,10 @@ Status Event::hold_back(cu::Stream stream) const {
   return context().call(driver().stream_wait_event, stream, get(), 0U);
 }
 
+Result<Fence> fence_after(const Context& context, cu::Stream stream) {
+  MEMX_ASSIGN(Event event, Event::create(context));
+  MEMX_TRY(event.record(stream));
+  return std::make_shared<const Event>(std::move(event));
+}
+
 }  // namespace memx::gpu

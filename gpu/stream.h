@@ -49,4 +49,10 @@ class Event {
   std::unique_ptr<CUevent_st, Destroy> handle_;
 };
 
+/// Shared by everything that waits for the same work.
+using Fence = std::shared_ptr<const Event>;
+
+/// Marks the present end of `stream`.
+Result<Fence> fence_after(const Context& context, cu::Stream stream);
+
 }  // namespace memx::gpu

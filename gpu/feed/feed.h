@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "gpu/feed/temporaries.h"
+#include "gpu/feed/uploader.h"
 #include "gpu/vbar.h"
 
 namespace memx::gpu {

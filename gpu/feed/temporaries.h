@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "gpu/feed/uploader.h"
+#include "gpu/device.h"
 
 namespace memx::gpu {
 

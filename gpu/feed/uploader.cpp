@@ -47,12 +47,6 @@ struct Uploader::Packing {
   std::thread thread;
 };
 
-Result<Fence> fence_after(const Context& context, cu::Stream stream) {
-  MEMX_ASSIGN(Event event, Event::create(context));
-  MEMX_TRY(event.record(stream));
-  return std::make_shared<const Event>(std::move(event));
-}
-
 Result<std::unique_ptr<Uploader>> Uploader::create(Device& device,
                                                    std::span<const HostTensor> sources,
                                                    std::unique_ptr<decode::Launcher> kernel,

@@ -11,12 +11,6 @@ namespace memx::gpu {
 /// Enough pages to fill the largest card's multiprocessors, and to hide the cost of a launch.
 inline constexpr uint64_t kLargestPiece = 8 * kMiB;
 
-/// Shared by everything that waits for the same work.
-using Fence = std::shared_ptr<const Event>;
-
-/// Marks the present end of `stream`.
-Result<Fence> fence_after(const Context& context, cu::Stream stream);
-
 /// Work is done in the order of the calls. A call that fails leaves none queued. The threads that
 /// pack a large tensor end before the call does, so its NoFork covers them. Not thread-safe.
 class Uploader {
