@@ -50,6 +50,8 @@ Status load() {
 
 }  // namespace
 
+bool in_forked_child() { return forked; }
+
 Status check_not_forked() {
   if (!forked) return {};
   return fail(ENOTSUP,

@@ -6,7 +6,9 @@
 
 namespace memx::gpu {
 
-/// ENOTSUP in a child that was forked after the driver was loaded. Check it before taking a lock.
+/// Whether this is a child that was forked after the driver was loaded. Ask before taking a lock.
+bool in_forked_child();
+/// ENOTSUP in such a child.
 Status check_not_forked();
 
 /// ENOMEM for OUT_OF_MEMORY, EAGAIN for NOT_READY and EIO for the rest: the driver does not promise

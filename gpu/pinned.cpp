@@ -32,7 +32,7 @@ Result<PinnedBuffer> PinnedBuffer::allocate(const Context& context, const HostBu
 }
 
 void PinnedBuffer::Free::operator()(std::byte* data) const {
-  if (!check_not_forked().ok()) return;
+  if (in_forked_child()) return;
   context->clean_up(driver().mem_free_host, data);
   budget->refund(charge_for(size));
 }

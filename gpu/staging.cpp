@@ -114,7 +114,7 @@ Status Staging::download(MutableBytes to, cu::Address from, cu::Stream stream) {
 }
 
 void Staging::trim() {
-  if (!check_not_forked().ok()) return;
+  if (in_forked_child()) return;
   std::vector<std::unique_ptr<Ring>> rings;
   rings.reserve(kMostRings);
   // The rings wait for their copies, which they do after the lock has gone.

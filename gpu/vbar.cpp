@@ -8,8 +8,6 @@ constexpr uint64_t kLargestVbar = uint64_t{1} << 56;
 
 constinit std::atomic<uint64_t> last_id = 0;
 
-bool in_forked_child() { return !check_not_forked().ok(); }
-
 }  // namespace
 
 Result<std::unique_ptr<Vbar>> Vbar::create(std::shared_ptr<Device> device, uint64_t size,

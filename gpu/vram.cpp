@@ -14,7 +14,7 @@ VbarRecord& record_of(Watermarks::Bar* bar) { return *static_cast<VbarRecord*>(b
 }  // namespace
 
 void DeviceBuffer::Free::operator()(void* data) const {
-  if (check_not_forked().ok()) vram->free(reinterpret_cast<cu::Address>(data), size);
+  if (!in_forked_child()) vram->free(reinterpret_cast<cu::Address>(data), size);
 }
 
 Vram::Vram(const Context& context, uint64_t total_bytes)
@@ -95,7 +95,7 @@ Status Vram::set_bound(uint64_t& bound, uint64_t bytes) {
 }
 
 void Vram::reset_watermark_limits() {
-  if (!check_not_forked().ok()) return;
+  if (in_forked_child()) return;
   const std::lock_guard work(work_mutex_);
   for (Watermarks::Bar* bar : policy_.bars()) edit()->set_limit(*bar, 0);
 }
