@@ -1,18 +1,9 @@
 #include "gpu/feed/packer.h"
 
 #include <array>
-#include <cstring>
 
 namespace memx::gpu {
 namespace {
-
-Status read_plain(const HostTensor& source, uint64_t offset, MutableBytes out) {
-  if (source.space != nullptr) {
-    return source.space->read(source.data - source.space->data() + offset, out);
-  }
-  std::memcpy(out.data(), source.data + offset, out.size());
-  return {};
-}
 
 EncodedPage from_plain(Encoder& encoder, Bytes plain, Element element, Packer::Form form) {
   // Plain bytes would end up in zstd, if anywhere.
@@ -38,7 +29,7 @@ Result<Packed> Packer::pack(size_t tensor, uint64_t offset, size_t size, Form fo
   const bool from_store = source.space != nullptr && start % kPageSize == 0;
   // Less than a page is not worth a launch.
   if (form == Form::kPlain || size < kPageSize || (form == Form::kAsStored && !from_store)) {
-    MEMX_TRY(read_plain(source, offset, room.first(size)));
+    MEMX_TRY(source.read(offset, room.first(size)));
     return Packed{room.first(size)};
   }
 
@@ -79,7 +70,7 @@ Result<Packed> Packer::pack(size_t tensor, uint64_t offset, size_t size, Form fo
   } else {
     for (uint64_t page = 0; page < pages; ++page) {
       const MutableBytes part(scratch.data(), size_of(page));
-      MEMX_TRY(read_plain(source, offset + page * kPageSize, part));
+      MEMX_TRY(source.read(offset + page * kPageSize, part));
       writer.add(from_plain(encoder, part, source.element, form));
     }
   }

@@ -78,7 +78,7 @@ class Witness {
     for (const gpu::Stream& stream : streams_) MEMX_TRY(stream.synchronize());
     for (const Copy& copy : copies_) {
       expected_.resize(copy.bytes.size());
-      MEMX_TRY(subject_.read(copy.tensor, copy.offset, expected_));
+      MEMX_TRY(subject_.tensors[copy.tensor].read(copy.offset, expected_));
       if (std::memcmp(expected_.data(), copy.bytes.data(), expected_.size()) == 0) continue;
       const auto [right, wrong] = std::ranges::mismatch(expected_, copy.bytes);
       return fail(EBADMSG, "byte {} of {} is {:#04x} on the GPU, but should be {:#04x}",

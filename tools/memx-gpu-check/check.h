@@ -17,8 +17,6 @@ struct Subject {
   uint64_t bytes_of(gpu::TensorRun run) const;
   uint64_t total_bytes() const { return bytes_of({0, tensors.size()}); }
   uint64_t largest_layer_bytes() const;
-  /// Copies a tensor's bytes from `offset` on, as the CPU decodes them.
-  Status read(size_t tensor, uint64_t offset, MutableBytes out) const;
 };
 
 /// Writes a capsule of about `size` bytes of BF16 layers, and a few tensors for each other codec.

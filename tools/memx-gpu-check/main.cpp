@@ -149,11 +149,6 @@ uint64_t Subject::largest_layer_bytes() const {
   return largest;
 }
 
-Status Subject::read(size_t tensor, uint64_t offset, MutableBytes out) const {
-  const gpu::HostTensor& source = tensors[tensor];
-  return source.space->read(source.data - source.space->data() + offset, out);
-}
-
 void print_row(std::string_view title, std::string_view result) {
   std::printf("%-24s%s\n", std::string(title).c_str(), printable(result).c_str());
   std::fflush(stdout);
