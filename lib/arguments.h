@@ -13,16 +13,19 @@ Status check_not_null(const T* pointer, std::string_view name) {
   return pointer != nullptr ? Status() : fail(EINVAL, "the argument `{}` is null", name);
 }
 
-/// Copies `value` to a caller's struct that may be older or newer than ours. `first_size` is the
-/// size that the struct had when it was introduced.
-template <class Struct>
-Status fill_sized(Struct& out, Struct value, size_t first_size) {
+/// `first_size` is the size that the struct had when it was introduced.
+inline Status check_struct_size(size_t size, size_t first_size) {
   // No version will be this large, so the field was left uninitialised.
   constexpr size_t kLargest = 4096;
+  if (size >= first_size && size <= kLargest) return {};
+  return fail(EINVAL, "struct_size is {}; set it to the struct's sizeof before the call", size);
+}
+
+/// Copies `value` to a caller's struct that may be older or newer than ours.
+template <class Struct>
+Status fill_sized(Struct& out, Struct value, size_t first_size) {
   const size_t size = out.struct_size;
-  if (size < first_size || size > kLargest) {
-    return fail(EINVAL, "struct_size is {}; set it to the struct's sizeof before the call", size);
-  }
+  MEMX_TRY(check_struct_size(size, first_size));
   value.struct_size = size;
   std::memset(&out, 0, size);
   std::memcpy(&out, &value, std::min(size, sizeof value));

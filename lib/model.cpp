@@ -7,14 +7,10 @@
 #include "lib/process.h"
 
 namespace memx {
-namespace {
 
-/// The pager names the file in failures that come from it, but not in those of the budget.
 Status naming(const std::string& path, const Status& status) {
   return status.message().find(path) == std::string_view::npos ? status.in(path) : status;
 }
-
-}  // namespace
 
 Result<std::unique_ptr<Model>> Model::open(const std::string& path, bool writable) {
   // The file comes first, so that a bad one starts no threads and fixes no settings.

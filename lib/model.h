@@ -64,4 +64,13 @@ class Model {
   mutable std::mutex metadata_mutex_;
 };
 
+inline Model* unwrap(memx_model_t* handle) { return reinterpret_cast<Model*>(handle); }
+inline const Model* unwrap(const memx_model_t* handle) {
+  return reinterpret_cast<const Model*>(handle);
+}
+
+/// Leads a failure's message with `path`, unless that is in it already. The pager names the file,
+/// or the shard, in failures that come from it, but not in those of the budget.
+Status naming(const std::string& path, const Status& status);
+
 }  // namespace memx

@@ -7,14 +7,12 @@
 using memx::check_not_null;
 using memx::Model;
 using memx::Status;
+using memx::unwrap;
 
 namespace {
 
 constexpr size_t kFirstTensorInfoSize = offsetof(memx_tensor_info_t, size) + sizeof(size_t);
 constexpr size_t kFirstFileInfoSize = offsetof(memx_file_info_t, has_tensors) + sizeof(uint64_t);
-
-Model* unwrap(memx_model_t* handle) { return reinterpret_cast<Model*>(handle); }
-const Model* unwrap(const memx_model_t* handle) { return reinterpret_cast<const Model*>(handle); }
 
 template <class Handle, class Body>
 int with_model(Handle* handle, Body body) {

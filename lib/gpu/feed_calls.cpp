@@ -11,9 +11,9 @@
 
 using memx::check_not_null;
 using memx::fail;
-using memx::Model;
 using memx::Result;
 using memx::Status;
+using memx::unwrap;
 using memx::gpu::Feed;
 using memx::gpu::HostTensor;
 
@@ -30,15 +30,10 @@ namespace {
 constexpr size_t kFirstOptionsSize = offsetof(memx_vbar_bind_options_t, pool_bytes) + 8;
 constexpr size_t kFirstStatsSize = offsetof(memx_vbar_feed_stats_t, packed_bytes) + 8;
 
-const Model& unwrap(const memx_model_t* handle) { return *reinterpret_cast<const Model*>(handle); }
-
 Result<memx_vbar_bind_options_t> read_options(const memx_vbar_bind_options_t* given) {
   memx_vbar_bind_options_t options{};
   if (given == nullptr) return options;
-  if (given->struct_size < kFirstOptionsSize || given->struct_size > 4096) {
-    return fail(EINVAL, "struct_size is {}; set it to the struct's sizeof before the call",
-                given->struct_size);
-  }
+  MEMX_TRY(memx::check_struct_size(given->struct_size, kFirstOptionsSize));
   std::memcpy(&options, given, std::min(given->struct_size, sizeof options));
   if (const uint32_t unknown = options.flags & ~(MEMX_VBAR_CPU_DECODE | MEMX_VBAR_NO_POOL)) {
     return fail(EINVAL, "memx {} does not know the flags {:#x}", MEMX_VERSION, unknown);
@@ -52,7 +47,7 @@ Result<HostTensor> source_of(const memx_vbar_source_t& tensor, const memx::runti
   HostTensor source{static_cast<const std::byte*>(tensor.data), tensor.size,
                     memx::element_of(tensor.dtype != nullptr ? tensor.dtype : "")};
   if (tensor.model != nullptr) {
-    MEMX_ASSIGN(source.space, unwrap(tensor.model).space_of(tensor.data, tensor.size));
+    MEMX_ASSIGN(source.space, unwrap(tensor.model)->space_of(tensor.data, tensor.size));
   } else if (heap != nullptr && heap->contains(tensor.data)) {
     const auto allocation = heap->find(tensor.data);
     if (allocation == nullptr || allocation != heap->find(source.data + source.size - 1)) {
@@ -82,7 +77,7 @@ Status make_feed(std::span<const memx_vbar_source_t> tensors, const memx_vbar_bi
     if (!source.ok()) return source.status().in(fmt::format("tensor {}", sources.size()));
     sources.push_back(*source);
     if (heap && source->space == &heap->space()) bound->heap = heap;
-    if (bound->name.empty() && tensor.model != nullptr) bound->name = unwrap(tensor.model).path();
+    if (bound->name.empty() && tensor.model != nullptr) bound->name = unwrap(tensor.model)->path();
   }
 
   MEMX_ASSIGN(auto device, memx::process_device(options.device));
@@ -108,10 +103,7 @@ int with_feed(const memx_vbar_feed_t* handle, Body body) {
   return memx::guarded([&]() -> Status {
     MEMX_TRY(check_not_null(handle, "feed"));
     MEMX_TRY(memx::gpu::check_not_forked());
-    const Status status = body(*handle->feed);
-    // The pager names the file itself, and knows better which shard it was.
-    const bool named = status.message().find(handle->name) != std::string_view::npos;
-    return named ? status : status.in(handle->name);
+    return memx::naming(handle->name, body(*handle->feed));
   });
 }
 
@@ -124,11 +116,11 @@ int memx_vbar_bind(const memx_model_t* model, const memx_vbar_bind_options_t* op
     *out = nullptr;
     MEMX_TRY(check_not_null(model, "model"));
     std::vector<memx_vbar_source_t> tensors;
-    for (size_t index = 0; index < unwrap(model).tensor_count(); ++index) {
-      MEMX_ASSIGN(const memx_tensor_info_t info, unwrap(model).tensor_at(index));
+    for (size_t index = 0; index < unwrap(model)->tensor_count(); ++index) {
+      MEMX_ASSIGN(const memx_tensor_info_t info, unwrap(model)->tensor_at(index));
       tensors.push_back({model, info.data, info.size, info.dtype});
     }
-    return make_feed(tensors, options, out).in(unwrap(model).path());
+    return make_feed(tensors, options, out).in(unwrap(model)->path());
   });
 }
 
