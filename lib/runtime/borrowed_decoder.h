@@ -8,8 +8,8 @@
 
 namespace memx::runtime {
 
-/// Each object is for one thread, and any number may exist at once. Unlike a thread's own decoder,
-/// it can still be had while the process exits.
+/// Each object is for one thread, and any number may exist at once. Its scratch page is not the
+/// thread's Workbench::scratch, in which Space::visit() may be showing the page to decode.
 class BorrowedDecoder {
  public:
   BorrowedDecoder() : kit_(spare().exchange(nullptr)) {
