@@ -1,6 +1,7 @@
 // The calls of memx/gpu_model.h that bind a VBAR to tensors.
 #include "capsule/tensor.h"
 #include "core/host/settings.h"
+#include "core/must_finish.h"
 #include "gpu/feed/feed.h"
 #include "lib/arguments.h"
 #include "lib/boundary.h"
@@ -66,6 +67,18 @@ Status set_vram_budget(memx::gpu::Device& device, std::string_view text) {
   return device.vram().set_budget(bytes);
 }
 
+/// Puts a device's budget back to `bytes`, unless that has been cleared.
+struct BudgetUndo {
+  memx::gpu::Vram& vram;
+  std::optional<uint64_t> bytes = {};
+
+  ~BudgetUndo() {
+    if (!bytes) return;
+    const memx::MustFinish must_finish;
+    memx::gpu::warn_if_failed(vram.set_budget(bytes));
+  }
+};
+
 Status make_feed(std::span<const memx_vbar_source_t> tensors, const memx_vbar_bind_options_t* given,
                  memx_vbar_feed_t** out) {
   MEMX_ASSIGN(const memx_vbar_bind_options_t options, read_options(given));
@@ -80,8 +93,11 @@ Status make_feed(std::span<const memx_vbar_source_t> tensors, const memx_vbar_bi
     if (bound->name.empty() && tensor.model != nullptr) bound->name = unwrap(tensor.model)->path();
   }
 
-  MEMX_ASSIGN(auto device, memx::process_device(options.device));
+  MEMX_ASSIGN(const auto device, memx::process_device(options.device));
+  // The budget cannot be set last: the feed sizes its pages and buffers by it.
+  BudgetUndo undo{device->vram()};
   if (options.vram_budget != nullptr) {
+    undo.bytes = device->vram().snapshot().budget_bytes;
     MEMX_TRY(set_vram_budget(*device, options.vram_budget).in("vram_budget"));
   }
   MEMX_ASSIGN(const memx::Pager* pager, memx::process_pager());
@@ -89,11 +105,12 @@ Status make_feed(std::span<const memx_vbar_source_t> tensors, const memx_vbar_bi
   uint64_t pool_bytes = options.pool_bytes != 0 ? options.pool_bytes : budget / 2;
   if ((options.flags & MEMX_VBAR_NO_POOL) != 0) pool_bytes = 0;
   MEMX_ASSIGN(bound->feed,
-              Feed::create(std::move(device), std::move(sources),
+              Feed::create(device, std::move(sources),
                            {.vbar = {.page_size = options.page_bytes, .name = bound->name},
                             .host_budget_bytes = budget,
                             .pool_bytes = pool_bytes,
                             .use_kernel = (options.flags & MEMX_VBAR_CPU_DECODE) == 0}));
+  undo.bytes.reset();
   *out = bound.release();
   return {};
 }

@@ -48,7 +48,7 @@ typedef struct memx_vbar_bind_options {
 
 /* Binds all of a model's tensors, numbered as by memx_model_tensor_at(), to a new VBAR, which has
  * the device's highest priority. Reads nothing. `options` may be null. The model must stay open
- * until the feed is unbound. A failure sets *out to null.
+ * until the feed is unbound. A failure sets *out to null, and leaves the device's budget as it was.
  *
  * A tensor is read, with the changes made to it so far, whenever the feed has no copy of it. So to
  * change one after its first use, put the feed to sleep with MEMX_SLEEP_DISK first.

@@ -94,6 +94,23 @@ TEST_F(FeedCalls, FollowsItsOptions) {
   EXPECT_THAT(stats(feed).resident_bytes, testing::AnyOf(kMiB, 2 * kMiB));
 }
 
+TEST_F(FeedCalls, OnlyABindThatSucceedsChangesTheBudget) {
+  const auto budget = [] {
+    auto info = sized<memx_gpu_info_t>();
+    EXPECT_OK(call(memx_gpu_get_info(0, &info)));
+    return info.budget_bytes;
+  };
+  ASSERT_OK(call(memx_gpu_set_budget(0, 9 * kMiB)));
+  memx_vbar_feed_t* handle = nullptr;
+  options.page_bytes = 5;
+  EXPECT_THAT(call(memx_vbar_bind(model.get(), &options, &handle)), FailsWith(EINVAL, "multiple"));
+  EXPECT_EQ(budget(), 9 * kMiB);
+
+  options.page_bytes = 0;
+  const Bound feed = bind();
+  EXPECT_EQ(budget(), 3 * kMiB);
+}
+
 TEST_F(FeedCalls, ThePrioritizedFeedGetsTheMemory) {
   options.vram_budget = "7MiB";
   const Bound older = bind();
