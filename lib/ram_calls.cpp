@@ -8,6 +8,7 @@
 #include "lib/boundary.h"
 #include "lib/process.h"
 #include "lib/runtime/allocation.h"
+#include "lib/runtime/lifecycle.h"
 #include "memx.h"
 
 using namespace memx;
@@ -40,6 +41,7 @@ using Reference = std::shared_ptr<runtime::Allocation>;
 
 void free_managed(Reference* reference) {
   if (pager_is_lost()) return;
+  runtime::remove_survivor(**reference);
   (*reference)->free();
   delete reference;
 }
@@ -49,6 +51,7 @@ Result<std::byte*> allocate_managed(BlockCache& cache, size_t size) {
   MEMX_ASSIGN(const auto allocation, runtime::Allocation::create({nullptr, size}));
   const std::shared_ptr<void> owner(new Reference(allocation), free_managed);
   MEMX_TRY(allocation->publish());
+  runtime::add_survivor(allocation);
   cache.adopt({allocation->data(), allocation->size()}, owner);
   return allocation->data();
 }

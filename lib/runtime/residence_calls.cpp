@@ -28,14 +28,13 @@ Status for_each_allocation(const memx_runtime_context_t* handle, const Action& a
 Status on_bytes(const void* data, size_t size, const Action& action) {
   MEMX_TRY(running_pager().status());
   MEMX_TRY(check_not_null(data, "data"));
-  const auto heap = current_heap();
-  auto allocation = heap ? heap->find(data) : nullptr;
+  auto allocation = find_usable(data);
   // An empty range may sit at an allocation's very end.
-  if (heap && !allocation && size == 0) allocation = heap->find(static_cast<const char*>(data) - 1);
+  if (!allocation && size == 0) allocation = find_usable(static_cast<const char*>(data) - 1);
   if (allocation == nullptr) return fail(EINVAL, "{} is not inside a managed allocation", data);
   if (size == 0) return {};
   MEMX_ASSIGN(const PageRange pages, pages_of(*allocation, allocation->offset_of(data), size));
-  return action(heap->space(), allocation->in_heap(pages));
+  return action(allocation->space(), allocation->in_heap(pages));
 }
 
 /// `visit` applies an action to the pages that are to sleep.

@@ -128,6 +128,32 @@ TEST_F(Ram, ManagedBlocksStayInTheBudgetAndOutliveAShutdown) {
   EXPECT_EQ(stats().cached_bytes, 0U);
 }
 
+TEST_F(Ram, ManagedBlocksAreHeldAndSleepAfterAShutdownAndARestart) {
+  const std::vector<std::byte> weights = bf16_weights(4 * kMiB, 0);
+  std::byte* block = allocate(weights.size(), MEMX_RAM_MANAGED);
+  std::ranges::copy(weights, block);
+  const auto use = [&] {
+    EXPECT_OK(call(memx_sleep(block, weights.size(), MEMX_SLEEP_POOL)));
+    EXPECT_LT(counters().resident_bytes, weights.size());
+    EXPECT_OK(call(memx_wake(block, weights.size())));
+    EXPECT_OK(call(memx_hold(block + kMiB, kMiB)));
+    EXPECT_OK(call(memx_release(block + kMiB, kMiB)));
+    EXPECT_OK(call(memx_wake(block + weights.size(), 0)));
+    EXPECT_THAT(call(memx_hold(block + 1, weights.size())), FailsWith(EINVAL, "do not lie inside"));
+    EXPECT_TRUE(same({block, weights.size()}, weights));
+  };
+  EXPECT_OK(call(memx_hold(block, kMiB)));
+  memx_runtime_shutdown();
+  EXPECT_OK(call(memx_release(block, kMiB)));
+  use();
+  std::byte* newer = allocate(kMiB, MEMX_RAM_MANAGED);
+  use();
+
+  EXPECT_OK(call(memx_ram_free(block)));
+  EXPECT_THAT(call(memx_hold(block, 1)), FailsWith(EINVAL, "not inside a managed allocation"));
+  EXPECT_OK(call(memx_ram_free(newer)));
+}
+
 TEST_F(Ram, AChildFreesManagedBlocksAndGetsNewOnes) {
   std::byte* block = allocate(kMiB, MEMX_RAM_MANAGED);
   block[0] = std::byte{3};
