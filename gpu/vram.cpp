@@ -38,6 +38,8 @@ Result<DeviceBuffer> Vram::allocate(size_t size) {
                 format_size(size), context_.ordinal(), format_size(budget_bytes_),
                 format_size(card.free_bytes), format_size(std::max<int64_t>(most, 0)));
   }
+  // Made first, so that nothing can throw once the driver has given the block.
+  auto record = decltype(allocations_){{0, size}}.extract(0);
   MEMX_TRY(clear_room(size).status());
   cu::Address address = 0;
   while (true) {
@@ -50,7 +52,8 @@ Result<DeviceBuffer> Vram::allocate(size_t size) {
     MEMX_TRY(evict_strays());
   }
   const std::lock_guard records(records_mutex_);
-  allocations_.emplace(address, size);
+  record.key() = address;
+  allocations_.insert(std::move(record));
   allocated_bytes_ += size;
   return DeviceBuffer(address, {this, size});
 }
