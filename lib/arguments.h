@@ -5,12 +5,21 @@
 #include <cstring>
 
 #include "core/status.h"
+#include "lib/include/memx.h"
 
 namespace memx {
 
 template <class T>
 Status check_not_null(const T* pointer, std::string_view name) {
   return pointer != nullptr ? Status() : fail(EINVAL, "the argument `{}` is null", name);
+}
+
+/// `Depth` is the pager's or a feed's.
+template <class Depth>
+Result<Depth> read_sleep_depth(uint32_t depth) {
+  if (depth == MEMX_SLEEP_POOL) return Depth::kPool;
+  if (depth == MEMX_SLEEP_DISK) return Depth::kDisk;
+  return fail(EINVAL, "{} is not a depth of sleep; use MEMX_SLEEP_POOL or MEMX_SLEEP_DISK", depth);
 }
 
 /// `first_size` is the size that the struct had when it was introduced.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "capsule/printable.h"
+#include "lib/arguments.h"
 #include "lib/process.h"
 
 namespace memx {
@@ -152,17 +153,11 @@ Status Model::copy(const void* data, size_t size, void* out) const {
 }
 
 Status Model::sleep(uint32_t depth) {
-  switch (depth) {
-    case MEMX_SLEEP_POOL:
-      space_->sleep(all_pages(), Space::Depth::kPool);
-      return {};
-    case MEMX_SLEEP_DISK:
-      space_->sleep(all_pages(), Space::Depth::kDisk);
-      return naming(image_.path(), pager_.spill_pool().status());
-    default:
-      return fail(EINVAL, "{}: {} is not a depth of sleep; use MEMX_SLEEP_POOL or MEMX_SLEEP_DISK",
-                  image_.path(), depth);
-  }
+  const Result<Space::Depth> parsed = read_sleep_depth<Space::Depth>(depth);
+  MEMX_TRY(parsed.status().in(image_.path()));
+  space_->sleep(all_pages(), *parsed);
+  if (*parsed == Space::Depth::kPool) return {};
+  return naming(image_.path(), pager_.spill_pool().status());
 }
 
 Status Model::wake() { return naming(image_.path(), space_->wake(all_pages())); }

@@ -182,11 +182,9 @@ int memx_vbar_release_captured(memx_vbar_feed_t* feed) {
 }
 
 int memx_vbar_sleep(memx_vbar_feed_t* feed, uint32_t depth) {
-  return with_feed(feed, [&](Feed& bound) {
-    if (depth == MEMX_SLEEP_POOL) return bound.sleep(Feed::Depth::kPool);
-    if (depth == MEMX_SLEEP_DISK) return bound.sleep(Feed::Depth::kDisk);
-    return fail(EINVAL, "{} is not a depth of sleep; use MEMX_SLEEP_POOL or MEMX_SLEEP_DISK",
-                depth);
+  return with_feed(feed, [&](Feed& bound) -> Status {
+    MEMX_ASSIGN(const Feed::Depth parsed, memx::read_sleep_depth<Feed::Depth>(depth));
+    return bound.sleep(parsed);
   });
 }
 

@@ -39,16 +39,13 @@ Status on_bytes(const void* data, size_t size, const Action& action) {
 
 /// `visit` applies an action to the pages that are to sleep.
 Status put_to_sleep(uint32_t depth, const std::function<Status(const Action&)>& visit) {
-  if (depth != MEMX_SLEEP_POOL && depth != MEMX_SLEEP_DISK) {
-    return fail(EINVAL, "depth {} is neither MEMX_SLEEP_POOL nor MEMX_SLEEP_DISK", depth);
-  }
-  const bool to_disk = depth == MEMX_SLEEP_DISK;
-  MEMX_TRY(visit([to_disk](Space& space, PageRange pages) {
-    space.sleep(pages, to_disk ? Space::Depth::kDisk : Space::Depth::kPool);
+  MEMX_ASSIGN(const Space::Depth parsed, read_sleep_depth<Space::Depth>(depth));
+  MEMX_TRY(visit([parsed](Space& space, PageRange pages) {
+    space.sleep(pages, parsed);
     return Status();
   }));
   MEMX_ASSIGN(Pager* const pager, process_pager());
-  Status spilled = to_disk ? pager->spill_pool().status() : Status();
+  Status spilled = parsed == Space::Depth::kDisk ? pager->spill_pool().status() : Status();
   pager->trim();
   return spilled;
 }

@@ -120,6 +120,7 @@ TEST_F(Ram, ManagedBlocksStayInTheBudgetAndOutliveAShutdown) {
   EXPECT_LE(counters().resident_bytes, 16 * kMiB);
   EXPECT_OK(call(memx_hold(block, kMiB)));
   EXPECT_OK(call(memx_release(block, kMiB)));
+  EXPECT_THAT(call(memx_sleep(block, kMiB, 2)), FailsWith(EINVAL, "not a depth of sleep"));
 
   memx_runtime_shutdown();
   EXPECT_TRUE(same({block, weights.size()}, weights));
