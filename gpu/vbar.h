@@ -36,7 +36,6 @@ class Vbar {
   /// Waits for the work on its pages; for the whole device if some are still pinned.
   ~Vbar();
 
-  Device& device() const { return *device_; }
   cu::Address base() const { return record_.reservation->base(); }
   uint64_t size() const { return record_.size; }
   uint64_t page_size() const { return record_.page_size; }

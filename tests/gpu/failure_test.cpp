@@ -40,9 +40,8 @@ auto retried(Step step) {
 #define STEP(...) retried([&] { return __VA_ARGS__; })
 
 /// Fills or checks a range, as its signature says, and leaves work on it queued.
-void use(Vbar& vbar, uint64_t offset, Bytes contents, gpu::Signature& filled,
-         std::optional<gpu::cu::Stream> told, gpu::cu::Stream stream) {
-  gpu::Transfers& transfers = vbar.device().transfers();
+void use(gpu::Transfers& transfers, Vbar& vbar, uint64_t offset, Bytes contents,
+         gpu::Signature& filled, std::optional<gpu::cu::Stream> told, gpu::cu::Stream stream) {
   const auto signature = must(STEP(vbar.fault(offset, contents.size())));
   if (!signature) return;
   if (std::exchange(filled, *signature) == *signature) {
@@ -69,15 +68,15 @@ void workload(int64_t& charged) {
   std::array<gpu::Signature, 4> filled;
 
   const auto old = create();
-  use(*old, 0, contents, filled[0], stream.get(), stream.get());
-  use(*old, 2 * kPage, contents, filled[1], std::nullopt, stream.get());
+  use(transfers, *old, 0, contents, filled[0], stream.get(), stream.get());
+  use(transfers, *old, 2 * kPage, contents, filled[1], std::nullopt, stream.get());
   const auto vbar = create();
   for (int pass = 0; pass < 2; ++pass) {
-    use(*vbar, 0, contents, filled[2], stream.get(), stream.get());
-    use(*old, 0, contents, filled[0], stream.get(), stream.get());
+    use(transfers, *vbar, 0, contents, filled[2], stream.get(), stream.get());
+    use(transfers, *old, 0, contents, filled[0], stream.get(), stream.get());
   }
   const bool held = must(STEP(old->fault(kPage, 1))).has_value();
-  use(*vbar, 2 * kPage, contents, filled[3], stream.get(), stream.get());
+  use(transfers, *vbar, 2 * kPage, contents, filled[3], stream.get(), stream.get());
   EXPECT_OK(STEP(old->unpin(kPage, held ? 1 : 0, stream.get())));
   {
     const auto buffer = must(STEP(device->vram().allocate(2 * kPage)));
@@ -95,12 +94,12 @@ void workload(int64_t& charged) {
   EXPECT_OK(STEP(device->vram().make_room(3 * kPage)));
   EXPECT_OK(STEP(vbar->free_memory(1)));
   EXPECT_OK(STEP(vbar->set_watermark(4 * kPage)));
-  use(*vbar, 0, contents, filled[2], stream.get(), stream.get());
+  use(transfers, *vbar, 0, contents, filled[2], stream.get(), stream.get());
   EXPECT_OK(STEP(device->vram().set_budget(kPage)));
   EXPECT_OK(STEP(vbar->release_pages()));
   EXPECT_OK(STEP(device->vram().set_budget(std::nullopt)));
   // The destructors find queued work and a pin.
-  use(*vbar, 0, contents, filled[2], stream.get(), stream.get());
+  use(transfers, *vbar, 0, contents, filled[2], stream.get(), stream.get());
   EXPECT_OK(STEP(vbar->fault(0, 1)));
 }
 

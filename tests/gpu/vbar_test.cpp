@@ -39,9 +39,10 @@ class Vbars : public OnFakeGpu {
     return offloaded;
   }
 
-  static void fill(Vbar& vbar, uint64_t page, unsigned char value, const gpu::Stream& stream) {
-    EXPECT_OK(vbar.device().context().call(gpu::driver().memset_d8_async,
-                                           vbar.base() + page * kPage, value, kPage, stream.get()));
+  static void fill(gpu::Device& device, Vbar& vbar, uint64_t page, unsigned char value,
+                   const gpu::Stream& stream) {
+    EXPECT_OK(device.context().call(gpu::driver().memset_d8_async, vbar.base() + page * kPage,
+                                    value, kPage, stream.get()));
   }
 };
 
@@ -286,7 +287,7 @@ TEST_F(Vbars, EvictionWaitsForEveryStreamThatUsedThePageAndNoOther) {
   for (const uint64_t page : {1, 1, 0}) {
     const gpu::Stream& stream = streams.emplace_back(must(gpu::Stream::create(device->context())));
     fault(*vbar, page);
-    fill(*vbar, page, 7, stream);
+    fill(*device, *vbar, page, 7, stream);
     unpin(*vbar, page, 1, stream.get());
   }
   streams.clear();
@@ -299,11 +300,11 @@ TEST_F(Vbars, WithoutAStreamEvictionWaitsForTheDevice) {
   const auto stream = must(gpu::Stream::create(device->context()));
   auto vbar = make_vbar(device, 3);
   fault(*vbar, 0, 3);
-  fill(*vbar, 2, 7, stream);
+  fill(*device, *vbar, 2, 7, stream);
   EXPECT_OK(vbar->unpin(kPage, 2 * kPage, std::nullopt));
   EXPECT_EQ(must(vbar->free_memory(2 * kPage)), 2 * kPage);
   EXPECT_EQ(call_count("cuCtxSynchronize"), 1U);
-  fill(*vbar, 0, 7, stream);
+  fill(*device, *vbar, 0, 7, stream);
   vbar.reset();
   EXPECT_EQ(fake_cuda::pending_work(), 0U);
 }
@@ -339,7 +340,7 @@ TEST_F(Vbars, ARangeFaultedInACaptureStaysPinnedForItsReplays) {
   const auto vbar = make_vbar(device, 1);
   fake_cuda::begin_capture(stream.get());
   EXPECT_TRUE(fault(*vbar, 0));
-  fill(*vbar, 0, 7, stream);
+  fill(*device, *vbar, 0, 7, stream);
   EXPECT_THAT(vbar->unpin(0, kPage, stream.get()), FailsWith(EBUSY, "stays pinned"));
   const fake_cuda::Graph graph = fake_cuda::end_capture(stream.get());
   old->prioritize();
