@@ -9,6 +9,9 @@
 
 namespace memx {
 
+/// The least that can be set, and the least that memx chooses by itself.
+inline constexpr uint64_t kMinimumBudget = 16 * kMiB;
+
 /// Counts only: those who take memory decide whether there is room. Thread-safe.
 class Budget {
  public:

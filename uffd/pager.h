@@ -4,14 +4,13 @@
 #include <memory>
 
 #include "capsule/image.h"
+#include "core/budget.h"
 #include "core/host/settings.h"
 #include "core/pool/pool.h"
 #include "uffd/space.h"
 #include "uffd/stall_histogram.h"
 
 namespace memx {
-
-inline constexpr uint64_t kMinimumBudget = 16 * kMiB;
 
 struct PagerStats {
   /// The limit in force: what was asked for, or less while the machine is short of memory.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/budget.h"
 #include "core/host/text.h"
 #include "core/units.h"
 
@@ -10,7 +11,6 @@ namespace memx {
 namespace {
 
 constexpr uint64_t kUnlimited = std::numeric_limits<uint64_t>::max();
-constexpr uint64_t kLeastDefaultBudget = 16 * kMiB;
 constexpr uint64_t kLeastHeadroom = 64 * kMiB;
 constexpr uint64_t kMostHeadroom = 4 * kGiB;
 
@@ -102,7 +102,7 @@ uint64_t default_budget(MemoryFacts facts, uint64_t used_by_memx) {
   const uint64_t headroom =
       std::min(std::clamp(facts.limit / 10, kLeastHeadroom, kMostHeadroom), facts.limit / 4);
   const uint64_t within_reach = std::min(used_by_memx + facts.available, facts.limit);
-  return std::max(left_after(within_reach, headroom), kLeastDefaultBudget);
+  return std::max(left_after(within_reach, headroom), kMinimumBudget);
 }
 
 }  // namespace memx
