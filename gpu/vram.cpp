@@ -14,7 +14,7 @@ VbarRecord& record_of(Watermarks::Bar* bar) { return *static_cast<VbarRecord*>(b
 }  // namespace
 
 void DeviceBuffer::Free::operator()(void* data) const {
-  if (check_not_forked().ok()) vram->free(reinterpret_cast<cu::Address>(data), size);
+  if (!in_forked_child()) vram->free(reinterpret_cast<cu::Address>(data), size);
 }
 
 Vram::Vram(const Context& context, uint64_t total_bytes)
@@ -38,6 +38,8 @@ Result<DeviceBuffer> Vram::allocate(size_t size) {
                 format_size(size), context_.ordinal(), format_size(budget_bytes_),
                 format_size(card.free_bytes), format_size(std::max<int64_t>(most, 0)));
   }
+  // Made first, so that nothing can throw once the driver has given the block.
+  auto record = decltype(allocations_){{0, size}}.extract(0);
   MEMX_TRY(clear_room(size).status());
   cu::Address address = 0;
   while (true) {
@@ -50,7 +52,8 @@ Result<DeviceBuffer> Vram::allocate(size_t size) {
     MEMX_TRY(evict_strays());
   }
   const std::lock_guard records(records_mutex_);
-  allocations_.emplace(address, size);
+  record.key() = address;
+  allocations_.insert(std::move(record));
   allocated_bytes_ += size;
   return DeviceBuffer(address, {this, size});
 }
@@ -95,7 +98,7 @@ Status Vram::set_bound(uint64_t& bound, uint64_t bytes) {
 }
 
 void Vram::reset_watermark_limits() {
-  if (!check_not_forked().ok()) return;
+  if (in_forked_child()) return;
   const std::lock_guard work(work_mutex_);
   for (Watermarks::Bar* bar : policy_.bars()) edit()->set_limit(*bar, 0);
 }

@@ -28,28 +28,24 @@ Status for_each_allocation(const memx_runtime_context_t* handle, const Action& a
 Status on_bytes(const void* data, size_t size, const Action& action) {
   MEMX_TRY(running_pager().status());
   MEMX_TRY(check_not_null(data, "data"));
-  const auto heap = current_heap();
-  auto allocation = heap ? heap->find(data) : nullptr;
+  auto allocation = find_usable(data);
   // An empty range may sit at an allocation's very end.
-  if (heap && !allocation && size == 0) allocation = heap->find(static_cast<const char*>(data) - 1);
+  if (!allocation && size == 0) allocation = find_usable(static_cast<const char*>(data) - 1);
   if (allocation == nullptr) return fail(EINVAL, "{} is not inside a managed allocation", data);
   if (size == 0) return {};
   MEMX_ASSIGN(const PageRange pages, pages_of(*allocation, allocation->offset_of(data), size));
-  return action(heap->space(), allocation->in_heap(pages));
+  return action(allocation->space(), allocation->in_heap(pages));
 }
 
 /// `visit` applies an action to the pages that are to sleep.
 Status put_to_sleep(uint32_t depth, const std::function<Status(const Action&)>& visit) {
-  if (depth != MEMX_SLEEP_POOL && depth != MEMX_SLEEP_DISK) {
-    return fail(EINVAL, "depth {} is neither MEMX_SLEEP_POOL nor MEMX_SLEEP_DISK", depth);
-  }
-  const bool to_disk = depth == MEMX_SLEEP_DISK;
-  MEMX_TRY(visit([to_disk](Space& space, PageRange pages) {
-    space.sleep(pages, to_disk ? Space::Depth::kDisk : Space::Depth::kPool);
+  MEMX_ASSIGN(const Space::Depth parsed, read_sleep_depth<Space::Depth>(depth));
+  MEMX_TRY(visit([parsed](Space& space, PageRange pages) {
+    space.sleep(pages, parsed);
     return Status();
   }));
   MEMX_ASSIGN(Pager* const pager, process_pager());
-  Status spilled = to_disk ? pager->spill_pool().status() : Status();
+  Status spilled = parsed == Space::Depth::kDisk ? pager->spill_pool().status() : Status();
   pager->trim();
   return spilled;
 }
