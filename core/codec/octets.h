@@ -51,6 +51,7 @@ class Cursor {
     return piece;
   }
 
+  const uint8_t* end() const { return rest_.data() + rest_.size(); }
   bool at_end() const { return rest_.empty(); }
 
  private:

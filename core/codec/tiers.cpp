@@ -67,8 +67,9 @@ bool decode_tiers(const Kernels& kernels, Cursor& input, size_t count, uint8_t* 
   const uint8_t* leftovers = input.take(counts[tiers]);
   if (leftovers == nullptr) return false;
 
-  // The tiers are all arithmetic, which hides the wait for the planes that follow them.
-  auto upcoming = reinterpret_cast<uintptr_t>(leftovers + counts[tiers]);
+  // The tiers are all arithmetic, which hides the wait for the next page. Pages lie one after
+  // another, and a page from the disk is first read by its checksum, which cannot hide any.
+  auto upcoming = reinterpret_cast<uintptr_t>(input.end());
   const std::array buffers{padded_values, padded_spare};
   std::memcpy(buffers[tiers % 2], leftovers, counts[tiers]);
   for (size_t tier = tiers; tier-- > 0;) {
