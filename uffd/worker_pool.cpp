@@ -26,8 +26,9 @@ Status WorkerPool::start(unsigned threads, FaultHandler handler) {
     for (size_t i = 0; i < group.size; ++i) {
       MEMX_ASSIGN(threads_.emplace_back(),
                   sys::start_thread("memx-handler", [this, &group] { handle(group); }));
-      MEMX_ASSIGN(threads_.emplace_back(),
-                  sys::start_thread("memx-decoder", [this, &group] { decode(group); }));
+      MEMX_ASSIGN(threads_.emplace_back(), sys::start_thread("memx-decoder", [this, &group, i] {
+                    i == 0 ? lead(group) : help(group);
+                  }));
     }
   }
   return {};
@@ -38,7 +39,8 @@ void WorkerPool::stop() {
     const std::lock_guard lock(group.mutex);
     group.stopping = true;
     group.poller.ring();
-    group.decodable.notify_all();
+    group.lead_wanted.notify_all();
+    group.help_wanted.notify_all();
   }
   for (std::thread& thread : threads_) thread.join();
   threads_.clear();
@@ -67,8 +69,8 @@ bool WorkerPool::idle() {
   std::vector<std::unique_lock<std::mutex>> locks;
   for (Group& group : groups_) {
     locks.emplace_back(group.mutex);
-    if (group.handling + group.decoding + group.urgent.size() + group.background.size() > 0)
-      return false;
+    if (group.leading || group.handling + group.helping > 0) return false;
+    if (!group.urgent.empty() || !group.background.empty()) return false;
   }
   return true;
 }
@@ -85,26 +87,29 @@ void WorkerPool::post(Node node, Priority priority, Task task) {
   Group& group = groups_[static_cast<size_t>(node)];
   std::unique_lock lock(group.mutex);
   (priority == Priority::kUrgent ? group.urgent : group.background).push_back(std::move(task));
-  const bool decodable = may_decode(group);
+  const bool leading = group.leading;
+  const bool helpers_may = needs_help(group);
   lock.unlock();
   if (priority == Priority::kUrgent) {
     group.poller.ring();
-  } else if (decodable) {
-    group.decodable.notify_one();
+  } else if (!leading) {
+    group.lead_wanted.notify_one();
+  } else if (helpers_may) {
+    group.help_wanted.notify_one();
   }
 }
 
 bool WorkerPool::decoders_idle(Node node) {
   Group& group = groups_[static_cast<size_t>(node)];
   const std::lock_guard lock(group.mutex);
-  return group.decoding == 0 && group.background.empty();
+  return !group.leading && group.helping == 0 && group.background.empty();
 }
 
 void WorkerPool::limit_background(size_t tasks) {
   if (background_limit_.exchange(tasks) >= tasks) return;
   for (Group& group : groups_) {
     const std::lock_guard lock(group.mutex);
-    if (may_decode(group)) group.decodable.notify_one();
+    if (needs_help(group)) group.help_wanted.notify_one();
   }
 }
 
@@ -114,32 +119,51 @@ size_t WorkerPool::background_threads(size_t limit) const {
   return count;
 }
 
-void WorkerPool::decode(Group& group) {
+void WorkerPool::lead(Group& group) {
   numa_.run_on(group.node);
   pid_t avoiding = 0;
   std::chrono::steady_clock::time_point next_look;
   std::unique_lock lock(group.mutex);
   for (;;) {
-    group.decodable.wait(lock, [&] { return group.stopping || may_decode(group); });
+    group.lead_wanted.wait(lock, [&] { return group.stopping || !group.background.empty(); });
     if (group.stopping) return;
-    Task task = std::move(group.background.front());
-    group.background.pop_front();
-    // A second decoder starts only if there are cores enough.
-    const pid_t avoided = group.decoding++ == 0 ? avoided_.load() : 0;
-    if (may_decode(group)) group.decodable.notify_one();
-    lock.unlock();
+    const pid_t avoided = avoided_;
     if (const auto now = std::chrono::steady_clock::now();
         avoided != avoiding || (avoided != 0 && now >= next_look)) {
+      lock.unlock();
       avoiding = avoided;
       MustFinish::unless_out_of_memory([&] { numa_.run_apart_from(avoided, group.node); });
-      next_look = now + std::chrono::milliseconds(2);
+      next_look = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+      lock.lock();
+      if (group.background.empty()) continue;
     }
-    std::exchange(task, nullptr)();
-    // The scheduler often wakes a reader or a handler on this very core, and would let it wait.
-    std::this_thread::yield();
-    lock.lock();
-    --group.decoding;
+    group.leading = true;
+    run_background(group, lock);
+    group.leading = false;
   }
+}
+
+void WorkerPool::help(Group& group) {
+  numa_.run_on(group.node);
+  std::unique_lock lock(group.mutex);
+  for (;;) {
+    group.help_wanted.wait(lock, [&] { return group.stopping || needs_help(group); });
+    if (group.stopping) return;
+    ++group.helping;
+    run_background(group, lock);
+    --group.helping;
+  }
+}
+
+void WorkerPool::run_background(Group& group, std::unique_lock<std::mutex>& lock) {
+  Task task = std::move(group.background.front());
+  group.background.pop_front();
+  if (needs_help(group)) group.help_wanted.notify_one();
+  lock.unlock();
+  std::exchange(task, nullptr)();
+  // The scheduler often wakes a reader or a handler on this very core, and would let it wait.
+  std::this_thread::yield();
+  lock.lock();
 }
 
 void WorkerPool::handle(Group& group) {

@@ -65,8 +65,12 @@ class WorkerPool {
     std::mutex mutex;
     std::deque<Task> urgent;
     std::deque<Task> background;
-    std::condition_variable decodable;
-    size_t decoding = 0;
+    /// One decoder leads: it takes a task whenever it is free, and it alone keeps off the reader's
+    /// core. The others must be able to wake on that core when the reader stalls.
+    std::condition_variable lead_wanted;
+    std::condition_variable help_wanted;
+    bool leading = false;
+    size_t helping = 0;
     size_t handling = 0;
     bool paused = true;
     bool stopping = false;
@@ -74,10 +78,12 @@ class WorkerPool {
 
   void handle(Group& group);
   void take_faults(const Group& group);
-  void decode(Group& group);
+  void lead(Group& group);
+  void help(Group& group);
+  void run_background(Group& group, std::unique_lock<std::mutex>& lock);
   /// Needs the group's mutex.
-  bool may_decode(const Group& group) const {
-    return !group.background.empty() && group.decoding < background_limit_;
+  bool needs_help(const Group& group) const {
+    return !group.background.empty() && group.leading && group.helping + 1 < background_limit_;
   }
 
   FaultBackend& backend_;
