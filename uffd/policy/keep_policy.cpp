@@ -1,5 +1,7 @@
 #include "uffd/policy/keep_policy.h"
 
+#include <algorithm>
+
 namespace memx {
 
 std::list<KeepPolicy::Entry*>& KeepPolicy::list_of(Place place) {
@@ -34,10 +36,12 @@ bool KeepPolicy::clear_place(Tier& tier, const Entry& entry) {
   if (tier.by_rank.size() < tier.quota) return true;
   if (tier.by_rank.empty()) return false;
 
-  // The margin keeps the frames of one cycle from looking stale to each other.
+  // The margin keeps the frames of one cycle from looking stale to each other, though read-ahead
+  // shuffles them a little. After a switch of models, as many frames wait for one more pass.
   if (entry.interval_ > 0 && !tier.observed.empty()) {
     Entry& stalest = *tier.observed.front();
-    if (clock_ - stalest.seen_at_ > entry.interval_ + entry.interval_ / 4) {
+    const uint64_t margin = std::min(entry.interval_ / 4, 8 + entry.interval_ / 32);
+    if (clock_ - stalest.seen_at_ > entry.interval_ + margin) {
       forget(stalest);
       return true;
     }
