@@ -46,7 +46,7 @@ bool Fetch::advance(Lock& lock) {
     Frame* frame =
         region_->is_heap() ? region_->find_frame(next_frame_) : &region_->frame(next_frame_);
     machinery_.divide_budget(Clock::now());
-    if (frame != nullptr && (frame->busy || under_way_ > machinery_.read_ahead_depth(*region_)))
+    if (frame != nullptr && (frame->busy || under_way_ > machinery_.residency.shares().read_ahead))
       return false;
     if (frame != nullptr && frame->parked != nullptr) {
       settle(machinery_, lock, *frame);

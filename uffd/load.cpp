@@ -16,11 +16,11 @@ bool uses_slot(const Machinery& machinery, const LoadOrder& order) {
          (order.park || machinery.backend->moves() || machinery.backend->mappings() != nullptr);
 }
 
-/// A packed frame is read into its slot and decoded into another from the reserve, so a read in
-/// flight costs one frame and not two.
-size_t buffer_size_for(const Machinery& machinery, const Frame& frame, const LoadOrder& order,
+/// A whole frame is read into its slot and decoded into another from the reserve, so a read in
+/// flight costs one frame and not two. The reserve also covers the few pages that may not fit.
+size_t buffer_size_for(const Machinery& machinery, const LoadOrder& order,
                        const PageSources& sources) {
-  return frame.region.is_packed() && uses_slot(machinery, order) ? 0 : sources.usual_buffer_size();
+  return uses_slot(machinery, order) ? 0 : sources.usual_buffer_size();
 }
 
 /// Has the claim on its frame, and so keeps the region open. Used by one thread at a time.
@@ -77,39 +77,35 @@ class Load : public std::enable_shared_from_this<Load> {
     if (uses_slot(machinery_, order_))
       slot_ = machinery_.slots.take(FrameSlots::State::kSpare, frame_.node);
     machinery_.budget.recharge(Budget::Use::kResident, charged_, order_.pages.bytes());
-    const size_t size = buffer_size_for(machinery_, frame_, order_, *sources_);
+    const size_t size = buffer_size_for(machinery_, order_, *sources_);
     if (size > 0) read_status_ = take_buffer(size);
   }
 
   Status take_buffer(size_t size) {
     buffer_ = {};
     MEMX_ASSIGN(buffer_, machinery_.buffers.take(size));
-    stored_bytes_ = buffer_.bytes();
     return {};
   }
 
   Status plan_reads() {
     MEMX_TRY(read_status_);
-    MEMX_TRY(sources_->locate(machinery_.spill));
-    const size_t size = sources_->batch().buffer_size();
-    if (size <= stored_bytes_.size()) return {};
-    if (slot_ == nullptr || size > kFrameSize) return take_buffer(size);
-    stored_bytes_ = {slot_, kFrameSize};
-    return {};
+    MEMX_TRY(sources_->locate(machinery_.spill, {slot_, slot_ != nullptr ? kFrameSize : 0}));
+    const size_t size = sources_->buffer_size();
+    return size > buffer_.bytes().size() ? take_buffer(size) : Status();
   }
 
   void read() {
     if (sources_->on_disk().any()) read_status_ = plan_reads();
-    if (!read_status_.ok() || sources_->batch().buffer_size() == 0) return finish();
+    if (!read_status_.ok() || sources_->read_size() == 0) return finish();
     if (!order_.ahead) return submit();
     machinery_.read_gate.enter([self = shared_from_this()] { self->submit(); });
   }
 
   void submit() {
     if (order_.pages.full()) machinery_.disk_rate.begin();
-    machinery_.disk_read_bytes += sources_->batch().buffer_size();
+    machinery_.disk_read_bytes += sources_->read_size();
     machinery_.io->submit(
-        IoEngine::Direction::kRead, sources_->batch().reads(stored_bytes_),
+        IoEngine::Direction::kRead, sources_->reads(buffer_.bytes()),
         [self = shared_from_this()](Status status) { self->arrived(std::move(status)); });
   }
 
@@ -124,7 +120,7 @@ class Load : public std::enable_shared_from_this<Load> {
   Status decode_page(size_t page, PageOut out, Decoder::Stores stores) {
     if (sources_->on_disk().has(page)) MEMX_TRY(read_status_);
     Workbench& bench = Workbench::of_this_thread();
-    MEMX_ASSIGN(EncodedPage encoded, sources_->page(page, stored_bytes_, bench.scratch));
+    MEMX_ASSIGN(EncodedPage encoded, sources_->page(page, buffer_.bytes(), bench.scratch));
     // A stamp reads the page back, which is quick only from the cache.
     if (to_stamp_.has(page)) stores = Decoder::Stores::kCached;
     MEMX_TRY(bench.decoder.decode(encoded, out, stores).in(frame_.region.name()));
@@ -183,7 +179,7 @@ class Load : public std::enable_shared_from_this<Load> {
     if (read_status_.ok()) read_status_ = sources_->check_reads();
     Budget& budget = machinery_.budget;
     std::byte* read_slot = nullptr;
-    if (slot_ != nullptr && slot_ == stored_bytes_.data()) {
+    if (sources_->reads_into_slot()) {
       read_slot =
           std::exchange(slot_, machinery_.slots.take(FrameSlots::State::kSpare, frame_.node));
     }
@@ -257,8 +253,6 @@ class Load : public std::enable_shared_from_this<Load> {
   bool last_try_ = false;
   uint64_t charged_ = 0;
   ReadBuffers::Buffer buffer_;
-  /// Where the reads go: the buffer, or the slot.
-  MutableBytes stored_bytes_;
   Status read_status_;
   Time arrived_at_;
 
@@ -276,7 +270,7 @@ class Load : public std::enable_shared_from_this<Load> {
 Room start_load(Machinery& machinery, Lock& lock, Frame& frame, const LoadOrder& order) {
   MEMX_CHECK(order.pages.any() && (order.pages & (frame.present | frame.poisoned)).none());
   PageSources sources(machinery.pool, frame, order.pages);
-  Need need{order.pages.bytes(), std::nullopt, buffer_size_for(machinery, frame, order, sources)};
+  Need need{order.pages.bytes(), std::nullopt, buffer_size_for(machinery, order, sources)};
   if (uses_slot(machinery, order)) need.frame_on = order.node;
   // The policy may yet decide to keep a copy.
   if (machinery.residency.shares().pooled_frames > 0)

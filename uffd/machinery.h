@@ -34,10 +34,6 @@ struct Machinery {
   // These need `mutex`.
   std::shared_ptr<Region> region_at(const std::byte* address) const;
   const Shares& divide_budget(Time now);
-  /// In frames, for each reader. Those that need a buffer count twice.
-  size_t read_ahead_depth(const Region& region) const {
-    return residency.shares().read_ahead / (region.is_packed() ? 1 : 2);
-  }
   /// Kept free, since decoding or storing a frame takes memory before it frees any.
   uint64_t reserve() const { return reserve_under(budget.limit()); }
   uint64_t reserve_under(uint64_t limit) const;

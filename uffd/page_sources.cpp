@@ -1,5 +1,7 @@
 #include "uffd/page_sources.h"
 
+#include <algorithm>
+
 #include "uffd/region.h"
 
 namespace memx {
@@ -49,7 +51,7 @@ bool PageSources::can_locate_at_once() const {
   return from_file_.none() || image_->can_locate_at_once(file_range(from_file_.first_run()));
 }
 
-Status PageSources::locate(const Spill& spill) {
+Status PageSources::locate(const Spill& spill, MutableBytes slot) {
   std::vector<Piece> pieces;
   pieces.reserve(on_disk().count());
   for (PageMask rest = on_disk(); rest.any();) {
@@ -64,8 +66,24 @@ Status PageSources::locate(const Spill& spill) {
       rest -= run;
     }
   }
-  batch_ = PageBatch(std::move(pieces));
-  return {};
+  slot_ = slot;
+  first_in_buffer_ = slot.empty() ? first_page_ : first_page_ + kPagesPerFrame;
+  for (;;) {
+    const auto split = std::ranges::lower_bound(pieces, first_in_buffer_, {}, &Piece::page);
+    in_slot_ = PageBatch({pieces.begin(), split});
+    if (in_slot_.buffer_size() <= slot.size()) {
+      in_buffer_ = PageBatch({split, pieces.end()});
+      return {};
+    }
+    const uint64_t too_many = divide_up(in_slot_.buffer_size() - slot.size(), kPageSize);
+    first_in_buffer_ -= std::min(too_many, first_in_buffer_ - first_page_);
+  }
+}
+
+std::vector<Transfer> PageSources::reads(MutableBytes buffer) const {
+  std::vector<Transfer> transfers = in_slot_.reads(slot_);
+  std::ranges::copy(in_buffer_.reads(buffer), std::back_inserter(transfers));
+  return transfers;
 }
 
 Status PageSources::check_reads() const {
@@ -73,7 +91,10 @@ Status PageSources::check_reads() const {
 }
 
 Result<EncodedPage> PageSources::page(size_t page, Bytes buffer, PageOut scratch) const {
-  if (on_disk().has(page)) return batch_.page(first_page_ + page, buffer, scratch);
+  if (const uint64_t number = first_page_ + page; on_disk().has(page)) {
+    return number < first_in_buffer_ ? in_slot_.page(number, slot_, scratch)
+                                     : in_buffer_.page(number, buffer, scratch);
+  }
   return leased_.has(page) ? std::get<EncodedPage>(lease(page).place()) : EncodedPage{};
 }
 

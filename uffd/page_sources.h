@@ -21,15 +21,18 @@ class PageSources {
 
   /// Whether locate() would not have to read part of the model's index.
   bool can_locate_at_once() const;
-  /// Plans the reads.
-  Status locate(const Spill& spill);
-  const PageBatch& batch() const { return batch_; }
+  /// Plans the reads: into `slot` for the first pages, as many as fit, and a buffer for the rest.
+  Status locate(const Spill& spill, MutableBytes slot = {});
+  bool reads_into_slot() const { return in_slot_.buffer_size() > 0; }
+  size_t buffer_size() const { return in_buffer_.buffer_size(); }
+  size_t read_size() const { return in_slot_.buffer_size() + buffer_size(); }
+  std::vector<Transfer> reads(MutableBytes buffer) const;
   /// For after the reads: EIO if they cannot be trusted.
   Status check_reads() const;
   /// Roughly how many pool segments cannot be freed while this lives.
   size_t segments_leased() const;
 
-  /// A page, by its number in the frame. `buffer` holds what batch() asked to be read.
+  /// A page, by its number in the frame. `buffer` is the one that reads() was given.
   Result<EncodedPage> page(size_t page, Bytes buffer, PageOut scratch) const;
 
  private:
@@ -43,7 +46,11 @@ class PageSources {
   PageMask from_file_;
   /// In page order.
   std::vector<Pool::Lease> leases_;
-  PageBatch batch_;
+  MutableBytes slot_;
+  PageBatch in_slot_;
+  PageBatch in_buffer_;
+  /// In the region.
+  uint64_t first_in_buffer_ = 0;
 };
 
 }  // namespace memx

@@ -33,7 +33,7 @@ bool load_ahead(Machinery& machinery, Lock& lock, Frame& frame, Node node, bool 
 
 void read_model_ahead(Machinery& machinery, Lock& lock, Region& region,
                       const AccessOrder::Trail& trail, Node node) {
-  const size_t depth = machinery.read_ahead_depth(region);
+  const size_t depth = machinery.residency.shares().read_ahead;
   const auto is_resident = [&](uint32_t index) {
     const Frame* frame = region.find_frame(index);
     return frame != nullptr && frame->present.full() && !frame->ahead;
@@ -51,7 +51,7 @@ void read_model_ahead(Machinery& machinery, Lock& lock, Region& region,
 void read_heap_ahead(Machinery& machinery, Lock& lock, const Frame& frame, size_t page, Node node) {
   Region& region = frame.region;
   const uint64_t start = frame.first_page() + page;
-  for (size_t step = 1; step <= machinery.read_ahead_depth(region); ++step) {
+  for (size_t step = 1; step <= machinery.residency.shares().read_ahead; ++step) {
     Frame* next = region.find_frame(frame.index + step);
     const std::optional<PageRange> allocation = region.allocation_at(start);
     if (next == nullptr || !allocation || !PageMask::of(*allocation, next->index).full()) return;

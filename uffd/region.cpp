@@ -15,7 +15,6 @@ Region::Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> ima
       frames_per_rank_(1 + bytes_.size() / kFrameSize / most_runs) {
   if (is_heap()) return;
   managed_pages_ = image_->page_count();
-  packed_ = image_->stored_bytes() < managed_bytes() / 10 * 9;
   fixed_footprint_ += image_->footprint() + bytes_.size() / kFrameSize * sizeof(uint64_t);
   for (const Tensor& tensor : image_->tensors()) {
     if (tensor.size < kPageSize) continue;

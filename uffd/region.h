@@ -25,8 +25,6 @@ class Region {
   const Image* image() const { return image_.get(); }
   bool is_heap() const { return image_ == nullptr; }
   bool writable() const { return writable_; }
-  /// Whether a frame's stored bytes usually fit a frame, with the blocks that alignment adds.
-  bool is_packed() const { return packed_; }
   /// For messages: the model's path, or words for the heap.
   std::string_view name() const;
   /// The memory of this record, its frames and its image.
@@ -95,7 +93,6 @@ class Region {
   const std::unique_ptr<Image> image_;
   const bool writable_;
   const uint64_t frames_per_rank_;
-  bool packed_ = false;
   uint64_t fixed_footprint_ = sizeof(Region);
   std::vector<std::unique_ptr<Frame>> frames_;
   size_t frame_count_ = 0;

@@ -121,7 +121,6 @@ void Residency::add_model_demand(Demands& demands) const {
     const bool in_use =
         model->seen_at && (cycle_ == 0 || policy_.now() - *model->seen_at <= 2 * cycle_);
     demands.models += in_use ? model->bytes().size() : model->kept_frames * kFrameSize;
-    demands.buffered |= in_use && !model->is_packed();
   }
 }
 

@@ -49,13 +49,13 @@ Result<Snapshot> take_snapshot(Machinery& machinery, Region& region, uint64_t in
 
 Status read_from_disk(Machinery& machinery, Snapshot& snapshot) {
   MEMX_TRY(snapshot.sources->locate(machinery.spill));
-  const PageBatch& batch = snapshot.sources->batch();
-  if (batch.buffer_size() > snapshot.buffer.bytes().size()) {
-    MEMX_ASSIGN(snapshot.buffer, machinery.buffers.take(batch.buffer_size()));
+  const PageSources& sources = *snapshot.sources;
+  if (sources.buffer_size() > snapshot.buffer.bytes().size()) {
+    MEMX_ASSIGN(snapshot.buffer, machinery.buffers.take(sources.buffer_size()));
   }
-  machinery.disk_read_bytes += batch.buffer_size();
-  MEMX_TRY(machinery.io->run(IoEngine::Direction::kRead, batch.reads(snapshot.buffer.bytes())));
-  return snapshot.sources->check_reads();
+  machinery.disk_read_bytes += sources.read_size();
+  MEMX_TRY(machinery.io->run(IoEngine::Direction::kRead, sources.reads(snapshot.buffer.bytes())));
+  return sources.check_reads();
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ Shares divide_budget(const Demands& demands) {
   if (streaming && !demands.owned_streams) {
     // Each frame of the ring is one more to be read on every pass, which matters when few are.
     const uint64_t missing = left_after(demands.models + demands.owned, demands.available);
-    const size_t parts = readers + (readers > 1 ? 2 : 1) + (demands.buffered ? 1 : 0);
+    const size_t parts = readers + (readers > 1 ? 2 : 1);
     ring = std::min(ring, std::max(parts * kLeastForFrames, missing / 4));
   }
 

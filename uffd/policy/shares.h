@@ -15,8 +15,6 @@ struct Demands {
 
   /// What the models in use would take if all of them were resident.
   uint64_t models = 0;
-  /// Some of them are read through buffers.
-  bool buffered = false;
   /// The part of `available` that models have won from owned memory by missing.
   uint64_t models_claim = 0;
   /// Heap pages that are resident, and the pool apart from its copies of model pages.
@@ -41,7 +39,7 @@ struct Shares {
   uint64_t behind = 0;
   /// The most pages that one fault restores, unless they are to be kept: up to a frame.
   size_t window_pages = 1;
-  /// Frames that each reader may have read ahead, if they need no buffers.
+  /// Frames that each reader may have read ahead.
   size_t read_ahead = 0;
 
   size_t kept_frames = 0;
