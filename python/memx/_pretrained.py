@@ -36,6 +36,14 @@ _SEQUENTIAL_LOADING = "HF_DEACTIVATE_ASYNC_LOAD"
 _loading = threading.RLock()
 
 
+def _unlock_in_child() -> None:
+    global _loading
+    _loading = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
+
+
 def _fetch(source: StrPath, subfolder: str, patterns: list[str], hub: dict[str, Any]) -> Path:
     """A local path as it is, or a hub model's folder with the files that match."""
     path, name = Path(source), os.fspath(source)

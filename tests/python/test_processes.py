@@ -44,3 +44,14 @@ def test_the_kernel_never_sees_managed_tensors_that_are_loaded_or_saved(
     torch.save(rows, tmp_path / "new.pt")
     run_program("managed_load.py", tmp_path)
     assert torch.equal(torch.load(tmp_path / "old.pt", weights_only=False), rows)
+
+
+def test_a_child_does_not_wait_for_the_calls_of_its_parents_threads():
+    assert run_program("fork_amid_calls.py") == "0\n"
+
+
+def test_an_array_over_a_bare_allocation_is_saved(monkeypatch, tmp_path):
+    monkeypatch.setenv("MEMX_FAULTS", "signal")
+    run_program("save_allocation.py", tmp_path / "array.safetensors")
+    saved = safetensors.torch.load_file(tmp_path / "array.safetensors")["array"]
+    assert torch.equal(saved, torch.full((32 * MIB,), 7, dtype=torch.uint8))

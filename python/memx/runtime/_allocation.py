@@ -54,6 +54,9 @@ class Allocation:
         lease = self._lease
         if lease is None:
             raise Error(errno.EINVAL, f"the allocation {self.name!r} has been freed")
+        from memx import _saving
+
+        _saving.protect()
         view = (ctypes.c_uint8 * self.size).from_address(lease.address)
         vars(view)["_lease"] = lease
         return view
@@ -64,9 +67,6 @@ class Allocation:
         """A view from the first byte on, with `stride` in elements. ValueError if it cannot fit."""
         import torch
 
-        from memx import _saving
-
-        _saving.protect()
         if min((*shape, *(stride or ())), default=0) < 0:
             raise ValueError(f"shape {shape} and stride {stride} must not be negative")
         count = math.prod(shape)

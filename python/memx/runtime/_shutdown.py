@@ -15,12 +15,13 @@ _lock = threading.RLock()
 _under_way: set[object] = set()
 
 
-def _unlock_in_child() -> None:
+def _forget_other_threads() -> None:
     global _lock
     _lock = threading.RLock()
+    _under_way.clear()
 
 
-os.register_at_fork(after_in_child=_unlock_in_child)
+os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 @contextmanager
