@@ -76,10 +76,10 @@ Result<std::optional<Signature>> Vbar::fault(uint64_t offset, uint64_t size) {
   Signature signature(range.count);
   const std::lock_guard work(vram_.work_mutex_);
   const Watermarks::Need need = vram_.edit()->begin_fault(record_, range);
-  if (need == Watermarks::Need::kTemporary) return std::optional<Signature>();
+  if (need == Watermarks::Need::kTemporary) return std::nullopt;
   if (need == Watermarks::Need::kRoom) {
     MEMX_ASSIGN(const bool resident, make_resident(range));
-    if (!resident) return std::optional<Signature>();
+    if (!resident) return std::nullopt;
   }
   for (uint64_t i = 0; i < range.count; ++i) {
     signature[i] = record_.reservation->serial(range.first + i);
