@@ -159,9 +159,10 @@ void materialize_vs_plain_scan(benchmark::State& state) {
                                                      block.data(), block.size(), 0));
     }
   };
-  compare(state, {.bytes = kSize, .subject = materialize, .baseline = [&] {
-                    benchmark::DoNotOptimize(read_every_byte(plain.bytes()));
-                  }});
+  compare(state, {.bytes = kSize,
+                  .subject = materialize,
+                  .baseline = [&] { benchmark::DoNotOptimize(read_every_byte(plain.bytes())); },
+                  .target = 0.85});
 }
 
 // After the sweep has compressed what it can, and given up on the rest.

@@ -24,3 +24,5 @@ executable(
     cxx.find_library('benchmark_main'),
   ],
 )
+
+shared_module('memx_bench', 'native.cpp', dependencies: bench_support_dep)

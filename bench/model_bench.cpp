@@ -30,10 +30,12 @@ class Model {
   Model(const Model&) = delete;
   ~Model() { memx_model_close(model_); }
 
-  /// The same tensors in `memory`, copied without disturbing what is resident.
+  /// The same tensors in `memory`. Both get their pages by turns, since in a virtual machine pages
+  /// that were taken at different times can differ in speed by a quarter.
   std::vector<Bytes> copy_to(MutableBytes memory) const {
     std::vector<Bytes> copies;
     for (const Bytes tensor : tensors) {
+      benchmark::DoNotOptimize(read_every_byte(tensor));
       require(memx_model_copy(model_, tensor.data(), tensor.size(), memory.data()));
       copies.emplace_back(memory.first(tensor.size()));
       memory = memory.subspan(round_up(tensor.size(), 64));
@@ -121,11 +123,11 @@ void capsule_ratio(benchmark::State& state) {
 
 BENCHMARK(capsule_ratio)->Iterations(1)->UseRealTime()->Unit(benchmark::kMillisecond);
 BENCHMARK_CAPTURE(against_plain_memory, budget_110_percent, 1100, 0, 0.97)->Apply(as_comparison);
-BENCHMARK_CAPTURE(against_plain_memory, budget_80_percent, 800, 0, 0.4)->Apply(as_comparison);
+BENCHMARK_CAPTURE(against_plain_memory, budget_80_percent, 800, 0, 0.55)->Apply(as_comparison);
 BENCHMARK_CAPTURE(against_plain_memory, budget_80_percent_writable, 800, MEMX_MODEL_WRITABLE, 0)
     ->Apply(as_comparison);
 BENCHMARK_CAPTURE(against_plain_memory, budget_50_percent, 500, 0, 0)->Apply(as_comparison);
-BENCHMARK_CAPTURE(against_direct_reads, capsule_at_an_eighth, &ModelFiles::capsule, 1)
+BENCHMARK_CAPTURE(against_direct_reads, capsule_at_an_eighth, &ModelFiles::capsule, 1.25)
     ->Apply(as_comparison);
 BENCHMARK_CAPTURE(against_direct_reads, safetensors_at_an_eighth, &ModelFiles::source, 0)
     ->Apply(as_comparison);

@@ -3,7 +3,6 @@
 
 # shellcheck disable=SC2034 # ./dev uses it.
 readonly DEFAULT_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
-readonly CACHE_DIR=${XDG_CACHE_HOME:-$HOME/.cache}/memx
 
 # download_model HUB_NAME. A subshell, so that the trap is its own.
 download_model() (

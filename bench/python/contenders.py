@@ -2,15 +2,14 @@
 
 import dataclasses
 import hashlib
-import multiprocessing
-import os
 import time
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from disk import bytes_read, drop_from_page_cache
+from worker import Worker
 
 import memx
 
@@ -56,24 +55,11 @@ def _load(setup: Setup) -> Any:
     return memx.from_pretrained(setup.path, budget=setup.budget, writable=setup.kind == "writable")
 
 
-def drop_from_page_cache(folder: Path) -> None:
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb") as file:
-                os.fdatasync(file)
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _disk_bytes() -> int:
-    fields = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
-    return int(fields["read_bytes"])
-
-
 def _decode(model: Any, setup: Setup, prompt: Any) -> Round:
     """Greedy decoding after the prompt, whose cache is left as it was."""
     cache, logits = prompt.past_key_values, prompt.logits
     digest, seconds = hashlib.sha256(), 0.0
-    before, disk_before = memx.stats(), _disk_bytes()
+    before, disk_before = memx.stats(), bytes_read()
     for _ in range(setup.tokens):
         if setup.kind == "accelerate":
             drop_from_page_cache(setup.path)
@@ -85,7 +71,7 @@ def _decode(model: Any, setup: Setup, prompt: Any) -> Round:
     cache.crop(-setup.tokens)
     return Round(
         seconds / setup.tokens,
-        (_disk_bytes() - disk_before) / setup.tokens,
+        (bytes_read() - disk_before) / setup.tokens,
         (after.faults - before.faults) / setup.tokens,
         (after.stall_nanoseconds - before.stall_nanoseconds) / 1e9 / setup.tokens,
         after.peak_used_bytes,
@@ -93,37 +79,24 @@ def _decode(model: Any, setup: Setup, prompt: Any) -> Round:
     )
 
 
-def _serve(setup: Setup, pipe: Connection) -> None:
-    torch.set_num_threads(setup.threads)
-    model = _load(setup)
-    with torch.inference_mode():
-        prompt = model(torch.arange(100, 100 + PROMPT_TOKENS)[None])
-        while pipe.recv():
-            pipe.send(_decode(model, setup, prompt))
+class _Session:
+    def __init__(self, setup: Setup) -> None:
+        torch.set_num_threads(setup.threads)
+        self._setup = setup
+        self._model = _load(setup)
+        with torch.inference_mode():
+            self._prompt = self._model(torch.arange(100, 100 + PROMPT_TOKENS)[None])
+
+    def decode(self) -> Round:
+        with torch.inference_mode():
+            return _decode(self._model, self._setup, self._prompt)
 
 
-class Contender:
-    """A process, because the budget is per process. It does nothing between its rounds."""
-
+class Contender(Worker):
     def __init__(self, name: str, setup: Setup) -> None:
-        self.name = name
+        super().__init__(name, lambda: _Session(setup))
         self.rounds: list[Round] = []
-        # The parent has started neither memx nor PyTorch's threads, and a fork saves the imports.
-        context = multiprocessing.get_context("fork")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(setup, theirs), daemon=True)
-        self._process.start()
-        theirs.close()
 
     def run(self) -> Round:
-        try:
-            self._pipe.send(True)
-            result: Round = self._pipe.recv()
-        except (EOFError, ConnectionError):
-            self._process.join()
-            raise SystemExit(f"{self.name} ended with status {self._process.exitcode}") from None
+        result: Round = self.call("decode")
         return result
-
-    def stop(self) -> None:
-        self._pipe.send(False)
-        self._process.join()

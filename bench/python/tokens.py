@@ -10,14 +10,13 @@ import logging
 import os
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import huggingface_hub
 import transformers
-from contenders import Contender, Setup, drop_from_page_cache
+from contenders import Contender, Setup
+from disk import build_capsule, drop_from_page_cache, scratch_folder
 
 MIB = 1 << 20
 SOURCES = {"capsule": "model.memx", "safetensors": "model.safetensors"}
@@ -69,8 +68,7 @@ def prepare(model: Path, scratch: Path, with_accelerate: bool) -> None:
     shutil.copy(model / "config.json", scratch)
     weights = model / SOURCES["safetensors"]
     (scratch / weights.name).symlink_to(weights.resolve())
-    build = ["memx-capsule", "build", str(weights), "-o", str(scratch / SOURCES["capsule"])]
-    subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
+    build_capsule(weights, scratch / SOURCES["capsule"])
     if with_accelerate:
         (scratch / "accelerate").mkdir()
         for path in (model / "config.json", weights):
@@ -150,8 +148,7 @@ def main() -> None:
     getattr(transformers, transformers.AutoConfig.from_pretrained(model).architectures[0])
     print(f"{arguments.model}: medians of {arguments.rounds} rounds of {arguments.tokens} tokens")
     print("Disk reads, faults and stalls are per token.")
-    # Not /tmp, which is often memory.
-    with tempfile.TemporaryDirectory(prefix="memx-bench-", dir="/var/tmp") as scratch:
+    with scratch_folder() as scratch:
         prepare(model, Path(scratch), not arguments.no_accelerate)
         for name in arguments.case:
             run_case(name, Path(scratch), arguments)

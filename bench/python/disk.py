@@ -1,0 +1,33 @@
+"""The page cache and the disk, as the benchmarks see them."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    # Not /tmp, which is often memory.
+    return tempfile.TemporaryDirectory(prefix="memx-bench-", dir="/var/tmp")
+
+
+def drop_from_page_cache(path: Path) -> None:
+    """Of a file, or of all in a folder. Pages that a process has mapped stay."""
+    for each in [path, *path.rglob("*")]:
+        if each.is_file():
+            with each.open("rb") as file:
+                os.fdatasync(file)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def bytes_read() -> int:
+    """From disks, by this process."""
+    fields = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(fields["read_bytes"])
+
+
+def build_capsule(source: Path, capsule: Path, *options: str) -> Path:
+    command = ["memx-capsule", "build", str(source), "-o", str(capsule), *options]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    drop_from_page_cache(capsule)
+    return capsule

@@ -1,0 +1,60 @@
+"""How soon memx is back at full speed after a squeeze, or a switch of models."""
+
+import statistics
+from collections.abc import Callable
+
+from worker import Worker
+
+from side_by_side.readers import Memx
+from side_by_side.tables import Targets, table
+from side_by_side.weights import Weights
+
+SHOWN = 5
+# The passes after these count as full speed.
+SETTLING = 8
+SETTLED = 5
+
+
+def _recovery(reader: Worker, disturb: Callable[[], None], rounds: int) -> list[float]:
+    """The speed of each of the first passes, as a share of the speed that follows."""
+    shares = []
+    for _ in range(rounds):
+        disturb()
+        passes = [reader.call("read") for _ in range(SETTLING + SETTLED)]
+        if len({each.total for each in passes}) != 1:
+            raise SystemExit("memx read different bytes in two passes")
+        settled = statistics.median(each.seconds for each in passes[SETTLING:])
+        shares.append([settled / each.seconds for each in passes[:SHOWN]])
+    return [statistics.median(column) for column in zip(*shares, strict=True)]
+
+
+def _measure(weights: Weights, share: float, rounds: int) -> dict[str, list[float]]:
+    # Opened twice, it is two models to memx.
+    reader = Worker("memx", lambda: Memx(weights.capsule, weights.capsule))
+    budget = int(share * weights.size)
+
+    def squeeze() -> None:
+        reader.call("set_budget", weights.size // 8)
+        for _ in range(3):
+            reader.call("read")
+        reader.call("set_budget", budget)
+
+    def switch() -> None:
+        reader.call("switch_to_next")
+
+    results = {
+        f"At {share:.0%}, after a squeeze to an eighth": _recovery(reader, squeeze, rounds),
+        f"At {share:.0%}, after a switch of models": _recovery(reader, switch, rounds),
+    }
+    reader.stop()
+    return results
+
+
+def run(weights: Weights, rounds: int) -> str:
+    results = _measure(weights, 1.1, rounds) | _measure(weights, 0.8, rounds)
+    targets = Targets()
+    for what, shares in results.items():
+        targets.at_least(f"{what}: the pass after the third", shares[3], 0.9)
+    header = ["Share of full speed", *(f"Pass {number + 1}" for number in range(SHOWN))]
+    rows = ([what, *(f"{each:.2f}" for each in shares)] for what, shares in results.items())
+    return f"{table(header, rows)}\n{targets}"

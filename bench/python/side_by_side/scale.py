@@ -1,0 +1,53 @@
+"""A model ten times as large: the speed per byte, and the share of bookkeeping."""
+
+import functools
+
+from disk import drop_from_page_cache
+
+from side_by_side.passes import CAPSULE, DIRECT, EIGHTH, MOST
+from side_by_side.race import Race, by_reader, seconds
+from side_by_side.readers import DirectReads, Mapped, Memx
+from side_by_side.tables import Targets, figure, speed, speedup, table
+from side_by_side.weights import Weights
+
+
+def _race(weights: Weights) -> Race:
+    return Race(
+        {
+            CAPSULE: functools.partial(Memx, weights.capsule),
+            DIRECT: functools.partial(DirectReads, weights),
+        }
+    )
+
+
+def _sum_in_source(weights: Weights) -> int | None:
+    with Race({"source": lambda: Mapped(weights.source)}) as race:
+        total = race.round("read")["source"].total
+    drop_from_page_cache(weights.source)
+    return total
+
+
+def run(small: Weights, large: Weights, rounds: int) -> str:
+    rows, targets = [], Targets()
+    sums = {weights: _sum_in_source(weights) for weights in (small, large)}
+    with _race(small) as first, _race(large) as second:
+        races = {small: first, large: second}
+        for share in (MOST, EIGHTH):
+            for weights, race in races.items():
+                race.passes(int(share * weights.size), 1)
+            turns = [[race.round("read") for race in races.values()] for _ in range(rounds)]
+            per_byte, bookkeeping = [], []
+            for (weights, race), own in zip(races.items(), zip(*turns, strict=True), strict=True):
+                readings = by_reader(list(own))
+                if any(each.total != sums[weights] for each in readings[CAPSULE]):
+                    raise SystemExit(f"memx read wrong bytes of {weights.name}")
+                per_byte.append([each / weights.size for each in seconds(readings[CAPSULE])])
+                tables = race.workers[CAPSULE].call("stats").bookkeeping_bytes
+                bookkeeping.append(tables / weights.size)
+                speeds = (figure(speed(weights.size, seconds(each))) for each in readings.values())
+                rows.append([weights.name, f"{share * 100:g}%", *speeds, f"{bookkeeping[-1]:.3%}"])
+            what = f"At {share * 100:g}%, large to small"
+            targets.at_least(f"{what}: speed", speedup(per_byte[1], per_byte[0]), 0.95)
+            targets.at_most(f"{what}: share of bookkeeping", bookkeeping[1] / bookkeeping[0], 1.05)
+    header = ["Model", "Budget", "memx, GB/s", "Direct reads, GB/s", "Bookkeeping"]
+    return f"{table(header, rows)}\n{targets}"
