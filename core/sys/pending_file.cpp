@@ -36,6 +36,16 @@ int rename_without_replacing(int home, const char* from, int folder, const char*
   return error_of(::renameat(home, from, folder, to));
 }
 
+/// As far as the caller may. Where a step is refused, the file is only more private.
+void grant(int fd, const Permissions& wanted) {
+  // read_back() opens the file as its owner.
+  mode_t bits = wanted.bits | S_IRUSR;
+  // Another group gets no more than everyone.
+  if (::fchown(fd, -1, wanted.group) != 0) bits &= ~mode_t{S_IRWXG} | (bits & S_IRWXO) << 3;
+  ::fchmod(fd, bits);
+  [[maybe_unused]] const int refused = ::fchown(fd, wanted.owner, -1);
+}
+
 Status naming_outcome(int error, const std::string& path) {
   if (error == 0) return {};
   return error == EEXIST ? name_taken(path) : system_failure(error, "cannot create").in(path);
@@ -73,13 +83,14 @@ Status Folder::check_name(const std::string& name, Existing existing) const {
   return existing == Existing::kReplace ? Status() : name_taken(path);
 }
 
-Result<std::optional<mode_t>> Folder::permissions_of(const std::string& name) const {
+Result<std::optional<Permissions>> Folder::permissions_of(const std::string& name) const {
   struct stat facts{};
   if (::fstatat(fd(), name.c_str(), &facts, AT_SYMLINK_NOFOLLOW) != 0 && errno != ENOENT) {
     const int error = errno;
     return system_failure(error, "cannot create").in(path_of(name));
   }
-  return S_ISREG(facts.st_mode) ? std::optional<mode_t>(facts.st_mode & 0777) : std::nullopt;
+  if (!S_ISREG(facts.st_mode)) return std::nullopt;
+  return Permissions{facts.st_mode & 0777, facts.st_uid, facts.st_gid};
 }
 
 Status Folder::sync() const {
@@ -103,9 +114,9 @@ Result<PendingFile> PendingFile::create(const std::string& path, Existing existi
 }
 
 Result<PendingFile> PendingFile::create_in(Folder home, std::string path, Existing existing,
-                                           std::optional<mode_t> permissions) {
-  // Set from the start, since a hidden name can be opened too. read_back() opens it as its owner.
-  const mode_t mode = permissions.value_or(0666) | S_IRUSR;
+                                           std::optional<Permissions> permissions) {
+  // Private at first, since a hidden name can be opened too.
+  const mode_t mode = permissions ? 0600 : 0666;
   std::string hidden;
   Descriptor descriptor(::openat(home.fd(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   if (!descriptor.valid() || ::access(proc_path(descriptor.get()).c_str(), F_OK) != 0) {
@@ -114,8 +125,7 @@ Result<PendingFile> PendingFile::create_in(Folder home, std::string path, Existi
     if (fd < 0) return system_failure(errno, "cannot create").in(path);
     descriptor = Descriptor(fd);
   }
-  // Gives back what the umask took. Where that is refused, the file is only more private.
-  if (permissions) ::fchmod(descriptor.get(), mode);
+  if (permissions) grant(descriptor.get(), *permissions);
   return PendingFile(std::move(home), std::move(hidden), existing,
                      File(std::move(descriptor), std::move(path), false));
 }

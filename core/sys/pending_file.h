@@ -13,6 +13,12 @@ namespace memx::sys {
 /// What to do about a file that already has the name.
 enum class Existing { kRefuse, kReplace };
 
+struct Permissions {
+  mode_t bits;
+  uid_t owner;
+  gid_t group;
+};
+
 /// An open folder. Copies share one descriptor. Thread-safe.
 class Folder {
  public:
@@ -24,8 +30,8 @@ class Folder {
   /// Whether a file could take the name now. Only regular files and links are ever replaced.
   Status check_name(const std::string& name, Existing existing) const;
 
-  /// The permission bits of the regular file `name`. None for a link, or if there is no such file.
-  Result<std::optional<mode_t>> permissions_of(const std::string& name) const;
+  /// Those of the regular file `name`. None for a link, or if there is no such file.
+  Result<std::optional<Permissions>> permissions_of(const std::string& name) const;
 
   /// Makes the changes to its names durable.
   Status sync() const;
@@ -71,7 +77,7 @@ class PendingFile {
 
   /// `home` is the folder of `path`, or else the one in which that is going to be made.
   static Result<PendingFile> create_in(Folder home, std::string path, Existing existing,
-                                       std::optional<mode_t> permissions);
+                                       std::optional<Permissions> permissions);
   static std::string fresh_hidden_name();
   PendingFile(Folder home, std::string hidden, Existing existing, File file);
 

@@ -79,7 +79,7 @@ Result<PendingFile*> PendingTree::add(const std::string& path) {
   // Folders made below this one will be on its file system.
   MEMX_ASSIGN(const Path home, existing_part(folder_of(path)));
   MEMX_ASSIGN(const Folder folder, open(home));
-  std::optional<mode_t> permissions;
+  std::optional<Permissions> permissions;
   if (home == folder_of(path)) {
     MEMX_ASSIGN(permissions, folder.permissions_of(Path(path).filename()));
   }

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include <sys/stat.h>
+
 #include "tests/capsule/models.h"
 
 namespace {
@@ -57,6 +59,17 @@ TEST_F(HiddenName, IsAsPrivateAsTheFileThatItIsToReplace) {
   for (const fs::directory_entry& entry : fs::directory_iterator(dir.path())) {
     EXPECT_EQ(entry.status().permissions(), fs::perms{0600}) << entry.path();
   }
+}
+
+TEST_F(HiddenName, BelongsToTheOwnerOfTheFileThatItReplaces) {
+  write_file(path, first);
+  if (::chown(path.c_str(), 1234, 5678) != 0) GTEST_SKIP() << "giving a file away needs root";
+  ASSERT_EQ(::chmod(path.c_str(), 0640), 0);
+  EXPECT_OK(written(Existing::kReplace, second).publish());
+  struct stat facts{};
+  ASSERT_EQ(::stat(path.c_str(), &facts), 0);
+  EXPECT_EQ(std::tuple(facts.st_uid, facts.st_gid, facts.st_mode & 0777),
+            std::tuple(1234U, 5678U, 0640U));
 }
 
 TEST_F(HiddenName, ReplacesOnlyWhenAsked) {
