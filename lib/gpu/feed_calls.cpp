@@ -60,11 +60,11 @@ Result<HostTensor> source_of(const memx_vbar_source_t& tensor, const memx::runti
   return source;
 }
 
-Status set_vram_budget(memx::gpu::Device& device, std::string_view text) {
+Result<uint64_t> read_vram_budget(memx::gpu::Device& device, std::string_view text) {
   MEMX_ASSIGN(const memx::gpu::MemoryInfo card, device.context().memory_info());
   MEMX_ASSIGN(const uint64_t bytes, memx::parse_size(text, card.total_bytes));
   if (bytes == 0) return fail(EINVAL, "0 bytes have room for nothing; 100% is the whole card");
-  return device.vram().set_budget(bytes);
+  return bytes;
 }
 
 /// Puts a device's budget back to `bytes`, unless that has been cleared.
@@ -97,8 +97,10 @@ Status make_feed(std::span<const memx_vbar_source_t> tensors, const memx_vbar_bi
   // The budget cannot be set last: the feed sizes its pages and buffers by it.
   BudgetUndo undo{device->vram()};
   if (options.vram_budget != nullptr) {
+    const Result<uint64_t> bytes = read_vram_budget(*device, options.vram_budget);
+    MEMX_TRY(bytes.status().in("vram_budget"));
     undo.bytes = device->vram().snapshot().budget_bytes;
-    MEMX_TRY(set_vram_budget(*device, options.vram_budget).in("vram_budget"));
+    MEMX_TRY(device->vram().set_budget(*bytes).in("vram_budget"));
   }
   MEMX_ASSIGN(const memx::Pager* pager, memx::process_pager());
   const uint64_t budget = pager->stats().budget_bytes;
