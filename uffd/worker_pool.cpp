@@ -90,13 +90,9 @@ void WorkerPool::post(Node node, Priority priority, Task task) {
   const bool leading = group.leading;
   const bool helpers_may = needs_help(group);
   lock.unlock();
-  if (priority == Priority::kUrgent) {
-    group.poller.ring();
-  } else if (!leading) {
-    group.lead_wanted.notify_one();
-  } else if (helpers_may) {
-    group.help_wanted.notify_one();
-  }
+  if (priority == Priority::kUrgent) return group.poller.ring();
+  if (!leading) group.lead_wanted.notify_one();
+  if (helpers_may) group.help_wanted.notify_one();
 }
 
 bool WorkerPool::decoders_idle(Node node) {

@@ -83,7 +83,8 @@ class WorkerPool {
   void run_background(Group& group, std::unique_lock<std::mutex>& lock);
   /// Needs the group's mutex.
   bool needs_help(const Group& group) const {
-    return !group.background.empty() && group.leading && group.helping + 1 < background_limit_;
+    const size_t left_for_lead = group.leading ? 0 : 1;
+    return group.background.size() > left_for_lead && group.helping + 1 < background_limit_;
   }
 
   FaultBackend& backend_;

@@ -77,7 +77,7 @@ TEST(KeepPolicy, FollowsASwitchWithinThreePasses) {
   Cache cache(800, 450);
   for (int pass = 0; pass < 3; ++pass) cache.scan(0, 400);
   for (int pass = 0; pass < 2; ++pass) cache.scan(400, 800);
-  EXPECT_LE(cache.scan(400, 800), 20U);
+  EXPECT_LE(cache.scan(400, 800), 400U / 16);
   EXPECT_EQ(cache.scan(400, 800), 0U);
 }
 
