@@ -17,10 +17,11 @@ bool uses_slot(const Machinery& machinery, const LoadOrder& order) {
 }
 
 /// A whole frame is read into its slot and decoded into another from the reserve, so a read in
-/// flight costs one frame and not two. The reserve also covers the few pages that may not fit.
+/// flight costs one frame and not two. A model's file may need a page or two more, which are taken
+/// when that is known.
 size_t buffer_size_for(const Machinery& machinery, const LoadOrder& order,
                        const PageSources& sources) {
-  return uses_slot(machinery, order) ? 0 : sources.usual_buffer_size();
+  return uses_slot(machinery, order) ? sources.spill_overflow_size() : sources.usual_buffer_size();
 }
 
 /// Has the claim on its frame, and so keeps the region open. Used by one thread at a time.

@@ -26,6 +26,20 @@ size_t PageSources::usual_buffer_size() const {
   return on_disk().none() ? 0 : on_disk().bytes() + 2 * kDiskBlock;
 }
 
+size_t PageSources::spill_overflow_size() const {
+  if (spilled_.none()) return 0;
+  uint64_t most = from_file_.bytes();
+  uint64_t next = 0;
+  for (const size_t page : spilled_) {
+    const auto& place = std::get<Pool::OnDisk>(lease(page).place());
+    // A page that follows closely is read with the one before it.
+    const bool follows = next > 0 && place.offset >= next && place.offset - next < kDiskBlock;
+    most += place.size + (follows ? place.offset - next : 2 * kDiskBlock);
+    next = place.offset + place.size;
+  }
+  return most > kFrameSize ? most - kFrameSize + 2 * kPageSize : 0;
+}
+
 PageRange PageSources::file_range(PageMask run) const {
   return {first_page_ + run.first(), run.count()};
 }

@@ -18,6 +18,8 @@ class PageSources {
   PageMask spilled() const { return spilled_; }
   /// The buffer that the reads take unless they are scattered.
   size_t usual_buffer_size() const;
+  /// The buffer for what may not fit a slot, if spilled pages are scattered and hardly smaller.
+  size_t spill_overflow_size() const;
 
   /// Whether locate() would not have to read part of the model's index.
   bool can_locate_at_once() const;

@@ -172,6 +172,20 @@ TEST_P(Heap, CopiesScatteredPagesIntoManagedMemoryAtTheBudget) {
   expect_within_budget();
 }
 
+TEST_P(Heap, AScanOfIncompressiblePagesThatWereSpilledApartStaysWithinTheBudget) {
+  start(48 * kMiB);
+  const std::vector<std::byte> data = random_bytes(128 * kMiB, 14);
+  const auto heap = heap_of(data.size());
+  const size_t pages = data.size() / kPageSize;
+  constexpr size_t kStride = 61;
+  for (size_t step = 0; step < pages; ++step) {
+    const size_t at = step * kStride % pages * kPageSize;
+    std::memcpy(heap->data() + at, &data[at], kPageSize);
+  }
+  for (int pass = 0; pass < 2; ++pass) EXPECT_TRUE(holds_bytes(heap->data(), data));
+  expect_within_budget();
+}
+
 TEST_P(Heap, ManyWritersWithManyHandlersStayWithinTheBudget) {
   Settings many = settings(128 * kMiB);
   many.threads = 16;
