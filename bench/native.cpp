@@ -49,9 +49,8 @@ bench::DirectReader* bench_direct_open(const char* path) {
 bool bench_direct_pass(bench::DirectReader* reader) { return succeeded(reader->pass()); }
 
 /// Encodes page after page into `store`, which has room for `size` bytes.
-Pages* bench_encode(const std::byte* plain, size_t size, const char* dtype, bool is_kv_cache,
-                    std::byte* store) {
-  const Hint hint{element_of(dtype), is_kv_cache ? Role::kKvCache : Role::kWeight};
+Pages* bench_encode(const std::byte* plain, size_t size, const char* dtype, std::byte* store) {
+  const Hint hint{element_of(dtype), Role::kWeight};
   Encoder encoder;
   auto* pages = new Pages;
   for (size_t at = 0; at < size; at += kPageSize) {

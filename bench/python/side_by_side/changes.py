@@ -5,26 +5,26 @@ from collections.abc import Callable
 
 from worker import Worker
 
+from side_by_side.race import digests_of
 from side_by_side.readers import Memx
 from side_by_side.tables import Targets, table
 from side_by_side.weights import Weights
 
 SHOWN = 5
-# The passes after these count as full speed.
-SETTLING = 8
-SETTLED = 5
+SETTLING = 3
 
 
 def _recovery(reader: Worker, disturb: Callable[[], None], rounds: int) -> list[float]:
-    """The speed of each of the first passes, as a share of the speed that follows."""
+    """The speed of each of the first passes, as a share of the speed before."""
     shares = []
     for _ in range(rounds):
+        before = [reader.call("read_once") for _ in range(SETTLING + SHOWN)][SETTLING:]
         disturb()
-        passes = [reader.call("read") for _ in range(SETTLING + SETTLED)]
-        if len({each.total for each in passes}) != 1:
+        after = [reader.call("read_once") for _ in range(SHOWN)]
+        if len({each.total for each in before + after}) != 1:
             raise SystemExit("memx read different bytes in two passes")
-        settled = statistics.median(each.seconds for each in passes[SETTLING:])
-        shares.append([settled / each.seconds for each in passes[:SHOWN]])
+        full = statistics.median(each.seconds for each in before)
+        shares.append([full / each.seconds for each in after])
     return [statistics.median(column) for column in zip(*shares, strict=True)]
 
 
@@ -32,11 +32,12 @@ def _measure(weights: Weights, share: float, rounds: int) -> dict[str, list[floa
     # Opened twice, it is two models to memx.
     reader = Worker("memx", lambda: Memx(weights.capsule, weights.capsule))
     budget = int(share * weights.size)
+    reader.call("set_budget", budget)
 
     def squeeze() -> None:
         reader.call("set_budget", weights.size // 8)
         for _ in range(3):
-            reader.call("read")
+            reader.call("read_once")
         reader.call("set_budget", budget)
 
     def switch() -> None:
@@ -46,6 +47,8 @@ def _measure(weights: Weights, share: float, rounds: int) -> dict[str, list[floa
         f"At {share:.0%}, after a squeeze to an eighth": _recovery(reader, squeeze, rounds),
         f"At {share:.0%}, after a switch of models": _recovery(reader, switch, rounds),
     }
+    if reader.call("digests") != digests_of(weights):
+        raise SystemExit("memx and the source have different bytes")
     reader.stop()
     return results
 

@@ -1,12 +1,13 @@
 """The chart of speed against budget."""
 
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
 # In the order of the readers. They differ in line or marker too, for those who see few colours.
-_STYLES = [
+_STYLES: list[dict[str, Any]] = [
     {"color": "#0072b2", "linewidth": 2.6, "marker": "o", "zorder": 3},
     {"color": "#56b4e9", "linewidth": 1.8, "marker": "o", "markerfacecolor": "white"},
     {"color": "#d55e00", "marker": "s"},

@@ -40,11 +40,11 @@ class Copy:
 
 class Memx:
     def __init__(self, weights: Weights) -> None:
-        self._hint = weights.dtype.encode(), weights.is_kv_cache
+        self._dtype = weights.dtype.encode()
         self._store = native.HugePages(weights.size)
 
     def encode(self, plain: native.HugePages) -> Any:
-        return native.encode(plain.address, len(plain.view), *self._hint, self._store.address)
+        return native.encode(plain.address, len(plain.view), self._dtype, self._store.address)
 
     def decode(self, encoded: Any, out: native.HugePages) -> Any:
         decoded = native.decode(encoded, out.address)

@@ -6,7 +6,7 @@ import safetensors
 
 from side_by_side.native import MIB
 from side_by_side.passes import BEST, CAPSULE, PLAIN
-from side_by_side.race import Race, by_reader, seconds
+from side_by_side.race import Race, by_reader, digests_of, seconds
 from side_by_side.readers import Memx, Mmap, PlainMemory
 from side_by_side.tables import Targets, figure, speed, speedup, table
 from side_by_side.weights import EXPERT_SIZE, Weights
@@ -19,7 +19,7 @@ EXPONENTS = {"skewed": 1.0, "uniform": 0.0}
 
 def _measure(weights: Weights, kind: str, rounds: int, targets: Targets) -> list[str]:
     chance = random.Random(1)
-    with safetensors.safe_open(weights.source, "numpy") as file:  # type: ignore[no-untyped-call]
+    with safetensors.safe_open(weights.source, "numpy") as file:
         by_popularity = sorted(file.keys())
     chance.shuffle(by_popularity)
     odds = [(rank + 1) ** -EXPONENTS[kind] for rank in range(len(by_popularity))]
@@ -33,10 +33,11 @@ def _measure(weights: Weights, kind: str, rounds: int, targets: Targets) -> list
     with Race(readers) as race:
         race.set_budget(budget)
         readings = by_reader([race.round("read_some", names) for names in picks][SETTLING_ROUNDS:])
-        race.check_every_byte()
+        race.workers[CAPSULE].call("check_memory")
+        race.check_every_byte(digests_of(weights))
 
     read = {name: sum(each.disk_bytes for each in readings[name]) for name in (CAPSULE, BEST)}
-    # Even a cache that knew the odds, and needed no room to work in, would read these.
+    # What a cache of plain experts would read if it knew the odds and needed no room to work in.
     unpopular = set(by_popularity[budget // EXPERT_SIZE :])
     misses = sum(name in unpopular for names in picks[SETTLING_ROUNDS:] for name in names)
     needed = misses * weights.capsule.stat().st_size / len(by_popularity)

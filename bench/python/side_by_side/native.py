@@ -24,7 +24,7 @@ def _function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> 
 _scan = _function(_bench, "bench_scan", c_uint64, c_void_p, c_size_t)
 direct_open = _function(_bench, "bench_direct_open", c_void_p, c_char_p)
 direct_pass = _function(_bench, "bench_direct_pass", c_bool, c_void_p)
-encode = _function(_bench, "bench_encode", c_void_p, c_void_p, c_size_t, c_char_p, c_bool, c_void_p)
+encode = _function(_bench, "bench_encode", c_void_p, c_void_p, c_size_t, c_char_p, c_void_p)
 decode = _function(_bench, "bench_decode", c_bool, c_void_p, c_void_p)
 free_pages = _function(_bench, "bench_free", None, c_void_p)
 _madvise = _function(_libc, "madvise", c_int, c_void_p, c_size_t, c_int)

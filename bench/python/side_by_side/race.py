@@ -1,16 +1,21 @@
 """Readers taking turns, with their bytes checked against one another's."""
 
 import random
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any
 
+from disk import drop_from_page_cache
 from worker import Worker
 
-from side_by_side.readers import Reader, Reading
+from side_by_side.readers import Mapped, Reader, Reading
+from side_by_side.weights import Weights
 
-# memx learns the order in two passes, and chooses its pool in a few more.
-SETTLING_PASSES = 5
+# memx learns the order in two passes, and chooses its pool in a few more. A read is two passes.
+SETTLING_READS = 3
+# In seconds.
+READ_AHEAD_ENDS = 0.02
 
 
 class Race:
@@ -33,13 +38,18 @@ class Race:
         for worker in self.workers.values():
             worker.call("set_budget", budget)
 
-    def check_every_byte(self) -> None:
-        self._agree({name: worker.call("digests") for name, worker in self.workers.items()})
+    def check_every_byte(self, expected: Any, names: Iterable[str] = ()) -> None:
+        """`expected` is from digests_of(). Without names, all readers are checked."""
+        digests = {name: self.workers[name].call("digests") for name in names or self.workers}
+        self._agree({"the source": expected, **digests})
 
     def round(self, method: str, *arguments: Any) -> dict[str, Reading]:
         # In a new order each time, since a reader inherits the state of the one before it.
         order = self._chance.sample(list(self.workers), len(self.workers))
-        unordered = {name: self.workers[name].call(method, *arguments) for name in order}
+        unordered = {}
+        for name in order:
+            unordered[name] = self.workers[name].call(method, *arguments)
+            time.sleep(READ_AHEAD_ENDS)
         readings = {name: unordered[name] for name in self.workers}
         self._agree({name: reading.total for name, reading in readings.items()})
         return readings
@@ -47,7 +57,7 @@ class Race:
     def passes(self, budget: int, rounds: int) -> dict[str, list[Reading]]:
         self.set_budget(budget)
         for name, worker in self.workers.items():
-            for _ in range(SETTLING_PASSES if name.startswith("memx") else 1):
+            for _ in range(SETTLING_READS if name.startswith("memx") else 1):
                 worker.call("read")
         return by_reader([self.round("read") for _ in range(rounds)])
 
@@ -57,6 +67,14 @@ class Race:
         for name, answer in others:
             if answer != expected:
                 raise SystemExit(f"{name} and {first} read different bytes")
+
+
+def digests_of(weights: Weights) -> Any:
+    source = Worker("the source", lambda: Mapped(weights.source))
+    digests = source.call("digests")
+    source.stop()
+    drop_from_page_cache(weights.source)
+    return digests
 
 
 def by_reader(rounds: list[dict[str, Reading]]) -> dict[str, list[Reading]]:

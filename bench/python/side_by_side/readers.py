@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import safetensors.torch
 import torch
-from accelerate.utils import OffloadedWeightsLoader, offload_state_dict
+from accelerate.utils import OffloadedWeightsLoader  # type: ignore[import-untyped]
 from disk import bytes_read, drop_from_page_cache
 
 import memx
@@ -44,9 +44,16 @@ def _digest(tensors: Iterable[tuple[str, Range]]) -> dict[str, bytes]:
     return {name: hashlib.sha256(memory.view()).digest() for name, memory in tensors}
 
 
-def _own_folder(weights: Weights) -> Path:
-    """For a copy of the data, since the page cache of a file is shared."""
-    return Path(tempfile.mkdtemp(dir=weights.source.parent))
+def _own_copy(weights: Weights) -> Path:
+    """Since the page cache of a file is shared."""
+    path = Path(shutil.copy(weights.source, tempfile.mkdtemp(dir=weights.source.parent)))
+    drop_from_page_cache(path)
+    return path
+
+
+def _anonymous_bytes() -> int:
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields["RssAnon"].split()[0]) * 1024
 
 
 class Reader(abc.ABC):
@@ -110,6 +117,7 @@ class PlainMemory(Pointers):
 class Memx(Pointers):
     def __init__(self, *paths: Path) -> None:
         self._paths = paths
+        self._memory_before = _anonymous_bytes()
         self._models = [memx.load_file(path, writable=False) for path in paths]
         self.switch_to_next()
 
@@ -118,17 +126,29 @@ class Memx(Pointers):
         self.ranges = _by_address(self._models[-1])
 
     def set_budget(self, budget: int) -> None:
+        self.budget = budget
         memx.set_budget(budget)
+
+    def read(self) -> Reading:
+        """The second of two passes. What it reads ahead for the next, it got from the first."""
+        self.read_once()
+        return self.read_once()
+
+    def read_once(self) -> Reading:
+        return super().read()
 
     def stats(self) -> memx.Counters:
         return memx.stats()
 
-    def cached_bytes(self) -> int:
-        """Of its files, in the page cache."""
+    def check_memory(self) -> None:
+        """By the kernel's count, with what the page cache has of its files."""
         files = (
             torch.from_file(str(p), size=p.stat().st_size, dtype=torch.uint8) for p in self._paths
         )
-        return sum(native.resident_bytes(_range_of(file)) for file in files)
+        cached = sum(native.resident_bytes(_range_of(file)) for file in files)
+        used = _anonymous_bytes() - self._memory_before + cached
+        if used > self.budget * 1.02 + 8 * native.MIB:
+            raise SystemExit(f"memx uses {used} bytes, with a budget of {self.budget}")
 
 
 class Mapped(Pointers):
@@ -147,8 +167,7 @@ class Mmap(Mapped):
     """
 
     def __init__(self, weights: Weights, best_case: bool, favourites: Iterable[str] = ()) -> None:
-        path = Path(shutil.copy(weights.source, _own_folder(weights)))
-        drop_from_page_cache(path)
+        path = _own_copy(weights)
         super().__init__(path)
         self._file = path.open("rb")
         self._start = min(self.ranges.values()).address - data_offset(path)
@@ -199,22 +218,18 @@ class Accelerate(Reader):
     """Its disk offload: the tensors that fit stay in memory, and the others are loaded by turns."""
 
     def __init__(self, weights: Weights) -> None:
-        self._folder = _own_folder(weights)
-        tensors = safetensors.torch.load_file(weights.source)
-        self._sizes = {name: memory.size for name, memory in _by_address(tensors).items()}
-        offload_state_dict(self._folder, tensors)
-        self._loader = OffloadedWeightsLoader(save_folder=self._folder)
+        self._file = _own_copy(weights)
+        ranges = Mapped(self._file).ranges
+        self._sizes = {name: memory.size for name, memory in ranges.items()}
+        index = {name: {"safetensors_file": str(self._file)} for name in ranges}
+        self._loader = OffloadedWeightsLoader(index=index)
         self._kept: dict[str, torch.Tensor] = {}
-        del tensors
-        drop_from_page_cache(weights.source)
-        torch.set_num_threads(1)
-        native.reuse_freed_memory()
 
     def set_budget(self, budget: int) -> None:
         self._kept = {}
         for name, size in self._sizes.items():
             if size <= budget:
-                self._kept[name] = self._loader[name]
+                self._kept[name] = self._loader[name].clone()
                 budget -= size
 
     def _tensors(self) -> Iterator[tuple[str, Range]]:
@@ -223,7 +238,7 @@ class Accelerate(Reader):
             yield name, _range_of(tensor)
 
     def _prepare(self) -> None:
-        drop_from_page_cache(self._folder)
+        drop_from_page_cache(self._file)
 
     def _pass(self) -> tuple[float, int]:
         start = time.perf_counter()

@@ -2,11 +2,9 @@
 
 import functools
 
-from disk import drop_from_page_cache
-
 from side_by_side.passes import CAPSULE, DIRECT, EIGHTH, MOST
-from side_by_side.race import Race, by_reader, seconds
-from side_by_side.readers import DirectReads, Mapped, Memx
+from side_by_side.race import Race, by_reader, digests_of, seconds
+from side_by_side.readers import DirectReads, Memx
 from side_by_side.tables import Targets, figure, speed, speedup, table
 from side_by_side.weights import Weights
 
@@ -20,16 +18,9 @@ def _race(weights: Weights) -> Race:
     )
 
 
-def _sum_in_source(weights: Weights) -> int | None:
-    with Race({"source": lambda: Mapped(weights.source)}) as race:
-        total = race.round("read")["source"].total
-    drop_from_page_cache(weights.source)
-    return total
-
-
 def run(small: Weights, large: Weights, rounds: int) -> str:
     rows, targets = [], Targets()
-    sums = {weights: _sum_in_source(weights) for weights in (small, large)}
+    expected = {weights: digests_of(weights) for weights in (small, large)}
     with _race(small) as first, _race(large) as second:
         races = {small: first, large: second}
         for share in (MOST, EIGHTH):
@@ -39,8 +30,8 @@ def run(small: Weights, large: Weights, rounds: int) -> str:
             per_byte, bookkeeping = [], []
             for (weights, race), own in zip(races.items(), zip(*turns, strict=True), strict=True):
                 readings = by_reader(list(own))
-                if any(each.total != sums[weights] for each in readings[CAPSULE]):
-                    raise SystemExit(f"memx read wrong bytes of {weights.name}")
+                race.check_every_byte(expected[weights])
+                race.workers[CAPSULE].call("check_memory")
                 per_byte.append([each / weights.size for each in seconds(readings[CAPSULE])])
                 tables = race.workers[CAPSULE].call("stats").bookkeeping_bytes
                 bookkeeping.append(tables / weights.size)

@@ -25,8 +25,12 @@ def figure(value: float) -> str:
     return f"{value:.2f}" if value < 10 else f"{value:.1f}"
 
 
+def marked(value: str, meets_target: bool) -> str:
+    return value if meets_target else f"**{value}**"
+
+
 class Targets:
-    """Figures beside what is aimed for. One that misses is bold."""
+    """Figures beside what is aimed for."""
 
     def __init__(self) -> None:
         self._rows: list[list[str]] = []
@@ -38,7 +42,7 @@ class Targets:
         self._add(what, form.format(value), f"at most {form.format(target)}", value <= target)
 
     def _add(self, what: str, value: str, target: str, met: bool) -> None:
-        self._rows.append([what, value if met else f"**{value}**", target])
+        self._rows.append([what, marked(value, met), target])
 
     def __str__(self) -> str:
         return table(["memx", "Measured", "Target"], self._rows)
