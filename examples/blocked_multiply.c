@@ -1,7 +1,7 @@
 /* Multiplies a vector by a matrix that stays compressed. Each block of rows is decoded into a
  * buffer that fits the cache and is used at once, so there are no faults and no second core.
  * Prints the speed beside that of the same kernel on plain memory. */
-#define _DEFAULT_SOURCE
+#define _DEFAULT_SOURCE /* NOLINT(bugprone-reserved-identifier): the C library names it. */
 #include <memx.h>
 #include <memx_runtime.h>
 #include <stdio.h>

@@ -8,7 +8,7 @@ import safetensors.numpy
 import memx
 
 memx.set_budget("16MiB")
-allocation = memx.Runtime().create_context("arrays").allocate(32 << 20)
+allocation = memx.Runtime().create_context("arrays").malloc(32 << 20)
 array = np.frombuffer(allocation.buffer(), np.uint8)
 array[:] = 7
 safetensors.numpy.save_file({"array": array}, sys.argv[1])
