@@ -17,7 +17,9 @@ extern "C" {
 void* __real__Znwm(size_t size);
 
 void* __wrap__Znwm(size_t size) {
-  if (countdown > 0 && --countdown == 0) throw std::bad_alloc();
+  if (countdown > 0) {
+    if (--countdown == 0) throw std::bad_alloc();
+  }
   return __real__Znwm(size);
 }
 
