@@ -28,9 +28,10 @@ def count_program(cases: Path, result: str) -> Counter[str]:
 
 def main() -> int:
     folder = Path(sys.argv[1])
-    log = folder / "meson-logs" / "testlog.json"
+    # A wrapper's name is added to the log's.
+    logs = folder.glob("meson-logs/testlog*.json")
     counts: Counter[str] = Counter()
-    for line in log.read_text("utf-8").splitlines() if log.is_file() else []:
+    for line in (line for log in logs for line in log.read_text("utf-8").splitlines()):
         program = json.loads(line)
         # The logged name may be led by "suite / project:", which the file's name is not.
         name = program["name"].replace(" / ", ":").rpartition(":")[2]

@@ -41,9 +41,9 @@ class CountTests(unittest.TestCase):
     FAILED = '<testcase result="completed"><failure/></testcase>'
     SKIPPED = '<testcase result="skipped"/>'
 
-    def count(self, result, cases):
+    def count(self, result, cases, log_name="testlog"):
         log = {"result": result, "name": "a"}
-        files = {"meson-logs/testlog.json": json.dumps(log)}
+        files = {f"meson-logs/{log_name}.json": json.dumps(log)}
         if cases:
             files["a.xml"] = f"<testsuites><testsuite>{cases}</testsuite></testsuites>"
         return run_on("count_tests.py", files)
@@ -53,6 +53,10 @@ class CountTests(unittest.TestCase):
         self.assertEqual(self.count("OK", cases), (0, "2 passed, 0 failed, 1 skipped\n"))
         cases += self.FAILED * 3
         self.assertEqual(self.count("FAIL", cases), (1, "2 passed, 3 failed, 1 skipped\n"))
+
+    def test_finds_the_log_of_a_wrapped_run(self):
+        counted = self.count("OK", self.PASSED, "testlog-in-container")
+        self.assertEqual(counted, (0, "1 passed, 0 failed, 0 skipped\n"))
 
     def test_a_program_that_fails_outside_its_cases_is_a_failure(self):
         self.assertEqual(self.count("TIMEOUT", ""), (1, "0 passed, 1 failed, 0 skipped\n"))

@@ -26,10 +26,12 @@ std::vector<Pool::DeadSpace> Loans::take_returned() {
       return dead.taken_after < loan.fork && loan.fork <= dead.died_after;
     });
   };
-  const auto free = std::ranges::stable_partition(dead_, is_lent);
   std::vector<Pool::DeadSpace> returned;
-  for (Dead& dead : free) returned.push_back(std::move(dead.space));
-  dead_.erase(free.begin(), free.end());
+  std::vector<Dead> lent;
+  for (Dead& dead : dead_) {
+    is_lent(dead) ? lent.push_back(std::move(dead)) : returned.push_back(std::move(dead.space));
+  }
+  dead_ = std::move(lent);
   return returned;
 }
 
