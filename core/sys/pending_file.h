@@ -53,7 +53,7 @@ class Folder {
 class PendingFile {
  public:
   /// EEXIST, here or in publish(), if the name is taken and may not be replaced. A regular file
-  /// that is to be replaced passes on the permission bits that it has now.
+  /// that is to be replaced passes on the Permissions that it has now.
   static Result<PendingFile> create(const std::string& path, Existing existing);
 
   PendingFile(PendingFile&& other) noexcept;
