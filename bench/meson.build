@@ -26,3 +26,25 @@ executable(
 )
 
 shared_module('memx_bench', 'native.cpp', dependencies: bench_support_dep)
+
+# Without Google Benchmark, so that it runs wherever the library does.
+memx_scaling = executable(
+  'memx-scaling',
+  files('scaling.cpp', 'scaling/kernel.cpp', 'scaling/team.cpp', 'scaling/workload.cpp'),
+  dependencies: [memx_dep, core_dep],
+)
+
+# Declared here because tests/ is read before the program is known.
+test(
+  'scaling',
+  executable(
+    'scaling_test',
+    '../tests/bench/scaling_test.cpp',
+    dependencies: gtest_needs + [capsule_dep],
+    override_options: ['optimization=1'],
+  ),
+  protocol: 'gtest',
+  timeout: 120,
+  depends: memx_scaling,
+  env: {'MEMX_SCALING': memx_scaling.full_path(), 'TSAN_OPTIONS': tsan_options_with_pager},
+)
