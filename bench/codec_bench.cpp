@@ -27,13 +27,15 @@ struct Format {
   Element element;
   size_t width;
   int exponent_bits;
+  bool packed = false;
 
   Hint hint(int64_t effort = 0) const {
-    return {element, Role::kWeight, static_cast<uint8_t>(effort)};
+    return {element, Role::kWeight, static_cast<uint8_t>(effort), packed};
   }
 };
 
 constexpr Format kBf16{"BF16", Element::kBf16, 2, 8};
+constexpr Format kPackedBf16{"BF16", Element::kBf16, 2, 8, true};
 constexpr Format kFp16{"F16", Element::kFp16, 2, 5};
 constexpr Format kFp32{"F32", Element::kFp32, 4, 8};
 
@@ -226,10 +228,13 @@ void efforts(benchmark::internal::Benchmark* benchmark) {
 }
 
 BENCHMARK_CAPTURE(codec_decode_to_dram, bf16, kBf16, 0.9)->Apply(every_kernel_set);
+BENCHMARK_CAPTURE(codec_decode_to_dram, packed, kPackedBf16, 0)->Apply(every_kernel_set);
 BENCHMARK_CAPTURE(codec_decode_to_dram, fp16, kFp16, 0)->Apply(fastest);
 BENCHMARK_CAPTURE(codec_decode_to_dram, fp32, kFp32, 0)->Apply(fastest);
 BENCHMARK_CAPTURE(codec_decode_to_cache, bf16, kBf16)->Apply(fastest);
+BENCHMARK_CAPTURE(codec_decode_to_cache, packed, kPackedBf16)->Apply(fastest);
 BENCHMARK_CAPTURE(codec_encode, bf16, kBf16, 0.6)->Apply(every_kernel_set);
+BENCHMARK_CAPTURE(codec_encode, packed, kPackedBf16, 0)->Apply(every_kernel_set);
 BENCHMARK_CAPTURE(codec_encode, fp16, kFp16, 0)->Apply(fastest);
 BENCHMARK_CAPTURE(codec_encode, fp32, kFp32, 0)->Apply(fastest);
 BENCHMARK_CAPTURE(codec_size, bf16, kBf16)->Apply(efforts);

@@ -25,6 +25,7 @@ constexpr auto kDescriptions = std::to_array<Description>({
     {"sparse", 0x83},
     {"tensor-lz4", 0x85},
     {"tensor-zstd", 0x85},
+    {"packed", 0x87},
 });
 
 Description describe(Codec codec) {

@@ -30,6 +30,8 @@ enum class Codec : uint8_t {
   /// The bytes of kLz4 and kZstd, for a page of a tensor.
   kTensorLz4 = 11,
   kTensorZstd = 12,
+  /// BF16 with a 4-bit code for each high byte: larger than kTiered, and faster to decode.
+  kPacked = 13,
 };
 
 /// What a page holds, as far as it matters to the codecs.
@@ -48,6 +50,9 @@ struct Hint {
   Role role = Role::kUntyped;
   /// 0 favours speed. 1 to 9 reach for ratio, with entropy-coded exponents. Also kMaxEffort.
   uint8_t effort = 0;
+  /// Asks for Codec::kPacked, at any effort. It applies to tensors of BF16, and a page that does
+  /// not suit it is encoded as usual.
+  bool packed = false;
 };
 
 /// At most kPageSize bytes; none for Codec::kZero.

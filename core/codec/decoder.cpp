@@ -1,4 +1,5 @@
 #include "core/codec/codec.h"
+#include "core/codec/packed.h"
 #include "core/codec/plane_decoder.h"
 #include "core/codec/sparse.h"
 
@@ -34,6 +35,8 @@ struct Decoder::Workspace {
         return publish(zstd.decode(encoded, cached));
       case Codec::kSparse:
         return publish(sparse_decode(encoded, cached));
+      case Codec::kPacked:
+        return packed_decode(kernels, encoded, out, streaming);
       case Codec::kTiered:
       case Codec::kEntropy:
       case Codec::kByteSplit:

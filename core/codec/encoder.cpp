@@ -3,6 +3,7 @@
 
 #include "core/codec/codec.h"
 #include "core/codec/effort.h"
+#include "core/codec/packed.h"
 #include "core/codec/plane_encoder.h"
 #include "core/codec/sample.h"
 #include "core/codec/sparse.h"
@@ -70,7 +71,7 @@ struct Encoder::Workspace {
       encode_untyped(effort);
     } else {
       traits_ = traits_of(hint.element);
-      if (!try_sparse(page, hint.element)) encode_tensor(hint.role, effort);
+      if (!try_sparse(page, hint.element) && !try_packed(hint)) encode_tensor(hint.role, effort);
     }
     return best_;
   }
@@ -148,6 +149,12 @@ struct Encoder::Workspace {
     const size_t most = page.size() / (element == Element::kBytes ? 8 : 32);
     return kernels_.count_nonzero(content_, most) <= most &&
            offer(Codec::kSparse, sparse_encode(content_, trial()));
+  }
+
+  /// Only while the page is still raw, when neither buffer is taken.
+  bool try_packed(Hint hint) {
+    return hint.packed && hint.element == Element::kBf16 &&
+           offer(Codec::kPacked, packed_encode(kernels_, content_, buffers_[1], trial()));
   }
 
   void load_planes() {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/codec/kernels.h"
 
@@ -214,6 +215,54 @@ MEMX_KERNEL inline void unpack_bit(const uint8_t* in, size_t count, uint8_t bit,
   if (count > 0) store(values, invert_where(read_last_bits(in, count), load(values), mask));
 }
 
+MEMX_KERNEL inline void encode_packed(const uint8_t* low_bytes, const uint8_t* high_bytes,
+                                      size_t blocks, PackedTable table, uint8_t* out,
+                                      uint8_t* exceptions) {
+  for (size_t first = 0; first < blocks * kBlock; first += kBlock, out += kPackedBlockSize) {
+    const Block high = load(high_bytes + first);
+    Block codes = splat(0);
+#pragma GCC unroll 15
+    for (size_t code = 1; code < table.size(); ++code) {
+      codes = pick_where_equal(high, splat(table[code]), splat(static_cast<uint8_t>(code)), codes);
+    }
+    store_nibbles(out, codes);
+    store(out + kPackedCodesSize, load(low_bytes + first));
+    for (uint64_t wrong = ~equal(translate(codes, table), high); wrong != 0; wrong &= wrong - 1) {
+      const size_t position = first + std::countr_zero(wrong);
+      write_exception(exceptions, position, high_bytes[position]);
+      exceptions += kExceptionSize;
+    }
+  }
+}
+
+/// In each byte of a block, its own place.
+inline constexpr auto kPlaces = [] {
+  std::array<uint8_t, kBlock> places{};
+  std::iota(places.begin(), places.end(), uint8_t{0});
+  return places;
+}();
+
+MEMX_KERNEL inline void decode_packed(const PackedPage& page, uint8_t* out, bool streaming) {
+  // Copies, since for all the compiler knows a store could change `page`.
+  const PackedTable table = page.table;
+  const size_t count = page.block_count * kBlock;
+  const uint8_t* block = page.blocks;
+  const uint8_t* exception = page.exceptions;
+  for (size_t end = kBlock; end <= count; end += kBlock) {
+    prefetch(reinterpret_cast<uintptr_t>(block) + kPrefetchDistance);
+    Block high = translate(load_nibbles(block), table);
+    // In registers, because what has been streamed out is slow to change.
+    for (; exception_position(exception) < end; exception += kExceptionSize) {
+      const Block place = splat(static_cast<uint8_t>(exception_position(exception) % kBlock));
+      high = pick_where_equal(load(kPlaces.data()), place, splat(exception_high_byte(exception)),
+                              high);
+    }
+    emit(out, zip(load_cold(block + kPackedCodesSize), high), streaming);
+    block += kPackedBlockSize;
+    out += 2 * kBlock;
+  }
+}
+
 MEMX_KERNEL inline uint8_t bits_unlike(uint8_t model, Octets values) {
   uint8_t unlike = 0;
   for (const uint8_t value : values) unlike |= value ^ model;
@@ -275,8 +324,9 @@ MEMX_KERNEL inline void convert_blocks(const uint8_t* in, size_t blocks, uint8_t
 }
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name,       split,        merge, encode_tier,   decode_tier, pack_bit,
-          unpack_bit, varying_bits, tally, count_nonzero, count_words, convert_blocks};
+  return {name,     split,         merge,         encode_tier,   decode_tier,
+          pack_bit, unpack_bit,    encode_packed, decode_packed, varying_bits,
+          tally,    count_nonzero, count_words,   convert_blocks};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/codec/octets.h"
+#include "core/codec/packed_format.h"
 
 namespace memx::codecs {
 
@@ -59,6 +60,12 @@ struct Kernels {
   void (*pack_bit)(const uint8_t* padded_values, size_t count, uint8_t bit, uint8_t* bit_plane);
   /// Inverts `bit` in the values that have a one in the bit plane.
   void (*unpack_bit)(const uint8_t* bit_plane, size_t count, uint8_t bit, uint8_t* padded_values);
+
+  /// Writes blocks of the packed form, and an exception for each high byte that the table lacks.
+  void (*encode_packed)(const uint8_t* low_bytes, const uint8_t* high_bytes, size_t blocks,
+                        PackedTable table, uint8_t* out, uint8_t* exceptions);
+  /// Writes the values of all the page's blocks. Streaming needs `elements` aligned to kBlock.
+  void (*decode_packed)(const PackedPage& page, uint8_t* elements, bool streaming);
 
   /// The bits that are not the same in all values. There is at least one value.
   uint8_t (*varying_bits)(Octets values);

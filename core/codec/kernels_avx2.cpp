@@ -83,6 +83,27 @@ MEMX_KERNEL inline Block invert_where(uint64_t mask, Block block, Block bits) {
   return {block.front ^ flips.front, block.back ^ flips.back};
 }
 
+MEMX_KERNEL inline Block pick_where_equal(Block a, Block b, Block if_equal, Block otherwise) {
+  return {_mm256_blendv_epi8(otherwise.front, if_equal.front, _mm256_cmpeq_epi8(a.front, b.front)),
+          _mm256_blendv_epi8(otherwise.back, if_equal.back, _mm256_cmpeq_epi8(a.back, b.back))};
+}
+
+MEMX_KERNEL inline Block load_nibbles(const uint8_t* from) {
+  const Half pairs = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
+  return both({pairs, _mm256_srli_epi16(pairs, 4)}, splat(15));
+}
+
+MEMX_KERNEL inline void store_nibbles(uint8_t* to, Block block) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(to),
+                      block.front | _mm256_slli_epi16(block.back, 4));
+}
+
+MEMX_KERNEL inline Block translate(Block codes, const PackedTable& table) {
+  const Half tables = _mm256_broadcastsi128_si256(
+      _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(table.data())));
+  return {_mm256_shuffle_epi8(tables, codes.front), _mm256_shuffle_epi8(tables, codes.back)};
+}
+
 MEMX_KERNEL inline Block zip(Half even, Half odd) {
   const Half low = _mm256_unpacklo_epi8(even, odd);
   const Half high = _mm256_unpackhi_epi8(even, odd);

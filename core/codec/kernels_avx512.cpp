@@ -50,6 +50,26 @@ MEMX_KERNEL inline Block invert_where(uint64_t mask, Block block, Block bits) {
   return _mm512_mask_mov_epi8(block, mask, block ^ bits);
 }
 
+MEMX_KERNEL inline Block pick_where_equal(Block a, Block b, Block if_equal, Block otherwise) {
+  return _mm512_mask_mov_epi8(otherwise, equal(a, b), if_equal);
+}
+
+MEMX_KERNEL inline Block load_nibbles(const uint8_t* from) {
+  const __m256i pairs = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
+  return _mm512_inserti64x4(_mm512_castsi256_si512(pairs), _mm256_srli_epi16(pairs, 4), 1) &
+         splat(15);
+}
+
+MEMX_KERNEL inline void store_nibbles(uint8_t* to, Block block) {
+  const __m256i upper = _mm256_slli_epi16(_mm512_extracti64x4_epi64(block, 1), 4);
+  _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(to), _mm512_castsi512_si256(block) | upper);
+}
+
+MEMX_KERNEL inline Block translate(Block codes, const PackedTable& table) {
+  const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(table.data()));
+  return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(entries), codes);
+}
+
 /// For each byte of a Pair, its place in two source blocks.
 using Order = std::array<uint8_t, 2 * kBlock>;
 

@@ -84,6 +84,26 @@ inline Block invert_where(uint64_t mask, Block block, Block bits) {
   return block_of([&](size_t i) { return block[i] ^ flips[i]; });
 }
 
+inline Block pick_where_equal(Block a, Block b, Block if_equal, Block otherwise) {
+  return pick_bits(block_of([&](size_t i) { return vceqq_u8(a[i], b[i]); }), if_equal, otherwise);
+}
+
+inline Block load_nibbles(const uint8_t* from) {
+  const Quarter first = vld1q_u8(from);
+  const Quarter second = vld1q_u8(from + 16);
+  const Quarter lower = vdupq_n_u8(15);
+  return {first & lower, second & lower, vshrq_n_u8(first, 4), vshrq_n_u8(second, 4)};
+}
+
+inline void store_nibbles(uint8_t* to, Block block) {
+  vst1q_u8(to, vsliq_n_u8(block[0], block[2], 4));
+  vst1q_u8(to + 16, vsliq_n_u8(block[1], block[3], 4));
+}
+
+inline Block translate(Block codes, const PackedTable& table) {
+  return block_of([&](size_t i) { return vqtbl1q_u8(vld1q_u8(table.data()), codes[i]); });
+}
+
 inline Pair zip(Block even, Block odd) {
   const auto from = [&](size_t i) -> Block {
     return {vzip1q_u8(even[i], odd[i]), vzip2q_u8(even[i], odd[i]),

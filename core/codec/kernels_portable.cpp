@@ -62,6 +62,34 @@ Block invert_where(uint64_t mask, const Block& block, const Block& bits) {
   return block_of([&](size_t i) { return block[i] ^ (bits[i] * (mask >> i & 1)); });
 }
 
+Block pick_where_equal(const Block& a, const Block& b, const Block& if_equal,
+                       const Block& otherwise) {
+  return pick_bits(block_of([&](size_t i) { return a[i] == b[i] ? 0xFF : 0; }), if_equal,
+                   otherwise);
+}
+
+/// Reads half a block: its lower nibbles are the first 32 values, its upper ones the others.
+Block load_nibbles(const uint8_t* from) {
+  Block block;
+  for (size_t i = 0; i < kBlock / 2; ++i) {
+    block[i] = from[i] & 15;
+    block[kBlock / 2 + i] = from[i] >> 4;
+  }
+  return block;
+}
+
+/// The reverse, for values below 16.
+void store_nibbles(uint8_t* to, const Block& block) {
+  for (size_t i = 0; i < kBlock / 2; ++i) {
+    to[i] = static_cast<uint8_t>(block[i] | block[kBlock / 2 + i] << 4);
+  }
+}
+
+/// For codes below 16.
+Block translate(const Block& codes, const PackedTable& table) {
+  return block_of([&](size_t i) { return table[codes[i]]; });
+}
+
 /// even[0], odd[0], even[1], odd[1] and so on.
 Pair zip(const Block& even, const Block& odd) {
   std::array<uint8_t, 2 * kBlock> bytes;

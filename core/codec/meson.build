@@ -6,6 +6,7 @@ core_sources += files(
   'general.cpp',
   'kernels.cpp',
   'kernels_portable.cpp',
+  'packed.cpp',
   'plane_decoder.cpp',
   'plane_encoder.cpp',
   'sample.cpp',

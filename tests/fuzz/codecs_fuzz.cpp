@@ -38,7 +38,7 @@ const Page* decode_every_way(Codec codec, Bytes encoded) {
 void encode_then_damage(Bytes input) {
   const Hint hint{static_cast<Element>(take<uint8_t>(input) % 7),
                   static_cast<Role>(take<uint8_t>(input) % 4),
-                  static_cast<uint8_t>(take<uint8_t>(input) % 10)};
+                  static_cast<uint8_t>(take<uint8_t>(input) % 10), take<uint8_t>(input) % 2 == 1};
   const auto place = take<uint16_t>(input);
   const auto flips = take<std::byte>(input);
   const auto cut = take<uint8_t>(input);

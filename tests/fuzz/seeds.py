@@ -77,10 +77,13 @@ def codecs():
         (5, fp32),
         (6, struct.pack("<512i", *range(512))),
     ]
-    return [bytes([codec, 1, 0, 0]) for codec in range(13)] + [
-        bytes([255, element, role, effort, 3, 0, 1, 0]) + page
+    # Two blocks and the table, two exceptions, and the number of values.
+    packed_page = bf16[:208] + struct.pack("<HBHBH", 5, 0x7F, 100, 1, 128)
+    encoded = [bytes([codec, 1, 0, 0]) for codec in range(14)] + [bytes([13]) + packed_page]
+    return encoded + [
+        bytes([255, element, role, effort, packed, 3, 0, 1, 0]) + page
         for element, page in pages
-        for role, effort in [(0, 0), (1, 0), (1, 9), (2, 0)]
+        for role, effort, packed in [(0, 0, 0), (1, 0, 0), (1, 9, 0), (2, 0, 0), (1, 0, 1)]
     ]
 
 

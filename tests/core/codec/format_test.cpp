@@ -29,13 +29,13 @@ const std::string kFrame = "28b52ffd 20 04 230000 7f";
 
 TEST(Format, NumbersNamesAndFamilies) {
   std::string table;
-  for (uint8_t number = 0; number <= 12; ++number) {
+  for (uint8_t number = 0; number <= 13; ++number) {
     const auto codec = static_cast<Codec>(number);
     table += fmt::format("{}:{:x} ", codec_name(codec), codec_family(codec));
   }
   EXPECT_EQ(table,
             "raw:0 zero:0 lz4:0 zstd:0 tiered:87 entropy:87 byte-split:81 bit-planes:82 "
-            "delta-split:84 zstd-split:86 sparse:83 tensor-lz4:85 tensor-zstd:85 ");
+            "delta-split:84 zstd-split:86 sparse:83 tensor-lz4:85 tensor-zstd:85 packed:87 ");
 }
 
 // These encodings are worked out from docs/codecs.md, not taken from the encoder.
@@ -69,6 +69,36 @@ TEST(Format, OtherPlanes) {
   expect_decodes(Codec::kDeltaSplit, "0300 01 01 ff3b  00 81827f", "003c 023c 013c");
   expect_decodes(Codec::kEntropy, "0400 03 0d  0a00" + kFrame + "00010280", "803f 813f 823f 80bf");
   expect_decodes(Codec::kZstdSplit, "0400 01 03  01 0a00" + kFrame, "7f01 7f01 7f01 7f01");
+}
+
+TEST(Format, TwoBlocksOfPackedBf16) {
+  const std::string_view encoded =
+      "38f4120cf0005d810449a3450995631ac5123fe2125db0265aa3742ba66309d7"
+      "01264b7095badf04294e7398bde2072c51769bc0e50a2f54799ec3e80d32577c"
+      "a1c6eb10355a7fa4c9ee13385d82a7ccf1163b6085aacff4193e6388add2f71c"
+      "e2237ca3066b81672bb74138d7301ef0307c92047881560984412bc5011ed312"
+      "41668bb0d5fa1f44698eb3d8fd22476c91b6db00254a6f94b9de03284d7297bc"
+      "e1062b50759abfe4092e53789dc2e70c31567ba0c5ea0f34597ea3c8ed12375c"
+      "3032343631333537b0b2b4b6b1b5b3b7  0500 7f  6400 01  8000";
+  Data plain = elements<uint16_t>(
+      [](size_t i) {
+        const size_t high = 0x30 + (i * i + i / 5) % 8 + (i % 3 == 0 ? 0x80 : 0);
+        return high << 8 | (i * 37 + 1) % 256;
+      },
+      256);
+  plain[2 * 5 + 1] = std::byte{0x7F};
+  plain[2 * 100 + 1] = std::byte{0x01};
+  expect_decodes(Codec::kPacked, encoded, plain);
+  EXPECT_EQ(round_trip(plain, {.element = Element::kBf16, .role = Role::kWeight, .packed = true}),
+            (Stored{Codec::kPacked, from_hex(encoded)}));
+}
+
+TEST(Format, ThePackedPageOfTheDocs) {
+  const auto zeros = [](size_t bytes) { return std::string(2 * bytes, '0'); };
+  expect_decodes(Codec::kPacked,
+                 "21 02 00" + zeros(29) + "80 01 02" + zeros(29) + "ff" + zeros(31) + "00 3f bf" +
+                     zeros(13) + "0200 40  4000",
+                 "803f 01bf 0240" + zeros(58) + "ffbf");
 }
 
 TEST(Format, EncoderWritesTheSameBytesAsEver) {

@@ -102,6 +102,7 @@ std::vector<Example> make_examples() {
        kSparse, 140},
       {"end of a tensor", halves([&](size_t i) { return i < 2000 ? bf16_at(i) : 0; }),
        weight(kBf16), kTiered, 2800},
+      {"packed BF16 weights", bf16, {kBf16, Role::kWeight, 0, true}, kPacked, 12400},
   };
 }
 

@@ -37,6 +37,7 @@ TEST(RoundTrip, AnyMixOfPagesUnderAnyHint) {
     std::copy_n(patch.data(), pick(2) * pick(plain.size() - start + 1), plain.data() + start);
 
     Hint hint{static_cast<Element>(pick(7)), static_cast<Role>(pick(4))};
+    hint.packed = pick(2) == 0;
     const size_t fast = round_trip(plain, hint).bytes.size();
     hint.effort = static_cast<uint8_t>(1 + pick(kMaxEffort));
     RC_ASSERT(round_trip(plain, hint).bytes.size() <= fast);
@@ -59,7 +60,7 @@ TEST(DamagedInput, IsRefusedOrDecodedAlikeByAllKernels) {
       for (int flips = 0; flips <= round % 3; ++flips) {
         damaged.bytes[random() % reach] ^= static_cast<std::byte>(1 << random() % 8);
       }
-      if (round % 16 == 0) damaged.codec = static_cast<Codec>(random() % 14);
+      if (round % 16 == 0) damaged.codec = static_cast<Codec>(random() % 15);
       refused += decode_everywhere(damaged).empty();
     }
   }
@@ -89,7 +90,7 @@ TEST(DamagedInput, RandomBytesAreRefusedOrDecodedAlikeByAllKernels) {
     // Small numbers get past the first checks.
     const auto mask = static_cast<std::byte>(pick(2) == 0 ? 0xFF : 0x03);
     for (std::byte& byte : bytes) byte &= mask;
-    for (uint8_t number = 0; number < 14; ++number) {
+    for (uint8_t number = 0; number < 15; ++number) {
       const Data page = decode_everywhere({static_cast<Codec>(number), bytes});
       RC_ASSERT(page.empty() || bytes.size() <= kPageSize);
     }
