@@ -15,7 +15,7 @@ class PackJob final : public FrameJob {
       : packing_(packing),
         progress_(options.progress),
         writer_(writer),
-        encoder_(source, packing.layout, options.effort) {}
+        encoder_(source, packing.layout, {options.effort, options.packed}) {}
 
   Status prepare(PageRange pages) override { return encoder_.encode(pages); }
 

@@ -13,6 +13,8 @@ struct BuildOptions {
   unsigned threads = 0;
   /// As in Hint.
   uint8_t effort = 0;
+  /// As in Hint.
+  bool packed = false;
   Progress progress = ignore_progress;
 };
 

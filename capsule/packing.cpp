@@ -62,7 +62,8 @@ Status SourceEncoder::encode(PageRange pages) {
     const size_t size = extents.back().within({page, 1}).end() - page * kPageSize;
     // A shared page is encoded as its largest tensor would be.
     Hint hint = std::ranges::max(extents, {}, &Extent::size).hint;
-    hint.effort = effort_;
+    hint.effort = wishes_.effort;
+    hint.packed = wishes_.packed;
     const EncodedPage result = encoder_.encode({start, size}, hint);
     // The plain bytes are no longer needed, so their place keeps the result.
     if (!result.bytes.empty() && result.bytes.data() != start) {

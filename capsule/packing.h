@@ -18,12 +18,17 @@ struct Packing {
   uint64_t total_pages = 0;
 };
 
+/// The fields of a Hint that the user chooses, for all pages alike.
+struct EncodingWishes {
+  uint8_t effort = 0;
+  bool packed = false;
+};
+
 /// Reads a source's pages and encodes them. One per thread.
 class SourceEncoder {
  public:
-  /// `effort` is that of Hint.
-  SourceEncoder(const Source& source, const Layout& layout, uint8_t effort)
-      : reader_(source), layout_(layout), effort_(effort) {}
+  SourceEncoder(const Source& source, const Layout& layout, EncodingWishes wishes)
+      : reader_(source), layout_(layout), wishes_(wishes) {}
 
   /// Takes up to a frame of pages.
   Status encode(PageRange pages);
@@ -35,7 +40,7 @@ class SourceEncoder {
 
   SourceReader reader_;
   const Layout& layout_;
-  const uint8_t effort_;
+  const EncodingWishes wishes_;
   Encoder encoder_;
   std::vector<std::byte> frame_ = std::vector<std::byte>(kFrameSize);
   std::vector<EncodedPage> encoded_;

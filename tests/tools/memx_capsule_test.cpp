@@ -229,6 +229,22 @@ TEST_F(Tool, TheHighestEffortGivesASmallerCapsule) {
   EXPECT_THAT(run({"build", "m.safetensors", "-o", "x", "--effort", "lots"}), exits(2, "max"));
 }
 
+TEST_F(Tool, StoresBf16InThePackedFormOnRequest) {
+  build();
+  EXPECT_THAT(run({"info", "m.memx"}).out, testing::Not(HasSubstr("packed")));
+
+  const auto built = json_of({"build", "m.safetensors", "-o", "p.memx", "--bf16", "packed"});
+  EXPECT_NEAR(built["ratio"].get<double>(), 4.0 / 3, 0.01);
+  EXPECT_EQ(json_of({"plan", "m.safetensors", "--bf16", "packed"})["capsule_bytes"],
+            built["capsule_bytes"]);
+  EXPECT_THAT(run({"info", "p.memx"}).out,
+              testing::AllOf(HasSubstr("\nby codec packed "), testing::Not(HasSubstr("tiered"))));
+  EXPECT_THAT(run({"verify", "p.memx"}), exits(0, ""));
+  EXPECT_THAT(run({"extract", "p.memx", "-o", "out"}), exits(0, ""));
+  EXPECT_TRUE(read_file(dir / "out/m.safetensors") == read_file(dir / "m.safetensors"));
+  EXPECT_THAT(run({"build", "m.safetensors", "-o", "x", "--bf16", "tight"}), exits(2, "packed"));
+}
+
 TEST_F(Tool, DrawsProgressOnATerminalOnly) {
   const auto on_terminal = [&](std::vector<const char*> arguments, unsigned short columns) {
     const sys::Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));

@@ -63,6 +63,17 @@ class Grammar {
         ->transform(CLI::IsMember({"default", "max"}, CLI::ignore_case).description(""));
   }
 
+  void add_bf16_form(CLI::App& command) {
+    const auto choose = [&options = options_](const std::string& word) {
+      options.packed = word == "packed";
+    };
+    command
+        .add_option_function<std::string>(
+            "--bf16", choose, "packed saves a quarter rather than a third, and decodes faster")
+        ->type_name("default|packed")
+        ->transform(CLI::IsMember({"default", "packed"}, CLI::ignore_case).description(""));
+  }
+
   void add_budget(CLI::App& command) {
     command.add_option("--budget", options_.budget, "Memory to use, such as 512MiB or 50%")
         ->type_name("SIZE");
@@ -75,6 +86,7 @@ class Grammar {
     add_path(command, "SOURCE", kModel);
     add_output(command, "FILE", "The capsule to write");
     add_effort(command);
+    add_bf16_form(command);
   }
 
   void add_extract() {
@@ -91,6 +103,7 @@ class Grammar {
     add_path(command, "SOURCE", fmt::format("{}; or a capsule", kModel));
     add_budget(command);
     add_effort(command);
+    add_bf16_form(command);
   }
 
   void add_scan() {

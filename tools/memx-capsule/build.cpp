@@ -11,9 +11,11 @@ Status build(const Options& options, Console& console) {
   const size_t file_count = source.files.size();
   const std::vector<SkippedFile> skipped = source.skipped;
   catch_interrupts();
-  const Result<BuildReport> report = build_capsule(
-      std::move(source), options.output,
-      {.existing = options.existing(), .effort = options.effort, .progress = console.progress()});
+  const Result<BuildReport> report = build_capsule(std::move(source), options.output,
+                                                   {.existing = options.existing(),
+                                                    .effort = options.effort,
+                                                    .packed = options.packed,
+                                                    .progress = console.progress()});
   MEMX_TRY(suggest_force(report.status()));
 
   // After the build, where whoever is about to delete the source will see it.

@@ -14,6 +14,8 @@ struct Options {
   bool force = false;
   /// As in Hint.
   uint8_t effort = 0;
+  /// As in Hint.
+  bool packed = false;
   /// Empty for MEMX_BUDGET or its default.
   std::string budget;
   unsigned passes = 3;

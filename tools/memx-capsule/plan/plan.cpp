@@ -75,8 +75,8 @@ Result<Findings> investigate(const Options& options, Console& console) {
   } else {
     MEMX_ASSIGN(const Source source, Source::open(options.path));
     MEMX_ASSIGN(Sample sample,
-                take_sample(source, options.effort, folders_for_sample(source, settings),
-                            console.progress()));
+                take_sample(source, {options.effort, options.packed},
+                            folders_for_sample(source, settings), console.progress()));
     found.source_size = source.size();
     found.capsule_size = sample.capsule_size;
     // A sample of a source that is nearly all other files may have none of the tensors' pages.

@@ -7,7 +7,6 @@
 #include <unordered_map>
 
 #include "capsule/capsule_writer.h"
-#include "capsule/packing.h"
 #include "core/checksum.h"
 #include "tools/memx-capsule/pass.h"
 
@@ -120,7 +119,7 @@ class DataSize {
 };
 
 Result<Sample> sample_into(const std::string& folder, const Source& source, const Packing& packing,
-                           uint8_t effort, const Progress& progress) {
+                           EncodingWishes wishes, const Progress& progress) {
   // It is never published, so the name is only for messages.
   const std::string path = fmt::format("{}/memx-sample-{}", folder, ::getpid());
   MEMX_ASSIGN(CapsuleWriter writer, CapsuleWriter::create(path, sys::Existing::kReplace));
@@ -128,7 +127,7 @@ Result<Sample> sample_into(const std::string& folder, const Source& source, cons
   MEMX_TRY(twins.find());
 
   const std::vector<PageRange> runs = choose_runs(packing.total_pages);
-  SourceEncoder encoder(source, packing.layout, effort);
+  SourceEncoder encoder(source, packing.layout, wishes);
   DataSize data_size;
   uint64_t pages = 0;
   const Stopwatch watch;
@@ -157,12 +156,12 @@ Result<Sample> sample_into(const std::string& folder, const Source& source, cons
 
 }  // namespace
 
-Result<Sample> take_sample(const Source& source, uint8_t effort,
+Result<Sample> take_sample(const Source& source, EncodingWishes wishes,
                            const std::vector<std::string>& folders, const Progress& progress) {
   const Packing packing = Packing::of(source.tensors, source.files);
   Status failure;
   for (const std::string& folder : folders) {
-    Result<Sample> sample = sample_into(folder, source, packing, effort, progress);
+    Result<Sample> sample = sample_into(folder, source, packing, wishes, progress);
     failure = sample.status();
     // These are the source's fault or the user's wish, and no other folder would help.
     if (failure.ok() || failure.code() == EIO || failure.code() == ECANCELED) return sample;

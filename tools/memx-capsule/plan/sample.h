@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capsule/capsule.h"
+#include "capsule/packing.h"
 #include "capsule/progress.h"
 #include "capsule/source/source.h"
 
@@ -19,7 +20,7 @@ struct Sample {
 
 /// Encodes up to 128 MiB from all over the source, or what three seconds allow. The pages go to the
 /// first of `folders` that takes them.
-Result<Sample> take_sample(const Source& source, uint8_t effort,
+Result<Sample> take_sample(const Source& source, EncodingWishes wishes,
                            const std::vector<std::string>& folders, const Progress& progress);
 
 }  // namespace memx::tool
