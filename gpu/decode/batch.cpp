@@ -8,7 +8,7 @@ static_assert(kPageBytes == kPageSize);
 
 bool kernel_decodes(Codec codec) {
   return codec == Codec::kRaw || codec == Codec::kZero || codec == Codec::kTiered ||
-         codec == Codec::kByteSplit || codec == Codec::kBitPlanes;
+         codec == Codec::kByteSplit || codec == Codec::kBitPlanes || codec == Codec::kPacked;
 }
 
 BatchWriter::BatchWriter(MutableBytes room, size_t pages)

@@ -1,4 +1,4 @@
-// One block of lanes decodes one page: raw, zero, or planes without zstd (docs/codecs.md).
+// One block of lanes decodes one page: raw, zero, packed, or planes without zstd (docs/codecs.md).
 //
 // nvcc compiles this for the card, and the tests compile it for the CPU. `Block` is all that
 // differs:
@@ -66,6 +66,8 @@ class PageDecoder {
       planes.size = entry.size;
     } else if (entry.codec == kZero) {
       if (entry.size != 0) return false;
+    } else if (entry.codec == kPacked) {
+      if (!read_packed_form(planes)) return false;
     } else {
       if (entry.codec != kTiered && entry.codec != kByteSplit && entry.codec != kBitPlanes) {
         return false;
@@ -82,11 +84,22 @@ class PageDecoder {
   template <class T>
   using PerLane = typename Block::template PerLane<T>;
 
-  enum : uint32_t { kRaw = 0, kZero = 1, kTiered = 4, kByteSplit = 6, kBitPlanes = 7 };
+  enum : uint32_t {
+    kRaw = 0,
+    kZero = 1,
+    kTiered = 4,
+    kByteSplit = 6,
+    kBitPlanes = 7,
+    kPacked = 13
+  };
   enum : uint32_t { kOneByte, kTwoBytes, kFourBytes, kBf16, kFp32 };
   enum : uint32_t { kConstantPlane, kRawPlane, kPackedPlane };
   static constexpr uint32_t kMaxTiers = 8;
   static constexpr uint32_t kTierEntrySize = 5;
+  static constexpr uint32_t kPackedBlockValues = 64;
+  static constexpr uint32_t kPackedBlockSize = 96;
+  static constexpr uint32_t kPackedTableSize = 16;
+  static constexpr uint32_t kExceptionSize = 3;
   /// A lane takes as many values as one word of a bit plane has bits.
   static constexpr uint32_t kRun = 32;
   static constexpr uint32_t kRound = kLanes * kRun;
@@ -278,6 +291,71 @@ class PageDecoder {
       });
     }
     return unused == 0;
+  }
+
+  /// Makes two planes of the packed form of BF16.
+  MEMX_DEVICE bool read_packed_form(Planes& planes) {
+    if (!take(2)) return false;
+    const uint32_t list_end = end_ - 2;
+    const uint32_t count = word_at(list_end) & 0xFFFF;
+    if (count == 0 || count > kPageBytes / 2 || count % kPackedBlockValues != 0) return false;
+    const uint32_t table = count / kPackedBlockValues * kPackedBlockSize;
+    const uint32_t list = table + kPackedTableSize;
+    if (list > list_end || (list_end - list) % kExceptionSize != 0) return false;
+    if (!positions_rise(list, list_end)) return false;
+
+    constexpr uint32_t kLow = kPlanesStart, kHigh = kPlanesStart + kPageBytes / 2;
+    planes = {kTwoBytes, 2 * count, {kLow, kHigh, 0, 0}};
+    block_.step([&](uint32_t lane) {
+      static_assert(kRound == kPageBytes / 2 && 2 * kRun == kPackedBlockValues,
+                    "each lane takes half a block, and one round takes the page");
+      if (lane * kRun >= count) return;
+      const uint32_t start = lane / 2 * kPackedBlockSize;
+      const Quad high_bytes = shared_.quads[table / kAlignment];
+      Run run = run_at(start);
+      MEMX_UNROLL
+      for (uint32_t i = 0; i < kRun / 4; ++i) {
+        run.word(i) = translate(run.word(i) >> lane % 2 * 4, high_bytes);
+      }
+      run_at(kHigh + lane * kRun) = run;
+      run_at(kLow + lane * kRun) = run_at(start + kRun + lane % 2 * kRun);
+    });
+    block_.step([&](uint32_t lane) {
+      uint8_t* high_bytes = reinterpret_cast<uint8_t*>(shared_.quads) + kHigh;
+      for_own_exceptions(lane, list, list_end, [&](uint32_t at) {
+        high_bytes[word_at(at) & 0xFFFF] = static_cast<uint8_t>(byte_at(at + 2));
+      });
+    });
+    return true;
+  }
+
+  template <class Visit>
+  MEMX_DEVICE static void for_own_exceptions(uint32_t lane, uint32_t list, uint32_t list_end,
+                                             Visit visit) {
+    constexpr uint32_t kStride = kLanes * kExceptionSize;
+    for (uint32_t at = list + lane * kExceptionSize; at < list_end; at += kStride) visit(at);
+  }
+
+  /// The last exception is compared with the number of values, which follows it.
+  MEMX_DEVICE bool positions_rise(uint32_t list, uint32_t list_end) {
+    PerLane<uint32_t> wrong, before;
+    block_.each([&](uint32_t lane) {
+      wrong[lane] = 0;
+      for_own_exceptions(lane, list, list_end, [&](uint32_t at) {
+        if ((word_at(at) & 0xFFFF) >= (word_at(at + kExceptionSize) & 0xFFFF)) wrong[lane] = 1;
+      });
+    });
+    return prefix_sum(wrong, before) == 0;
+  }
+
+  /// The table's entries for the lower nibbles of four bytes.
+  MEMX_DEVICE static uint32_t translate(uint32_t codes, const Quad& table) {
+    // pick_bytes() reaches eight entries, so a code's top bit chooses between two results.
+    const uint32_t places = codes & 0x07070707U;
+    const uint32_t selector = Block::pick_bytes(places | places >> 4, 0, 0x4420);
+    const uint32_t is_upper = (codes >> 3 & 0x01010101U) * 0xFF;
+    return (Block::pick_bytes(table.word[0], table.word[1], selector) & ~is_upper) |
+           (Block::pick_bytes(table.word[2], table.word[3], selector) & is_upper);
   }
 
   /// Gives each lane the sum of the counts, 0 to kRun, of the lanes below it, and returns that of

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "capsule/capsule_writer.h"
+#include "capsule/packing.h"
 #include "capsule/tensor.h"
 #include "tools/memx-gpu-check/check.h"
 
@@ -55,15 +56,21 @@ class Generator {
     MEMX_TRY(add("noise", "U8", 1, kCount, stock_of<uint8_t>(kStock, below(256))));
     MEMX_TRY(add("zeros", "U8", 1, kCount, Values(kStock)));
     // The kernel cannot decode these, so the CPU has to.
-    MEMX_TRY(add("entropy", "BF16", 2, kCount, bf16, 3));
+    MEMX_TRY(add("entropy", "BF16", 2, kCount, bf16, {.effort = 3}));
+
+    // More exceptions than a warp has lanes, with any high byte.
+    const auto outliers = [&] { return random_() % 50 == 0 ? random_() : weight() >> 16; };
+    MEMX_TRY(add("packed", "BF16", 2, kCount + 1000, bf16, {.packed = true}));
+    MEMX_TRY(add("packed_outliers", "BF16", 2, kCount, stock_of<uint16_t>(kStock, outliers),
+                 {.packed = true}));
     return writer_.finish().status();
   }
 
  private:
   Status add(std::string name, std::string dtype, size_t width, uint64_t count, const Values& stock,
-             uint8_t effort = 0) {
+             EncodingWishes wishes = {}) {
     const uint64_t size = width * count;
-    const Hint hint{element_of(dtype), Role::kWeight, effort};
+    const Hint hint{element_of(dtype), Role::kWeight, wishes.effort, wishes.packed};
     writer_.add_tensor({std::move(name), std::move(dtype), {count}, pages_ * kPageSize, size});
     for (uint64_t at = 0; at < size; at += kPageSize, ++pages_) {
       const size_t from = round_down(random_() % (stock.size() - kPageSize), width);

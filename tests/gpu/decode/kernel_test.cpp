@@ -8,6 +8,7 @@
 
 #include "gpu/decode/batch.h"
 #include "gpu/decode/kernel_ptx.h"
+#include "tests/core/codec/packed_pages.h"
 #include "tests/core/codec/pages.h"
 #include "tests/gpu/decode/emulated_kernel.h"
 #include "tests/support/weights.h"
@@ -145,7 +146,7 @@ TEST(DecodeKernel, DecodesTheExamplesOfItsCodecsAndRefusesTheOthers) {
     if (!plain.empty()) decoded.insert(stored.codec);
   }
   EXPECT_EQ(decoded, (std::set{Codec::kRaw, Codec::kZero, Codec::kTiered, Codec::kByteSplit,
-                               Codec::kBitPlanes}));
+                               Codec::kBitPlanes, Codec::kPacked}));
 }
 
 TEST(DecodeKernel, FillsShortPagesWithZeros) {
@@ -184,7 +185,7 @@ TEST(DecodeKernel, TreatsDamageAsTheCpuDoes) {
       const size_t reach = std::min(page.bytes.size(), round % 2 == 0 ? 48 : kPageSize);
       page.bytes[random() % reach] ^= static_cast<std::byte>(1 << random() % 8);
       if (round % 5 == 0) page.bytes[random() % reach] = static_cast<std::byte>(random());
-      if (round % 16 == 0) page.codec = static_cast<Codec>(random() % 14);
+      if (round % 16 == 0) page.codec = static_cast<Codec>(random() % 15);
       ++(decode_alike(page).empty() ? refused : decoded);
     }
   }));
@@ -215,8 +216,40 @@ TEST(DecodeKernel, TreatsRandomBytesAsTheCpuDoes) {
       RC_ASSERT(!decode_alike({Codec::kRaw, bytes}).empty());
       RC_ASSERT(decode_alike({Codec::kZero, bytes}).empty() != bytes.empty());
       decode_alike({Codec::kTiered, bytes});
+      decode_alike({Codec::kPacked, bytes});
     }
   }));
+}
+
+TEST(DecodeKernel, DecodesAnyPackedPageThatTheFormatAllows) {
+  EXPECT_TRUE(rc::check([](uint64_t seed) {
+    std::mt19937_64 random(seed);
+    for (int round = 0; round < 20; ++round) {
+      const InventedPage page = invent_packed_page(random);
+      RC_ASSERT(decode_alike(page.stored) == page.plain);
+    }
+  }));
+}
+
+TEST(DecodeKernel, RefusesAPackedPageThatBreaksARule) {
+  for (const BrokenPage& page : broken_packed_pages()) {
+    SCOPED_TRACE(page.fault);
+    EXPECT_TRUE(decode_alike(page.stored).empty());
+  }
+}
+
+TEST(DecodeKernel, TreatsDamageToAPackedPageAsTheCpuDoes) {
+  size_t refused = 0;
+  size_t decoded = 0;
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    std::mt19937_64 random(seed);
+    for (int round = 0; round < 60; ++round) {
+      const Stored damaged = damage_packed_page(invent_packed_page(random).stored, random);
+      ++(decode_alike(damaged).empty() ? refused : decoded);
+    }
+  }));
+  EXPECT_GT(refused, 1000U);
+  EXPECT_GT(decoded, 1000U);
 }
 
 TEST(DecodeKernel, CutsABatchOffAtAnyByte) {

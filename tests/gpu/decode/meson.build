@@ -4,7 +4,11 @@ emulated_kernel_dep = declare_dependency(
 
 suites += {
   'gpu_decode': {
-    'sources': files('../../core/codec/pages.cpp', 'kernel_test.cpp'),
+    'sources': files(
+      '../../core/codec/packed_pages.cpp',
+      '../../core/codec/pages.cpp',
+      'kernel_test.cpp',
+    ),
     'dependencies': [gpu_dep, emulated_kernel_dep],
   },
 }
