@@ -299,6 +299,30 @@ MEMX_KERNEL inline size_t tally(const Sample& sample, size_t size, Tallies& tall
   return different;
 }
 
+/// Common values are counted by comparison, since increments of one counter wait for one another.
+MEMX_KERNEL inline Histogram histogram(const uint8_t* values, size_t blocks,
+                                       std::array<Symbols, 2> common, uint8_t* others) {
+  const auto known = std::bit_cast<std::array<uint8_t, sizeof common>>(common);
+  std::array<uint32_t, known.size()> known_counts{};
+  size_t other_count = 0;
+  for (; blocks > 0; --blocks, values += kBlock) {
+    const Block block = load(values);
+    uint64_t unknown = UINT64_MAX;
+#pragma GCC unroll 6
+    for (size_t i = 0; i < known.size(); ++i) {
+      const uint64_t same = equal(block, splat(known[i]));
+      known_counts[i] += std::popcount(same);
+      unknown ^= same;
+    }
+    compress(block, unknown, others + other_count);
+    other_count += std::popcount(unknown);
+  }
+  Histogram counts{};
+  for (size_t i = 0; i < known.size(); ++i) counts[known[i]] = known_counts[i];
+  for (const uint8_t value : Octets(others, other_count)) ++counts[value];
+  return counts;
+}
+
 MEMX_KERNEL inline size_t count_nonzero(Octets values, size_t limit) {
   size_t found = 0;
   size_t at = 0;
@@ -324,9 +348,9 @@ MEMX_KERNEL inline void convert_blocks(const uint8_t* in, size_t blocks, uint8_t
 }
 
 constexpr Kernels kernels_named(const char* name) {
-  return {name,     split,         merge,         encode_tier,   decode_tier,
-          pack_bit, unpack_bit,    encode_packed, decode_packed, varying_bits,
-          tally,    count_nonzero, count_words,   convert_blocks};
+  return {name,     split,      merge,         encode_tier,   decode_tier,
+          pack_bit, unpack_bit, encode_packed, decode_packed, varying_bits,
+          tally,    histogram,  count_nonzero, count_words,   convert_blocks};
 }
 
 }  // namespace

@@ -36,6 +36,9 @@ using Sample = std::array<uint8_t, kSampleSize>;
 /// For each value that occurs, how often it does times 256, plus the value.
 using Tallies = std::array<uint32_t, kSampleSize>;
 
+/// How often each value occurs, in a page or less.
+using Histogram = std::array<uint32_t, 256>;
+
 /// Stateless, so thread-safe. An argument called padded must have a block of room after its
 /// last value; all others are touched only within their size.
 struct Kernels {
@@ -71,6 +74,9 @@ struct Kernels {
   uint8_t (*varying_bits)(Octets values);
   /// Counts the first `size` values, and returns the number of different ones.
   size_t (*tally)(const Sample& sample, size_t size, Tallies& tallies);
+  /// Counts the values of whole blocks. It is fast if most are among `common`, which all differ.
+  Histogram (*histogram)(const uint8_t* values, size_t blocks, std::array<Symbols, 2> common,
+                         uint8_t* padded_spare);
   /// Exact up to `limit`; beyond it, some larger number.
   size_t (*count_nonzero)(Octets values, size_t limit);
   /// How many of the whole 8-byte words equal one of the two.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/codec/sample.h"
+
 namespace memx::codecs {
 namespace {
 
@@ -28,22 +30,12 @@ struct TableChoice {
 };
 
 /// Counts every value: the last places go to bytes that are too rare for a sample to rank.
-TableChoice choose_table(Octets high_bytes) {
-  // Neighbours are often equal, and increments of one counter would wait for one another.
-  constexpr size_t kWays = 8;
-  std::array<std::array<uint16_t, 256>, kWays> counts{};
-  for (size_t at = 0; at < high_bytes.size(); at += kWays) {
-#pragma GCC unroll 8
-    for (size_t way = 0; way < kWays; ++way) ++counts[way][high_bytes[at + way]];
-  }
-
+TableChoice choose_table(const Kernels& kernels, Octets high_bytes, Scratch& spare) {
+  Histogram ranks = kernels.histogram(high_bytes.data(), high_bytes.size() / kBlock,
+                                      commonest_values(kernels, high_bytes, 0xFF), spare.data());
   // The count times 256 plus the inverted byte, so that the lower byte wins a tie.
-  std::array<uint32_t, 256> ranks;
-  for (uint32_t byte = 0; byte < ranks.size(); ++byte) {
-    uint32_t count = 0;
-    for (const auto& way : counts) count += way[byte];
-    ranks[byte] = count << 8 | (byte ^ 0xFF);
-  }
+  for (uint32_t byte = 0; byte < ranks.size(); ++byte)
+    ranks[byte] = ranks[byte] << 8 | (byte ^ 0xFF);
   TableChoice choice{{}, high_bytes.size()};
   std::ranges::partial_sort(ranks, ranks.begin() + choice.table.size(), std::greater());
   for (size_t code = 0; code < choice.table.size(); ++code) {
@@ -60,7 +52,7 @@ size_t packed_encode(const Kernels& kernels, Octets plain, Scratch& spare, Scrat
   const size_t count = blocks * kBlock;
   split_bytes(kernels, plain, spare.data());
   const Octets high_bytes(&spare[kMostValues], count);
-  const auto [table, exceptions] = choose_table(high_bytes);
+  const auto [table, exceptions] = choose_table(kernels, high_bytes, out);
   if (exceptions > count / kFewestValuesPerException) return kNoFit;
 
   uint8_t* list = std::ranges::copy(table, &out[blocks * kPackedBlockSize]).out;
