@@ -11,6 +11,10 @@ constexpr uint32_t kClosed = 1U << 31;
 constinit std::atomic<uint32_t> gate = 0;
 constinit thread_local uint32_t depth = 0;
 
+void leave() {
+  if (--gate == kClosed) sys::wake_sleepers(gate);
+}
+
 }  // namespace
 
 NoFork::NoFork() {
@@ -26,8 +30,11 @@ NoFork::NoFork() {
 }
 
 NoFork::~NoFork() {
-  if (--depth == 0 && --gate == kClosed) sys::wake_sleepers(gate);
+  if (--depth == 0) leave();
 }
+
+NoFork::Loan::Loan() { ++gate; }
+NoFork::Loan::~Loan() { leave(); }
 
 // The forking thread counts as inside meanwhile, so that the hooks may use what needs a NoFork.
 void NoFork::close() {

@@ -12,6 +12,15 @@ class NoFork {
   NoFork(const NoFork&) = delete;
   ~NoFork();
 
+  /// Made inside a NoFork, and extends it to a thread that outlasts the call. It never waits, so
+  /// the owner of another NoFork may wait for that thread, which must not make one of its own.
+  class Loan {
+   public:
+    Loan();
+    Loan(const Loan&) = delete;
+    ~Loan();
+  };
+
   /// For pthread_atfork: waits for those of other threads, and makes new ones wait until reopen().
   /// The caller keeps other forks out meanwhile.
   static void close();

@@ -85,6 +85,7 @@ struct Access {
   X(primary_ctx_release, cuDevicePrimaryCtxRelease_v2, int)                                        \
   X(ctx_push_current, cuCtxPushCurrent_v2, cu::Context)                                            \
   X(ctx_pop_current, cuCtxPopCurrent_v2, cu::Context*)                                             \
+  X(ctx_get_priority_range, cuCtxGetStreamPriorityRange, int*, int*)                               \
   X(ctx_synchronize, cuCtxSynchronize)                                                             \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                                \
   X(mem_get_info, cuMemGetInfo_v2, size_t*, size_t*)                                               \
@@ -106,7 +107,7 @@ struct Access {
   X(memcpy_dtoh_async, cuMemcpyDtoHAsync_v2, void*, cu::Address, size_t, cu::Stream)               \
   X(memcpy_dtod_async, cuMemcpyDtoDAsync_v2, cu::Address, cu::Address, size_t, cu::Stream)         \
   X(memset_d8_async, cuMemsetD8Async, cu::Address, unsigned char, size_t, cu::Stream)              \
-  X(stream_create, cuStreamCreate, cu::Stream*, unsigned)                                          \
+  X(stream_create, cuStreamCreateWithPriority, cu::Stream*, unsigned, int)                         \
   X(stream_destroy, cuStreamDestroy_v2, cu::Stream)                                                \
   X(stream_synchronize, cuStreamSynchronize, cu::Stream)                                           \
   X(stream_wait_event, cuStreamWaitEvent, cu::Stream, cu::Event, unsigned)                         \

@@ -2,9 +2,13 @@
 
 namespace memx::gpu {
 
-Result<Stream> Stream::create(const Context& context) {
+Result<Stream> Stream::create(const Context& context, Priority priority) {
+  int level = 0;
+  if (priority == Priority::kHighest) {
+    MEMX_TRY(context.call(driver().ctx_get_priority_range, nullptr, &level));
+  }
   cu::Stream stream = nullptr;
-  MEMX_TRY(context.call(driver().stream_create, &stream, cu::kStreamNonBlocking));
+  MEMX_TRY(context.call(driver().stream_create, &stream, cu::kStreamNonBlocking, level));
   return Stream(context, stream);
 }
 

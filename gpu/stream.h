@@ -8,7 +8,13 @@ namespace memx::gpu {
 /// Does not synchronise with the default stream. Work that is queued outlives it.
 class Stream {
  public:
-  static Result<Stream> create(const Context& context);
+  enum class Priority {
+    kUsual,
+    /// Its kernels take the next multiprocessors that come free, ahead of those already queued.
+    kHighest,
+  };
+
+  static Result<Stream> create(const Context& context, Priority priority = Priority::kUsual);
 
   cu::Stream get() const { return handle_.get(); }
   Status synchronize() const { return handle_.get_deleter().context->synchronize(get()); }

@@ -8,6 +8,7 @@ core_sources += files(
   'folder_names.cpp',
   'foreign_memory.cpp',
   'futex.cpp',
+  'imports.cpp',
   'lifeline.cpp',
   'memory.cpp',
   'patience.cpp',

@@ -36,7 +36,8 @@ Result<uint64_t> spare_bytes(Device& device) {
 Result<std::unique_ptr<decode::Launcher>> load_kernel(Device& device) {
   Result<std::unique_ptr<decode::Launcher>> kernel = decode::Launcher::load(device);
   if (kernel.status().code() != ENOTSUP) return kernel;
-  log(LogLevel::kInfo, kernel.status().in("the CPU will decode pages for the GPU").message());
+  log(LogLevel::kWarning,
+      kernel.status().in("weights will cross the bus uncompressed, which is slower").message());
   return nullptr;
 }
 
@@ -70,6 +71,8 @@ Feed::Feed(std::shared_ptr<Device> device, std::vector<HostTensor> sources)
 }
 
 Feed::~Feed() {
+  Lock lock(mutex_);
+  prefetcher_.stop(lock);
   // No fence covers the work on what was never released.
   if (!leases_.empty() && !device_->context().synchronize().ok()) {
     warn_if_failed(device_->context().synchronize());
@@ -95,19 +98,20 @@ Status Feed::lay_out(VbarOptions options) {
   MEMX_ASSIGN(const uint64_t spare, spare_bytes(*device_));
   // Tensors that fit stay in one strip, so that one fault covers any run of them.
   const bool fits = round_up(total, vbar_->page_size()) <= spare + vram.mapped_bytes;
+  std::vector<size_t> order = spread_order(sizes, fits ? UINT64_MAX : vbar_->page_size());
+  // A pass needs only part of a tensor that has slices, so those are the first to be offloaded.
+  if (!fits) std::ranges::stable_partition(order, [&](size_t at) { return !has_slices({at, 1}); });
   uint64_t offset = 0;
-  for (const size_t index : spread_order(sizes, fits ? UINT64_MAX : vbar_->page_size())) {
+  for (const size_t index : order) {
     tensors_[index].offset = std::exchange(offset, offset + sizes[index]);
   }
   // Nobody else may carve these addresses.
   return vbar_->carve(vbar_->size()).status();
 }
 
-Status Feed::review_temporaries(uint64_t wanted_bytes) {
+Status Feed::review_temporaries() {
   if (temporaries_.capacity() == 0) return {};
-  review_.acquired_bytes += wanted_bytes;
-  if (review_.acquired_bytes / review_.passes <= vbar_->size() || temporaries_.any_held())
-    return {};
+  if (review_.acquired_bytes / review_.passes < vbar_->size() || temporaries_.any_held()) return {};
   review_.acquired_bytes = 0;
   if (std::exchange(review_.temporaries_used, false)) {
     // They may be all that keeps the tensors from fitting.
@@ -129,7 +133,7 @@ Status Feed::unpin_captured() {
 }
 
 Status Feed::release_captured() {
-  return locked([&]() -> Status {
+  return locked([&](Lock&) -> Status {
     MEMX_TRY(unpin_captured());
     captured_.clear();
     return {};
@@ -137,7 +141,8 @@ Status Feed::release_captured() {
 }
 
 Status Feed::sleep(Depth depth) {
-  return locked([&]() -> Status {
+  return locked([&](Lock& lock) -> Status {
+    prefetcher_.stop(lock);
     if (!leases_.empty()) {
       return fail(EBUSY, "tensor {} is acquired; release it before the model sleeps",
                   leases_.front().run.first);
@@ -158,7 +163,8 @@ Status Feed::sleep(Depth depth) {
 }
 
 Status Feed::wake() {
-  return locked([&]() -> Status {
+  return locked([&](Lock& lock) -> Status {
+    prefetcher_.stop(lock);
     vbar_->prioritize();
     MEMX_TRY(uploader_->prepare());
     for (Lease& captured : captured_) {
@@ -194,9 +200,11 @@ Status Feed::wake() {
   });
 }
 
-FeedStats Feed::stats() const {
+FeedStats Feed::stats() {
+  Lock lock(mutex_);
+  // So that the figures are those of one moment.
+  prefetcher_.stop(lock);
   const VbarSnapshot pages = vbar_->snapshot();
-  const std::lock_guard lock(mutex_);
   uint64_t tensor_bytes = 0;
   for (const HostTensor& source : sources_) tensor_bytes += source.size;
   return {.has_kernel = uploader_->has_kernel(),

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "gpu/feed/errand.h"
 #include "gpu/feed/temporaries.h"
 #include "gpu/feed/uploader.h"
 #include "gpu/vbar.h"
@@ -32,6 +33,7 @@ struct TensorRun {
   size_t count = 0;
 
   size_t end() const { return first + count; }
+  bool contains(size_t tensor) const { return first <= tensor && tensor < end(); }
   friend bool operator==(TensorRun, TensorRun) = default;
 };
 
@@ -50,7 +52,15 @@ class Feed {
 
   /// Gives each tensor's address, good for work that is queued on `stream` before release(). A
   /// failure acquires nothing. EBUSY: the stream is capturing and a tensor is offloaded.
-  Status acquire(TensorRun run, cu::Stream stream, cu::Address* addresses);
+  Status acquire(TensorRun run, cu::Stream stream, cu::Address* addresses) {
+    return acquire_lease({run, stream}, addresses);
+  }
+  /// The same, but of an offloaded tensor that has slices only these are sent.
+  Status acquire_slices(TensorRun run, Slices slices, cu::Stream stream, cu::Address* addresses);
+  /// The same, but EAGAIN if a tensor is offloaded.
+  Status acquire_resident(TensorRun run, cu::Stream stream, cu::Address* addresses) {
+    return acquire_lease({.run = run, .stream = stream, .only_resident = true}, addresses);
+  }
   /// Undoes an acquire() that had these arguments, and prefetches. What a graph may have captured
   /// stays pinned. After a failure the run is still acquired, and is good for nothing but
   /// release().
@@ -65,9 +75,11 @@ class Feed {
   /// that does not cover what graphs have captured.
   Status wake();
 
-  FeedStats stats() const;
+  FeedStats stats();
 
  private:
+  using Lock = std::unique_lock<std::mutex>;
+
   struct Tensor {
     uint64_t offset = 0;
     /// Of its pages when it was last sent to the VBAR; empty once that copy is known to be gone.
@@ -91,7 +103,12 @@ class Feed {
   struct Lease {
     TensorRun run;
     cu::Stream stream;
-    bool captured;
+    bool captured = false;
+    bool only_resident = false;
+    /// Nothing means all.
+    std::optional<Slices> slices = {};
+    /// The prefetching thread's, which lets go of the mutex while it sends.
+    Lock* yields = nullptr;
     std::vector<Pin> pins = {};
     std::vector<Temporaries::Temporary*> temporaries = {};
   };
@@ -111,11 +128,13 @@ class Feed {
   template <class Body>
   Status locked(Body body) {
     MEMX_TRY(check_not_forked());
-    const std::lock_guard lock(mutex_);
+    Lock lock(mutex_);
     MEMX_TRY(uploader_->check());
     MEMX_ASSIGN(const auto entered, device_->context().enter());
-    return body();
+    return body(lock);
   }
+  Status check_bound(TensorRun run) const;
+  Status acquire_lease(const Lease& wanted, cu::Address* addresses);
 
   // All that follow need the mutex.
 
@@ -126,17 +145,24 @@ class Feed {
   Result<bool> make_resident(TensorRun run, Lease& lease);
   /// Holds a tensor's temporary, and sends the tensor if it is not there. Null if there is no room.
   Result<Temporaries::Temporary*> make_temporary(size_t tensor, Lease& lease);
+  Result<Fence> send(size_t tensor, const Slices& slices, cu::Address to, Uploader::Reuse reuse,
+                     Lease& lease);
   /// Keeps the lease's stream from running ahead of its tensors.
   Status await(const Lease& lease);
   Status unpin(std::vector<Pin>& pins, cu::Stream stream);
   uint64_t bytes_of(TensorRun run) const;
+  bool has_slices(TensorRun run) const;
   /// The longest start of `run` whose tensors are neighbours in the VBAR.
   TensorRun neighbours(TensorRun run) const;
 
   void learn_order(TensorRun run);
-  Status prefetch_after(size_t index);
+  /// Queues what comes next as far as the pool has it, and leaves the rest to the thread.
+  void prefetch();
+  /// Goes through the tensors that come next. Returns whether it stopped at one that needs packing,
+  /// which it has sent if `yields` is given.
+  Result<bool> prefetch_until_packing(Lock* yields);
   /// Frees the temporaries once the pressure that called for them has gone.
-  Status review_temporaries(uint64_t wanted_bytes);
+  Status review_temporaries();
   Status unpin_captured();
 
   const std::shared_ptr<Device> device_;
@@ -144,7 +170,7 @@ class Feed {
   std::unique_ptr<Vbar> vbar_;
 
   /// Guards everything below. It is held while sources are read, so never take it in the pager.
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::vector<Tensor> tensors_;
   Temporaries temporaries_;
   std::unique_ptr<Uploader> uploader_;
@@ -154,6 +180,11 @@ class Feed {
   std::optional<size_t> last_acquired_;
   uint64_t largest_run_bytes_ = 0;
   uint64_t prefetched_bytes_ = 0;
+  /// Sends what has to be packed first.
+  Errand prefetcher_{"memx-prefetch"};
+  /// The tensor that it is sending without the mutex. Its place is pinned or held meanwhile.
+  std::optional<size_t> in_flight_;
+  std::condition_variable landed_;
   struct {
     /// Between reviews. It doubles whenever one frees the temporaries, as the pressure may return.
     uint64_t passes = 1;

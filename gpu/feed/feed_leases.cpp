@@ -1,16 +1,9 @@
-// Acquiring, releasing and prefetching tensors.
+// Acquiring and releasing tensors.
 #include <algorithm>
 
 #include "gpu/feed/feed.h"
 
 namespace memx::gpu {
-namespace {
-
-/// Prefetch looks no further than this many tensors, or than this many of the largest run.
-constexpr size_t kMostSteps = 256;
-constexpr uint64_t kRunsAhead = 2;
-
-}  // namespace
 
 Feed::Undo::~Undo() {
   for (Temporaries::Temporary* temporary : lease.temporaries) --temporary->holds;
@@ -31,6 +24,11 @@ uint64_t Feed::bytes_of(TensorRun run) const {
     bytes += round_up(sources_[index].size, kTensorAlignment);
   }
   return bytes;
+}
+
+bool Feed::has_slices(TensorRun run) const {
+  return std::ranges::any_of(std::span(sources_).subspan(run.first, run.count),
+                             [](const HostTensor& source) { return source.slices > 1; });
 }
 
 TensorRun Feed::neighbours(TensorRun run) const {
@@ -59,8 +57,8 @@ Result<bool> Feed::make_resident(TensorRun run, Lease& lease) {
         first - pin.offset / page, divide_up(tensor.offset + sources_[index].size, page) - first);
     if (std::ranges::equal(own, tensor.signature)) continue;
     tensor.signature.clear();
-    MEMX_ASSIGN(tensor.arrival,
-                uploader_->upload(index, vbar_->base() + tensor.offset, Uploader::Reuse::kOnce));
+    MEMX_ASSIGN(tensor.arrival, send(index, sources_[index].all_slices(),
+                                     vbar_->base() + tensor.offset, Uploader::Reuse::kOnce, lease));
     tensor.signature.assign(own.begin(), own.end());
   }
   return true;
@@ -71,12 +69,22 @@ Result<Temporaries::Temporary*> Feed::make_temporary(size_t tensor, Lease& lease
   if (temporary == nullptr) return temporary;
   lease.temporaries.push_back(temporary);
   ++temporary->holds;
-  if (temporary->arrival) return temporary;
+  const HostTensor& source = sources_[tensor];
+  const Slices wanted = lease.slices && source.slices > 1 ? *lease.slices : source.all_slices();
+  Slices missing, sent;
+  std::ranges::set_difference(wanted, temporary->sent, std::back_inserter(missing));
+  if (missing.empty()) return temporary;
+  std::ranges::set_union(wanted, temporary->sent, std::back_inserter(sent));
 
-  for (const Fence& use : temporary->uses) MEMX_TRY(uploader_->wait_for(*use));
+  // Later slices disturb no reader of earlier ones, so only a new place has to wait for its uses.
+  const bool is_new = !temporary->arrival;
+  if (is_new) {
+    for (const Fence& use : temporary->uses) MEMX_TRY(uploader_->wait_for(*use));
+  }
   MEMX_ASSIGN(temporary->arrival,
-              uploader_->upload(tensor, temporary->address, Uploader::Reuse::kOften));
-  temporary->uses.clear();
+              send(tensor, missing, temporary->address, Uploader::Reuse::kOften, lease));
+  if (is_new) temporary->uses.clear();
+  temporary->sent = std::move(sent);
   return temporary;
 }
 
@@ -104,6 +112,7 @@ Result<bool> Feed::take(Lease& lease, cu::Address* addresses) {
                 "what fits the VRAM budget",
                 offloaded.front(), device_->context().ordinal());
   }
+  if (lease.only_resident) return fail(EAGAIN, "tensor {} is offloaded", offloaded.front());
   review_.temporaries_used = true;
   if (temporaries_.is_outgrown_by(bytes_of(lease.run))) return false;
   // Those that are there come first, or the others might take their places.
@@ -132,25 +141,49 @@ Status Feed::await(const Lease& lease) {
     }
   }
   for (const Temporaries::Temporary* temporary : lease.temporaries) {
-    MEMX_TRY(temporary->arrival->hold_back(lease.stream));
+    if (temporary->arrival) MEMX_TRY(temporary->arrival->hold_back(lease.stream));
   }
   return {};
 }
 
-Status Feed::acquire(TensorRun run, cu::Stream stream, cu::Address* addresses) {
-  if (run.first > sources_.size() || run.count > sources_.size() - run.first) {
-    return fail(ERANGE, "there are no {} tensors from number {} on; {} are bound", run.count,
-                run.first, sources_.size());
+Status Feed::check_bound(TensorRun run) const {
+  if (run.first <= sources_.size() && run.count <= sources_.size() - run.first) return {};
+  return fail(ERANGE, "there are no {} tensors from number {} on; {} are bound", run.count,
+              run.first, sources_.size());
+}
+
+Status Feed::acquire_slices(TensorRun run, Slices slices, cu::Stream stream,
+                            cu::Address* addresses) {
+  MEMX_TRY(check_bound(run));
+  std::ranges::sort(slices);
+  slices.erase(std::unique(slices.begin(), slices.end()), slices.end());
+  for (size_t index = run.first; index < run.end() && !slices.empty(); ++index) {
+    if (const uint32_t count = sources_[index].slices; count > 1 && slices.back() >= count) {
+      return fail(ERANGE, "tensor {} has no slice {}; it has {}", index, slices.back(), count);
+    }
   }
+  return acquire_lease({.run = run, .stream = stream, .slices = std::move(slices)}, addresses);
+}
+
+Status Feed::acquire_lease(const Lease& wanted, cu::Address* addresses) {
+  const TensorRun run = wanted.run;
+  MEMX_TRY(check_bound(run));
   if (run.count == 0) return {};
-  return locked([&]() -> Status {
-    MEMX_ASSIGN(const bool capturing, device_->context().is_capturing(stream));
-    MEMX_TRY(uploader_->prepare());
-    if (!capturing) MEMX_TRY(review_temporaries(bytes_of(run)));
+  return locked([&](Lock& lock) -> Status {
+    landed_.wait(lock, [&] { return !in_flight_ || !run.contains(*in_flight_); });
+    MEMX_ASSIGN(const bool capturing, device_->context().is_capturing(wanted.stream));
+    // What is in flight has prepared the uploader, and would keep us waiting for it.
+    if (!in_flight_) MEMX_TRY(uploader_->prepare());
+    if (!capturing) MEMX_TRY(review_temporaries());
     for (const bool has_room : {false, true}) {
-      // The first try has let go of its pins, so that the ring can take their memory.
-      if (has_room) MEMX_TRY(temporaries_.make_room(bytes_of(run)));
-      Lease lease{run, stream, capturing};
+      if (has_room) {
+        // The first try has let go of its pins, so that the ring can take their memory.
+        prefetcher_.stop(lock);
+        MEMX_TRY(uploader_->prepare());
+        MEMX_TRY(temporaries_.make_room(bytes_of(run), !has_slices(run)));
+      }
+      Lease lease = wanted;
+      lease.captured = capturing;
       const Undo undo{*this, lease};
       MEMX_ASSIGN(const bool taken, take(lease, addresses));
       MEMX_CHECK(taken || !has_room);
@@ -159,55 +192,15 @@ Status Feed::acquire(TensorRun run, cu::Stream stream, cu::Address* addresses) {
       leases_.push_back(std::move(lease));
       break;
     }
+    if (temporaries_.capacity() != 0) review_.acquired_bytes += bytes_of(run);
     learn_order(run);
     return {};
   });
 }
 
-void Feed::learn_order(TensorRun run) {
-  // A weight that is tied to the one before it is no reason to prefetch it.
-  if (last_acquired_ && (*last_acquired_ < run.first || *last_acquired_ >= run.end())) {
-    tensors_[*last_acquired_].successor = run.first;
-  }
-  for (size_t index = run.first; index < run.end(); ++index) {
-    if (index + 1 < run.end()) tensors_[index].successor = index + 1;
-    tensors_[index].ahead = false;
-  }
-  last_acquired_ = run.end() - 1;
-  largest_run_bytes_ = std::max(largest_run_bytes_, bytes_of(run));
-}
-
-Status Feed::prefetch_after(size_t index) {
-  // Holding what comes sooner keeps what comes later from taking its place.
-  Lease sooner{};
-  const Undo undo{*this, sooner};
-  uint64_t ahead_bytes = 0;
-  for (size_t step = 0; step < std::min(kMostSteps, tensors_.size()); ++step) {
-    index = tensors_[index].successor;
-    Tensor& tensor = tensors_[index];
-    const uint64_t size = sources_[index].size;
-    if (ahead_bytes >= kRunsAhead * largest_run_bytes_) break;
-    if (size != 0 && tensor.signature.empty()) {
-      const uint64_t before = uploader_->counters().delivered_bytes;
-      MEMX_ASSIGN(const bool resident,
-                  temporaries_.find(index) ? false : make_resident({index, 1}, sooner));
-      // A pin would keep tensors of higher priority out.
-      MEMX_TRY(unpin(sooner.pins, uploader_->stream()));
-      if (!resident) {
-        MEMX_ASSIGN(const Temporaries::Temporary* temporary, make_temporary(index, sooner));
-        if (temporary == nullptr) break;
-      }
-      prefetched_bytes_ += uploader_->counters().delivered_bytes - before;
-      tensor.ahead = true;
-    }
-    if (tensor.ahead) ahead_bytes += size;
-  }
-  return {};
-}
-
 Status Feed::release(TensorRun run, cu::Stream stream) {
   if (run.count == 0) return {};
-  return locked([&]() -> Status {
+  return locked([&](Lock&) -> Status {
     const auto lease = std::ranges::find_if(
         leases_, [&](const Lease& each) { return each.run == run && each.stream == stream; });
     if (lease == leases_.end()) {
@@ -228,9 +221,8 @@ Status Feed::release(TensorRun run, cu::Stream stream) {
     }
 
     // Now, since the device has the caller's work to get on with; and before this lease's
-    // temporaries are free, since a transfer into them would have to wait for that work. It is only
-    // a guess, and whatever fails here fails again for whoever wants that tensor.
-    std::ignore = prefetch_after(*last_acquired_);
+    // temporaries are free, since a transfer into them would have to wait for that work.
+    prefetch();
 
     if (!lease->temporaries.empty()) {
       MEMX_ASSIGN(const Fence use, fence_after(device_->context(), stream));

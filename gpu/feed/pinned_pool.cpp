@@ -11,13 +11,13 @@ constexpr size_t kPieceAlignment = 256;
 
 }  // namespace
 
-const Packed* PinnedPool::find(Key key) const {
-  const auto found = pieces_.find(key);
+const Packed* PinnedPool::find(Piece piece) const {
+  const auto found = pieces_.find(piece);
   return found == pieces_.end() ? nullptr : &found->second;
 }
 
-Status PinnedPool::add(Key key, Packed piece) {
-  const size_t size = round_up(piece.bytes.size(), kPieceAlignment);
+Status PinnedPool::add(Piece piece, Packed packed) {
+  const size_t size = round_up(packed.bytes.size(), kPieceAlignment);
   auto slab = std::ranges::find_if(
       slabs_, [&](const Slab& each) { return size <= each.buffer.size() - each.used; });
   if (slab == slabs_.end()) {
@@ -31,9 +31,9 @@ Status PinnedPool::add(Key key, Packed piece) {
     pinned_ += slab_size;
   }
   std::byte* place = slab->buffer.data() + slab->used;
-  std::memcpy(place, piece.bytes.data(), piece.bytes.size());
+  std::memcpy(place, packed.bytes.data(), packed.bytes.size());
   slab->used += size;
-  pieces_[key] = {{place, piece.bytes.size()}, piece.encoded};
+  pieces_[piece] = {{place, packed.bytes.size()}, packed.encoded};
   return {};
 }
 

@@ -8,21 +8,28 @@
 
 namespace memx::gpu {
 
+/// The plain bytes of one copy and launch.
+struct Piece {
+  size_t tensor;
+  /// A multiple of kPageSize.
+  uint64_t offset;
+  size_t size;
+
+  friend auto operator<=>(const Piece&, const Piece&) = default;
+};
+
 /// What came first stays: on a cyclic pass any replacement would only miss more. No queued copy may
 /// read it when it is cleared or destroyed. Not thread-safe.
 class PinnedPool {
  public:
-  /// A tensor, and an offset in it.
-  using Key = std::pair<size_t, uint64_t>;
-
   /// Memory is taken `slab_bytes` at a time, which is at least the largest piece.
   PinnedPool(Device& device, uint64_t limit_bytes, size_t slab_bytes)
       : device_(device), limit_(limit_bytes), slab_bytes_(slab_bytes), full_(limit_bytes == 0) {}
 
   /// Null if it is not here.
-  const Packed* find(Key key) const;
+  const Packed* find(Piece piece) const;
   /// Keeps a copy, unless the limit or the host's budget refuses; the pool is then full.
-  Status add(Key key, Packed piece);
+  Status add(Piece piece, Packed packed);
   void clear();
 
   bool full() const { return full_; }
@@ -40,7 +47,7 @@ class PinnedPool {
   bool full_;
   uint64_t pinned_ = 0;
   std::vector<Slab> slabs_;
-  std::map<Key, Packed> pieces_;
+  std::map<Piece, Packed> pieces_;
 };
 
 }  // namespace memx::gpu

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "gpu/device.h"
+#include "gpu/feed/host_tensor.h"
 
 namespace memx::gpu {
 
@@ -17,12 +18,13 @@ class Temporaries {
     uint64_t size;
     /// Nothing once its contents are of no use.
     std::optional<size_t> tensor;
-    /// Null until the tensor has been sent.
+    /// Null until some of the tensor has been sent.
     Fence arrival = {};
     /// With `arrival`, all the work that touches the place.
     std::vector<Fence> uses = {};
     /// It keeps its place while this is not 0.
     size_t holds = 0;
+    Slices sent = {};
   };
 
   Temporaries(Device& device, size_t tensor_count) : device_(device), by_tensor_(tensor_count) {}
@@ -41,8 +43,9 @@ class Temporaries {
   /// Whether the ring could and should grow for callers who want `bytes` at once.
   bool is_outgrown_by(uint64_t bytes) const { return bytes > sized_for_ && !any_held(); }
   /// Makes sure that the next `bytes` can be placed; sizes count as rounded up to
-  /// kTensorAlignment. Leaves room to prefetch if the budget can spare it. Evicts VBAR pages.
-  Status make_room(uint64_t bytes);
+  /// kTensorAlignment. With `prefetched`, leaves room for that if the budget can spare it. Evicts
+  /// VBAR pages.
+  Status make_room(uint64_t bytes, bool prefetched = true);
   /// Waits for the fences, and frees all memory. Nothing is held.
   Status clear();
 
@@ -54,7 +57,7 @@ class Temporaries {
   std::optional<cu::Address> free_place(size_t arena, cu::Address from, uint64_t size) const;
   std::map<cu::Address, Temporary>::const_iterator first_ending_after(cu::Address address) const;
   void forget(Temporary& temporary);
-  Status add_arena(uint64_t bytes);
+  Status add_arena(uint64_t bytes, bool prefetched);
 
   Device& device_;
   /// More than one only if the ring had to grow while temporaries were held.

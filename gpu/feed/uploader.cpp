@@ -12,9 +12,7 @@ constexpr size_t kPiecesPerSlab = 8;
 constexpr size_t kMostHostSlots = 8;
 
 /// A smaller piece takes less time than starting a thread is worth.
-bool packs_in_threads(uint64_t tensor_bytes, size_t piece_bytes) {
-  return piece_bytes >= kMiB && tensor_bytes > piece_bytes;
-}
+constexpr size_t kLeastForThread = kMiB;
 
 }  // namespace
 
@@ -22,8 +20,8 @@ bool packs_in_threads(uint64_t tensor_bytes, size_t piece_bytes) {
 struct Uploader::Packing {
   using Task = std::packaged_task<Result<Packed>()>;
 
-  Packing(PinnedPool::Key wanted, size_t taken, Task work)
-      : piece(std::move(wanted)), slot(taken), task(std::move(work)) {}
+  Packing(Piece wanted, size_t taken, Task work)
+      : piece(wanted), slot(taken), task(std::move(work)) {}
   Packing(const Packing&) = delete;
   ~Packing() {
     if (thread.joinable()) thread.join();
@@ -40,7 +38,7 @@ struct Uploader::Packing {
     return result.get();
   }
 
-  const PinnedPool::Key piece;
+  const Piece piece;
   const size_t slot;
   Task task;
   std::future<Result<Packed>> result = task.get_future();
@@ -53,15 +51,15 @@ Result<std::unique_ptr<Uploader>> Uploader::create(Device& device,
                                                    Sizes sizes) {
   const Context& context = device.context();
   MEMX_ASSIGN(Stream copies, Stream::create(context));
-  MEMX_ASSIGN(Stream decodes, Stream::create(context));
+  // A piece that waited behind the caller's products would keep its slot, and stall the bus.
+  MEMX_ASSIGN(Stream decodes, Stream::create(context, Stream::Priority::kHighest));
   MEMX_ASSIGN(Event copied, Event::create(context));
   std::unique_ptr<Uploader> uploader(new Uploader(device, sources, std::move(kernel), sizes,
                                                   std::move(copies), std::move(decodes),
                                                   std::move(copied)));
   size_t host_slots = kSlots;
-  if (std::ranges::any_of(sources, [&](const HostTensor& source) {
-        return packs_in_threads(source.size, sizes.piece_bytes);
-      })) {
+  const auto has_pieces = [&](const HostTensor& source) { return source.size > sizes.piece_bytes; };
+  if (sizes.piece_bytes >= kLeastForThread && std::ranges::any_of(sources, has_pieces)) {
     host_slots = std::clamp(sizes.staging_bytes / uploader->slot_bytes_, kSlots, kMostHostSlots);
   }
   for (const auto& [turns, count] :
@@ -90,6 +88,11 @@ Uploader::Uploader(Device& device, std::span<const HostTensor> sources,
       copied_(std::move(copied)) {}
 
 Status Uploader::prepare() {
+  const std::lock_guard lock(mutex_);
+  return allocate_staging();
+}
+
+Status Uploader::allocate_staging() {
   if (!host_staging_) {
     MEMX_ASSIGN(host_staging_, device_.allocate_pinned(host_slots_.free.size() * slot_bytes_));
   }
@@ -99,35 +102,43 @@ Status Uploader::prepare() {
   return {};
 }
 
-size_t Uploader::piece_size(PinnedPool::Key piece) const {
-  return std::min<uint64_t>(piece_bytes_, sources_[piece.first].size - piece.second);
+std::vector<Piece> Uploader::pieces_of(size_t tensor, const Slices& slices) const {
+  const HostTensor& source = sources_[tensor];
+  const uint64_t slice_bytes = source.size / source.slices;
+  std::vector<Piece> pieces;
+  for (const uint64_t slice : slices) {
+    const uint64_t end = std::min(round_up((slice + 1) * slice_bytes, kPageSize), source.size);
+    for (uint64_t at = round_down(slice * slice_bytes, kPageSize); at < end; at += piece_bytes_) {
+      pieces.push_back({tensor, at, std::min<uint64_t>(piece_bytes_, end - at)});
+    }
+  }
+  return pieces;
 }
 
-Status Uploader::start_packing(std::deque<Packing>& line, PinnedPool::Key piece, bool for_pool) {
-  MEMX_TRY(prepare());
+Status Uploader::start_packing(std::deque<Packing>& line, Piece piece, bool for_pool) {
+  MEMX_TRY(allocate_staging());
   const size_t slot = host_slots_.take();
   MEMX_TRY(host_slots_.free[slot].synchronize());
   Packer::Form form = Packer::Form::kPlain;
   if (kernel_) form = for_pool ? Packer::Form::kSmallest : Packer::Form::kAsStored;
   const MutableBytes room = host_staging_->bytes().subspan(slot * slot_bytes_, slot_bytes_);
   Packing::Task task([this, piece, form, room] {
-    return packer_.pack(piece.first, piece.second, piece_size(piece), form, room);
+    return packer_.pack(piece.tensor, piece.offset, piece.size, form, room);
   });
   line.emplace_back(piece, slot, std::move(task));
   return {};
 }
 
-Status Uploader::pack_rest(size_t tensor, std::optional<cu::Address> to, Reuse reuse) {
-  const uint64_t size = sources_[tensor].size;
-  const bool threaded = packs_in_threads(size, piece_bytes_);
+Status Uploader::pack_rest(std::vector<Piece> pieces, std::optional<cu::Address> to, Reuse reuse) {
+  std::erase_if(pieces, [&](Piece piece) { return pool_.find(piece) != nullptr; });
+  const bool threaded = pieces.size() > 1 && pieces.front().size >= kLeastForThread;
   // One slot is left to the copy that is under way.
   const size_t at_once = threaded ? host_slots_.free.size() - 1 : 1;
   const auto for_pool = [&] { return reuse == Reuse::kOften && !pool_.full(); };
   std::deque<Packing> line;
-  for (uint64_t next = 0;; line.pop_front()) {
-    for (; next < size && line.size() < at_once && (to || for_pool()); next += piece_bytes_) {
-      if (pool_.find({tensor, next}) != nullptr) continue;
-      MEMX_TRY(start_packing(line, {tensor, next}, for_pool()));
+  for (auto next = pieces.begin();; line.pop_front()) {
+    for (; next != pieces.end() && line.size() < at_once && (to || for_pool()); ++next) {
+      MEMX_TRY(start_packing(line, *next, for_pool()));
       if (threaded) line.back().hand_to_thread();
     }
     if (line.empty()) return {};
@@ -135,7 +146,7 @@ Status Uploader::pack_rest(size_t tensor, std::optional<cu::Address> to, Reuse r
     MEMX_ASSIGN(const Packed packed, first.finish());
     if (for_pool()) MEMX_TRY(pool_.add(first.piece, packed));
     if (!to) continue;
-    MEMX_TRY(send(packed, *to + first.piece.second, piece_size(first.piece)));
+    MEMX_TRY(send(packed, *to + first.piece.offset, first.piece.size));
     counters_.packed_bytes += packed.bytes.size();
     MEMX_TRY(host_slots_.free[first.slot].record(copies_.get()));
   }
@@ -158,23 +169,45 @@ Status Uploader::send(Packed packed, cu::Address to, size_t size) {
   return {};
 }
 
-Result<Fence> Uploader::upload(size_t tensor, cu::Address to, Reuse reuse) {
+Result<Fence> Uploader::upload(size_t tensor, const Slices& slices, cu::Address to, Reuse reuse) {
+  const std::lock_guard lock(mutex_);
   // Work that no event covers must not outlast the buffers, pages and pins that it relies on.
   const auto settle_unless_released = [](Uploader* self) { self->settle(); };
   std::unique_ptr<Uploader, decltype(settle_unless_released)> unfenced(this);
-  for (uint64_t offset = 0; offset < sources_[tensor].size; offset += piece_bytes_) {
-    const Packed* pooled = pool_.find({tensor, offset});
-    if (pooled != nullptr) MEMX_TRY(send(*pooled, to + offset, piece_size({tensor, offset})));
+  std::vector<Piece> pieces = pieces_of(tensor, slices);
+  for (const Piece piece : pieces) {
+    const Packed* pooled = pool_.find(piece);
+    if (pooled != nullptr) MEMX_TRY(send(*pooled, to + piece.offset, piece.size));
   }
-  MEMX_TRY(pack_rest(tensor, to, reuse));
+  MEMX_TRY(pack_rest(std::move(pieces), to, reuse));
   MEMX_ASSIGN(Fence arrival, fence_after(device_.context(), stream()));
   std::ignore = unfenced.release();
   return arrival;
 }
 
-Status Uploader::keep(size_t tensor) { return pack_rest(tensor, std::nullopt, Reuse::kOften); }
+bool Uploader::is_pooled(size_t tensor) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(pieces_of(tensor, sources_[tensor].all_slices()),
+                             [&](Piece piece) { return pool_.find(piece) != nullptr; });
+}
+
+Status Uploader::keep(size_t tensor) {
+  const std::lock_guard lock(mutex_);
+  return pack_rest(pieces_of(tensor, sources_[tensor].all_slices()), std::nullopt, Reuse::kOften);
+}
+
+Uploader::Counters Uploader::counters() const {
+  const std::lock_guard lock(mutex_);
+  return counters_;
+}
+
+uint64_t Uploader::pool_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return pool_.pinned_bytes();
+}
 
 Status Uploader::trim(bool with_pool) {
+  const std::lock_guard lock(mutex_);
   MEMX_TRY(copies_.synchronize());
   MEMX_TRY(decodes_.synchronize());
   host_staging_.reset();

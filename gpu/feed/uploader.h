@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <mutex>
 
 #include "gpu/decode/launcher.h"
 #include "gpu/feed/pinned_pool.h"
@@ -12,7 +13,8 @@ namespace memx::gpu {
 inline constexpr uint64_t kLargestPiece = 8 * kMiB;
 
 /// Work is done in the order of the calls. A call that fails leaves none queued. The threads that
-/// pack a large tensor end before the call does, so its NoFork covers them. Not thread-safe.
+/// pack a large tensor end before the call does, so its NoFork covers them. Thread-safe; calls
+/// that send or pack take turns.
 class Uploader {
  public:
   struct Sizes {
@@ -43,8 +45,11 @@ class Uploader {
   Status prepare();
   /// Keeps later uploads from starting before `fence`.
   Status wait_for(const Event& fence) { return fence.hold_back(copies_.get()); }
-  /// Queues a tensor's way to `to`, and returns what marks its arrival.
-  Result<Fence> upload(size_t tensor, cu::Address to, Reuse reuse);
+  /// Queues the way of some slices of a tensor that starts at `to`, and returns what marks their
+  /// arrival. They go in whole pages, so a few bytes of their neighbours may be written too.
+  Result<Fence> upload(size_t tensor, const Slices& slices, cu::Address to, Reuse reuse);
+  /// Whether uploading all of a tensor would take no work by the processor.
+  bool is_pooled(size_t tensor) const;
   /// Puts as much of a tensor in the pool as fits, and sends nothing.
   Status keep(size_t tensor);
 
@@ -57,8 +62,8 @@ class Uploader {
   Status trim(bool with_pool);
 
   bool has_kernel() const { return kernel_ != nullptr; }
-  const Counters& counters() const { return counters_; }
-  uint64_t pool_bytes() const { return pool_.pinned_bytes(); }
+  Counters counters() const;
+  uint64_t pool_bytes() const;
 
  private:
   /// One is being filled, one copied and one decoded.
@@ -77,13 +82,17 @@ class Uploader {
            std::unique_ptr<decode::Launcher> kernel, Sizes sizes, Stream copies, Stream decodes,
            Event copied);
 
-  size_t piece_size(PinnedPool::Key piece) const;
+  std::vector<Piece> pieces_of(size_t tensor, const Slices& slices) const;
+
+  // These need the mutex.
+  Status allocate_staging();
   /// Takes the next host slot, and adds to `line` the packing of a piece into it.
-  Status start_packing(std::deque<Packing>& line, PinnedPool::Key piece, bool for_pool);
-  /// Packs the pieces of a tensor that are not in the pool, several at once, and sends them if
-  /// there is a `to`. Without one it stops when the pool is full.
-  Status pack_rest(size_t tensor, std::optional<cu::Address> to, Reuse reuse);
+  Status start_packing(std::deque<Packing>& line, Piece piece, bool for_pool);
+  /// Packs the pieces that are not in the pool, several at once, and sends them if there is a `to`,
+  /// where their tensor starts. Without one it stops when the pool is full.
+  Status pack_rest(std::vector<Piece> pieces, std::optional<cu::Address> to, Reuse reuse);
   Status send(Packed packed, cu::Address to, size_t size);
+
   /// Waits for all work, for where a failure cannot be passed on.
   void settle();
 
@@ -92,6 +101,8 @@ class Uploader {
   const std::unique_ptr<decode::Launcher> kernel_;
   const size_t piece_bytes_;
   const size_t slot_bytes_;
+
+  mutable std::mutex mutex_;
   Packer packer_;
   PinnedPool pool_;
   Counters counters_;

@@ -8,6 +8,7 @@
 #include "lib/gpu/devices.h"
 #include "lib/model.h"
 #include "lib/process.h"
+#include "lib/runtime/allocation.h"
 #include "lib/runtime/lifecycle.h"
 
 using memx::check_not_null;
@@ -21,8 +22,8 @@ using memx::gpu::HostTensor;
 struct memx_vbar_feed {
   /// Leads the messages of failures.
   std::string name;
-  /// Keeps the space of sources that are allocations of the runtime.
-  std::shared_ptr<memx::runtime::Heap> heap;
+  /// Sources that are allocations of the runtime, which so outlast a shutdown.
+  std::vector<std::shared_ptr<memx::runtime::Allocation>> allocations;
   std::unique_ptr<Feed> feed;
 };
 
@@ -42,20 +43,31 @@ Result<memx_vbar_bind_options_t> read_options(const memx_vbar_bind_options_t* gi
   return options;
 }
 
-Result<HostTensor> source_of(const memx_vbar_source_t& tensor, const memx::runtime::Heap* heap) {
+Result<HostTensor> source_of(const memx_vbar_source_t& tensor, uint32_t slices,
+                             memx_vbar_feed& bound) {
   if (tensor.size == 0) return HostTensor{};
   MEMX_TRY(check_not_null(tensor.data, "data"));
-  HostTensor source{static_cast<const std::byte*>(tensor.data), tensor.size,
-                    memx::element_of(tensor.dtype != nullptr ? tensor.dtype : "")};
+  if (slices == 0 || tensor.size % slices != 0) {
+    return fail(EINVAL, "{} bytes are not {} equal slices", tensor.size, slices);
+  }
+  HostTensor source{.data = static_cast<const std::byte*>(tensor.data),
+                    .size = tensor.size,
+                    .element = memx::element_of(tensor.dtype != nullptr ? tensor.dtype : ""),
+                    .slices = slices};
   if (tensor.model != nullptr) {
     MEMX_ASSIGN(source.space, unwrap(tensor.model)->space_of(tensor.data, tensor.size));
-  } else if (heap != nullptr && heap->contains(tensor.data)) {
-    const auto allocation = heap->find(tensor.data);
-    if (allocation == nullptr || allocation != heap->find(source.data + source.size - 1)) {
-      return fail(EINVAL, "the {} bytes at {} are not inside one allocation", tensor.size,
-                  tensor.data);
-    }
-    source.space = &heap->space();
+    return source;
+  }
+  auto allocation = memx::runtime::find_usable(tensor.data);
+  if (allocation && tensor.size <= allocation->size() - allocation->offset_of(tensor.data)) {
+    source.space = &allocation->space();
+    bound.allocations.push_back(std::move(allocation));
+    return source;
+  }
+  const auto heap = memx::runtime::current_heap();
+  if (allocation || (heap && heap->contains(tensor.data))) {
+    return fail(EINVAL, "the {} bytes at {} are not inside one allocation", tensor.size,
+                tensor.data);
   }
   return source;
 }
@@ -83,13 +95,12 @@ Status make_feed(std::span<const memx_vbar_source_t> tensors, const memx_vbar_bi
                  memx_vbar_feed_t** out) {
   MEMX_ASSIGN(const memx_vbar_bind_options_t options, read_options(given));
   auto bound = std::make_unique<memx_vbar_feed>();
-  const std::shared_ptr<memx::runtime::Heap> heap = memx::runtime::current_heap();
   std::vector<HostTensor> sources;
   for (const memx_vbar_source_t& tensor : tensors) {
-    const Result<HostTensor> source = source_of(tensor, heap.get());
+    const uint32_t slices = options.slice_counts ? options.slice_counts[sources.size()] : 1;
+    const Result<HostTensor> source = source_of(tensor, slices, *bound);
     if (!source.ok()) return source.status().in(fmt::format("tensor {}", sources.size()));
     sources.push_back(*source);
-    if (heap && source->space == &heap->space()) bound->heap = heap;
     if (bound->name.empty() && tensor.model != nullptr) bound->name = unwrap(tensor.model)->path();
   }
 
@@ -173,6 +184,17 @@ int memx_vbar_acquire(memx_vbar_feed_t* feed, size_t first, size_t count, void* 
   });
 }
 
+int memx_vbar_acquire_slices(memx_vbar_feed_t* feed, size_t first, size_t count,
+                             const uint32_t* slices, size_t slice_count, void* stream,
+                             uint64_t* addresses) {
+  return with_feed(feed, [&](Feed& bound) {
+    if (count != 0) MEMX_TRY(check_not_null(addresses, "addresses"));
+    auto* const on = static_cast<CUstream_st*>(stream);
+    if (slices == nullptr) return bound.acquire_resident({first, count}, on, addresses);
+    return bound.acquire_slices({first, count}, {slices, slices + slice_count}, on, addresses);
+  });
+}
+
 int memx_vbar_release(memx_vbar_feed_t* feed, size_t first, size_t count, void* stream) {
   return with_feed(feed, [&](Feed& bound) {
     return bound.release({first, count}, static_cast<CUstream_st*>(stream));
@@ -195,7 +217,7 @@ int memx_vbar_wake(memx_vbar_feed_t* feed) {
 }
 
 int memx_vbar_get_feed_stats(const memx_vbar_feed_t* feed, memx_vbar_feed_stats_t* stats) {
-  return with_feed(feed, [&](const Feed& bound) {
+  return with_feed(feed, [&](Feed& bound) {
     MEMX_TRY(check_not_null(stats, "stats"));
     const memx::gpu::FeedStats now = bound.stats();
     return memx::fill_sized(*stats,

@@ -20,7 +20,7 @@ class FakeDriver : public OnFakeGpu {
     OnFakeGpu::SetUp();
     context = must(gpu::Context::retain(0));
     entered.emplace(must(context->enter()));
-    ASSERT_OK(driver().stream_create(&stream, cu::kStreamNonBlocking));
+    ASSERT_OK(driver().stream_create(&stream, cu::kStreamNonBlocking, 0));
     ASSERT_OK(driver().mem_address_reserve(&base, 2 * kPage, 0, 0, 0));
     ASSERT_OK(driver().mem_create(&handle, kPage, &properties, 0));
     map(base);

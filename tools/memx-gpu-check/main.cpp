@@ -47,8 +47,6 @@ Status describe_device(gpu::Device& device) {
             fmt::format("{}, sm_{}{}, CUDA {}.{}, {} of {} free", name, major, minor,
                         version / 1000, version % 1000 / 10, format_size(memory.free_bytes),
                         format_size(memory.total_bytes)));
-  const auto kernel = gpu::decode::Launcher::load(device);
-  print_row("decoding", kernel.ok() ? "on the GPU" : kernel.status().in("on the CPU").message());
   return {};
 }
 
@@ -96,7 +94,11 @@ Result<bool> check(const Arguments& arguments, uint64_t size) {
   subject.options = {.vbar = {.page_size = round_up(page, unit)},
                      .host_budget_bytes = budget,
                      .pool_bytes = budget / 2};
+  const Status kernel = gpu::decode::Launcher::load(*subject.device).status();
+  print_row("decoding", kernel.ok() ? "on the GPU" : "on the CPU");
+  subject.options.use_kernel = kernel.ok();
   MEMX_TRY(check_bytes(subject));
+  MEMX_TRY(kernel.in("the GPU cannot decode"));
   return arguments.bytes_only ? true : measure_speed(subject);
 }
 

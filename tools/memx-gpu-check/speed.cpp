@@ -109,12 +109,7 @@ class Meter {
 
   /// Launches of a feed's size, over more output than the card's cache holds.
   Status measure_kernel() {
-    const auto kernel = gpu::decode::Launcher::load(device_);
-    if (kernel.status().code() == ENOTSUP) {
-      judge("decode kernel", kernel.status().message(), false);
-      return {};
-    }
-    MEMX_TRY(kernel.status());
+    MEMX_ASSIGN(const auto kernel, gpu::decode::Launcher::load(device_));
     const auto largest = std::ranges::max_element(subject_.tensors, {}, &gpu::HostTensor::size);
     const size_t size = std::min<uint64_t>(largest->size, gpu::kLargestPiece);
     std::vector<std::byte> room(gpu::decode::batch_bound(divide_up(size, kPageSize)));
@@ -132,8 +127,8 @@ class Meter {
     MEMX_TRY(device_.transfers().upload(batch.address(), packed.bytes, stream_.get()));
     MEMX_ASSIGN(const double seconds, seconds_of([&]() -> Status {
                   for (size_t i = 0; i < launches; ++i) {
-                    MEMX_TRY((*kernel)->launch(batch.address(), packed.bytes.size(),
-                                               out.address() + i * stride, size, stream_.get()));
+                    MEMX_TRY(kernel->launch(batch.address(), packed.bytes.size(),
+                                            out.address() + i * stride, size, stream_.get()));
                   }
                   return {};
                 }));
@@ -189,7 +184,9 @@ class Meter {
 }  // namespace
 
 Result<bool> measure_speed(const Subject& subject) {
-  MEMX_ASSIGN(gpu::Stream stream, gpu::Stream::create(subject.device->context()));
+  // As a feed's stream for decoding is.
+  MEMX_ASSIGN(gpu::Stream stream,
+              gpu::Stream::create(subject.device->context(), gpu::Stream::Priority::kHighest));
   return Meter(subject, std::move(stream)).run();
 }
 

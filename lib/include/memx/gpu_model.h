@@ -12,8 +12,6 @@
  *
  * A feed is a VBAR that is bound to tensors in host memory. Those that fit the device's VRAM budget
  * stay in the VBAR, and the others pass through temporaries.
- *
- * This has been tested against a fake driver only, never on a card.
  */
 #ifndef MEMX_GPU_MODEL_H
 #define MEMX_GPU_MODEL_H
@@ -44,6 +42,9 @@ typedef struct memx_vbar_bind_options {
   uint64_t page_bytes;
   /* The most that the pinned pool may take. By default half of the host's budget. */
   uint64_t pool_bytes;
+  /* For each tensor, the number of equal slices that it consists of, such as a layer's experts; 1
+   * for a tensor that is always used whole. See memx_vbar_acquire_slices(). */
+  const uint32_t* slice_counts;
 } memx_vbar_bind_options_t;
 
 /* Binds all of a model's tensors, numbered as by memx_model_tensor_at(), to a new VBAR, which has
@@ -89,9 +90,20 @@ int memx_vbar_prioritize_feed(memx_vbar_feed_t* feed);
 int memx_vbar_acquire(memx_vbar_feed_t* feed, size_t first, size_t count, void* stream,
                       uint64_t* addresses);
 
-/* Undoes one memx_vbar_acquire() that had the same arguments, and prefetches the tensors that came
- * next last time. Their memory is not reused until the work now on `stream` is done. If either call
- * is made during a capture, the tensors stay pinned until memx_vbar_release_captured().
+/* The same, for work that reads only the listed slices of the tensors that have slices. If those
+ * are offloaded, only these slices are sent, to their usual offsets, and the rest is undefined. The
+ * list may have any order and repeats; ERANGE if there is no such slice.
+ *
+ * Learning the list may mean waiting for the device, which resident tensors do not need. So with
+ * `slices` null, the call acquires the tensors if they are resident, and gives EAGAIN if not. */
+int memx_vbar_acquire_slices(memx_vbar_feed_t* feed, size_t first, size_t count,
+                             const uint32_t* slices, size_t slice_count, void* stream,
+                             uint64_t* addresses);
+
+/* Undoes one acquisition of those tensors on that stream, and prefetches the tensors that came
+ * next last time; a thread reads and packs those that need it. Their memory is not reused until the
+ * work now on `stream` is done. If either call is made during a capture, the tensors stay pinned
+ * until memx_vbar_release_captured().
  *
  * EINVAL: there is no such acquisition. EBUSY: `stream` is capturing, and a tensor that was
  * acquired before is in a temporary. After any other failure, only call this again or unbind. */
@@ -115,7 +127,7 @@ int memx_vbar_wake(memx_vbar_feed_t* feed);
 
 typedef struct memx_vbar_feed_stats {
   size_t struct_size;
-  uint64_t has_kernel; /* 1, or 0 if the CPU decodes; MEMX_LOG=info tells why */
+  uint64_t has_kernel; /* 1, or 0 if the CPU decodes; a warning at the binding tells why */
 
   /* Now. */
   uint64_t tensor_bytes;
@@ -132,10 +144,17 @@ typedef struct memx_vbar_feed_stats {
 
 int memx_vbar_get_feed_stats(const memx_vbar_feed_t* feed, memx_vbar_feed_stats_t* stats);
 
-/* ---- An allocator for PyTorch ---------------------------------------------------------------
+/* ---- Memory for PyTorch's tensors -----------------------------------------------------------
  *
- * The two functions of a torch.cuda.memory.CUDAPluggableAllocator. They are memx_gpu_alloc() and
- * memx_gpu_free(), so the memory counts against the VRAM budget, and VBAR pages give way to it. */
+ * It comes from memx_gpu_alloc(), so it counts against the VRAM budget, and VBAR pages give way. */
+
+/* From now on PyTorch's own caching allocator takes its new segments from memx, in every thread,
+ * until each call has been undone. Segments come back whenever PyTorch frees them. ENOENT: no
+ * PyTorch with CUDA is loaded. */
+int memx_gpu_torch_attach(void);
+int memx_gpu_torch_detach(void);
+
+/* The two functions of a torch.cuda.memory.CUDAPluggableAllocator follow. */
 
 /* Null if `size` is 0, and after a failure, which memx_last_error() explains. */
 void* memx_gpu_torch_alloc(size_t size, int device, void* stream);

@@ -17,6 +17,8 @@ std::atomic<uint32_t> launches = 0;
 void run(const fake_cuda::Launch& launch) {
   const auto job = launch.parameter<Job>(0);
   MEMX_CHECK((launch.block == std::array{kLanes, 1U, 1U}) && launch.grid[1] * launch.grid[2] == 1);
+  // Behind a large product it would leave the bus idle.
+  MEMX_CHECK(launch.stream_priority == fake_cuda::kHighestPriority);
   const auto access = [&](const volatile void* data, size_t size) {
     return launch.access(reinterpret_cast<uintptr_t>(data), size);
   };

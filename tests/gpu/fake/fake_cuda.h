@@ -75,11 +75,15 @@ void run_all_work();
 /// Device memory as it is now, without running queued work. A bad range is a violation.
 std::vector<std::byte> peek(cu::Address address, size_t size);
 
+/// Of streams, whose usual one is 0.
+inline constexpr int kHighestPriority = -5;
+
 /// One launch, when its turn has come.
 struct Launch {
   std::array<unsigned, 3> grid;
   std::array<unsigned, 3> block;
   unsigned shared_bytes;
+  int stream_priority;
   /// As they were at cuLaunchKernel.
   std::vector<std::vector<std::byte>> parameters;
   /// Lets the kernel use the range, which is device or pinned memory, through its own address until

@@ -96,6 +96,7 @@ struct Capture {
 struct Queue {
   int device;
   bool blocking;
+  int priority = 0;
   std::deque<Operation> pending = {};
   uint64_t finished = 0;
   std::shared_ptr<Capture> capture = {};

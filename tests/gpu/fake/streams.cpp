@@ -209,11 +209,19 @@ cu::Code cuCtxSynchronize() {
   });
 }
 
-cu::Code cuStreamCreate(cu::Stream* stream, unsigned flags) {
+cu::Code cuCtxGetStreamPriorityRange(int* lowest, int* highest) {
+  return call(__func__, kNeedsContext, [&] {
+    if (lowest != nullptr) *lowest = 0;
+    if (highest != nullptr) *highest = kHighestPriority;
+  });
+}
+
+cu::Code cuStreamCreateWithPriority(cu::Stream* stream, unsigned flags, int priority) {
   return call(__func__, kNeedsContext, [&] {
     require(flags <= cu::kStreamNonBlocking, "bad flags");
     *stream = new_handle<cu::Stream>();
     state().streams[*stream] = add_queue(flags == 0);
+    state().streams[*stream]->priority = priority;
   });
 }
 

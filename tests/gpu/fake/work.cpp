@@ -103,7 +103,12 @@ cu::Code cuLaunchKernel(cu::Function handle, unsigned grid_x, unsigned grid_y, u
             "bad dimensions");
     require(shared_bytes <= 48 * 1024 && extra == nullptr, "too much shared memory, or `extra`");
     const Kernel kernel = s.kernels.at(function.name);
-    Launch launch{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, {}, {}};
+    Launch launch{{grid_x, grid_y, grid_z},
+                  {block_x, block_y, block_z},
+                  shared_bytes,
+                  queue_of(stream)->priority,
+                  {},
+                  {}};
     for (size_t i = 0; i < kernel.parameter_sizes.size(); ++i) {
       const auto* const value = static_cast<const std::byte*>(parameters[i]);
       launch.parameters.emplace_back(value, value + kernel.parameter_sizes[i]);
