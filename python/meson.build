@@ -33,6 +33,15 @@ executable(
 )
 
 executable(
+  'memx-gpu-check',
+  objects: memx_gpu_check.extract_all_objects(recursive: true),
+  dependencies: gpu_dep,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_tag: 'python-runtime',
+)
+
+executable(
   'memx-top',
   objects: memx_top.extract_all_objects(recursive: true),
   dependencies: top_needs,

@@ -6,7 +6,8 @@ model = memx.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", budget="128M
 from typing import TYPE_CHECKING
 
 from memx import _library, _signals, cuda, ram, runtime, vbar
-from memx._cuda_model import feed_of, vram_allocator
+from memx._cuda_allocator import vram_allocator
+from memx._cuda_model import feed_of
 from memx._library import Error
 from memx._loading import load_file, load_metadata
 from memx._modules import load_into, manage

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import errno
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 
 from memx import _library, _memory
@@ -35,6 +36,7 @@ class Source:
     address: int
     size: int
     dtype: str
+    slices: int
 
 
 class _RawSource(ctypes.Structure):
@@ -49,6 +51,7 @@ class _Options(ctypes.Structure):
         ("vram_budget", c_char_p),
         ("page_bytes", c_uint64),
         ("pool_bytes", c_uint64),
+        ("slice_counts", POINTER(c_uint32)),
     ]
 
 
@@ -63,12 +66,26 @@ _wake = checked("memx_vbar_wake", c_void_p)
 _get_stats = checked("memx_vbar_get_feed_stats", c_void_p, c_void_p)
 _RUN = (c_void_p, c_size_t, c_size_t, c_void_p)
 _acquire = _library.function("memx_vbar_acquire", c_int, *_RUN, c_void_p)
+_acquire_slices = _library.function(
+    "memx_vbar_acquire_slices", c_int, *_RUN[:3], c_void_p, c_size_t, c_void_p, c_void_p
+)
 _release = _library.function("memx_vbar_release", c_int, *_RUN)
 
 
 def _free(handle: c_void_p, _sources: Sequence[Source]) -> None:
     """Has the sources, so that their memory outlives the feed."""
     _unbind(handle)
+
+
+def _try_again(code: int, call: Callable[..., int], *arguments: object) -> None:
+    """What PyTorch keeps for later may be all that is in the way."""
+    from memx import _cuda_torch
+
+    if code == errno.ENOMEM:
+        _cuda_torch.free_idle_segments()
+        code = call(*arguments)
+    if code:
+        raise_error(code)
 
 
 def _raw(source: Source) -> _RawSource:
@@ -82,6 +99,7 @@ class Feed:
     def __init__(self, sources: Sequence[Source], device: int, vram_budget: bytes | None) -> None:
         self._handle = c_void_p()
         options = _Options(ctypes.sizeof(_Options), device, vram_budget=vram_budget)
+        options.slice_counts = (c_uint32 * len(sources))(*(source.slices for source in sources))
         _bind((_RawSource * len(sources))(*map(_raw, sources)), len(sources), options, self._handle)
         # Not at exit, when the driver may be gone.
         weakref.finalize(self, _free, self._handle, list(sources)).atexit = False
@@ -102,7 +120,21 @@ class Feed:
 
     def _acquire(self, first: int, count: int, stream: int, addresses: int) -> None:
         if code := _acquire(self._handle, first, count, stream, addresses):
-            raise_error(code)
+            _try_again(code, _acquire, self._handle, first, count, stream, addresses)
+
+    def _acquire_slices(
+        self, first: int, count: int, stream: int, addresses: int, choose: Callable[[], set[int]]
+    ) -> None:
+        """Calls `choose` only if the tensors are not resident."""
+        run = self._handle, first, count
+        listed: tuple[object, int] = None, 0
+        code = _acquire_slices(*run, *listed, stream, addresses)
+        if code == errno.EAGAIN:
+            chosen = choose()
+            listed = (c_uint32 * len(chosen))(*chosen), len(chosen)
+            code = _acquire_slices(*run, *listed, stream, addresses)
+        if code:
+            _try_again(code, _acquire_slices, *run, *listed, stream, addresses)
 
     def _release(self, first: int, count: int, stream: int) -> None:
         if code := _release(self._handle, first, count, stream):

@@ -6,8 +6,10 @@ Everything would work without this, since a PagedWeight fetches itself for each 
 from __future__ import annotations
 
 import ctypes
+import functools
 import inspect
 import threading
+import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +17,10 @@ from typing import Any, NamedTuple
 import torch
 
 from memx import _cuda_torch
-from memx._cuda_weights import PagedWeight, Store, read_only_error, without_aliases
+from memx._cuda_allocator import ALLOCATOR
+from memx._cuda_experts import Choice, is_experts
+from memx._cuda_lent import LentWeight, read_only_error, without_aliases
+from memx._cuda_weights import PagedWeight, Store
 
 _LISTS = (torch.nn.ModuleList, torch.nn.ModuleDict)
 
@@ -36,23 +41,38 @@ def _slots(modules: Iterable[torch.nn.Module]) -> list[Slot]:
     ]
 
 
+def _is_replaced(module: torch.nn.Module) -> bool:
+    """Whether a kernel stands in for its forward(), and so reads its parts' weights itself."""
+    return "forward" in vars(module)
+
+
+def _experts_in(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    if not _is_replaced(module):
+        for child in module.children():
+            yield from [child] if is_experts(child) else _experts_in(child)
+
+
 def split(
     module: torch.nn.Module, most_bytes: int, seen: set[torch.nn.Module]
 ) -> Iterator[tuple[torch.nn.Module, list[Slot]]]:
     """The layers and their parameters: the largest modules that have no list of modules inside.
 
-    Such a list holds either the layers themselves, or experts of which a pass uses only some.
+    Such a list holds either the layers themselves, or experts of which a pass uses only some. A
+    module that has all its experts in each parameter is a layer within its layer.
     """
     if module in seen:
         return
     seen.add(module)
-    size = sum(parameter.numel() * parameter.itemsize for parameter in module.parameters())
-    if size <= most_bytes and not any(isinstance(each, _LISTS) for each in module.modules()):
-        yield module, _slots(module.modules())
-        return
-    yield module, _slots([module])
-    for child in module.children():
-        yield from split(child, most_bytes, seen)
+    inner = list(_experts_in(module))
+    apart = {part for experts in inner for part in experts.modules()}
+    slots = _slots(each for each in module.modules() if each not in apart)
+    size = sum(each.numel() * each.itemsize for each in {table[name] for table, name in slots})
+    is_whole = size <= most_bytes or is_experts(module) or _is_replaced(module)
+    if not is_whole or any(isinstance(each, _LISTS) for each in module.modules()):
+        slots, inner = _slots([module]), list(module.children())
+    yield module, slots
+    for part in inner:
+        yield from split(part, most_bytes, seen)
 
 
 def _runs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -78,6 +98,7 @@ class Layer:
         own = vars(module).get("forward")
         self._forward = (lambda: own) if own else weakref.WeakMethod(module.forward)
         self._store = store
+        self._choice = Choice(module) if is_experts(module) else None
         self._slots = slots
         self._resting: list[PagedWeight] = [table[name] for table, name in slots]
         self._numbers = sorted({weight.number for weight in self._resting})
@@ -106,7 +127,7 @@ class Layer:
             if id(resting) not in plain:
                 with torch.inference_mode(False):
                     tensor = resting.at(address_of[resting.number])
-                    plain[id(resting)] = torch.nn.Parameter(tensor, requires_grad=False)
+                    plain[id(resting)] = LentWeight(tensor, requires_grad=False)
             swaps.append((table, name, resting, plain[id(resting)], plain[id(resting)]._version))
         self._swaps = swaps
         self._storages = {tensor.untyped_storage().data_ptr() for tensor in plain.values()}
@@ -142,10 +163,16 @@ class Layer:
             if self._running or torch.is_grad_enabled():
                 return forward(*args, **kwargs)
             feed, stream = self._store.feed, _cuda_torch.current_stream(self._store.gpu)
+            if time.monotonic() > ALLOCATOR.review_at:
+                ALLOCATOR.review(feed)
             acquired = 0
             try:
                 for first, count, addresses in self._runs:
-                    feed._acquire(first, count, stream, addresses)
+                    if self._choice is None:
+                        feed._acquire(first, count, stream, addresses)
+                    else:
+                        choose = functools.partial(self._choice, args, kwargs)
+                        feed._acquire_slices(first, count, stream, addresses, choose)
                     acquired += 1
                 return self._run_swapped(forward, args, kwargs)
             finally:

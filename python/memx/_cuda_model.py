@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from memx import _library, cuda
 from memx._cuda_feed import Feed
+from memx._memory import Heap
+from memx.runtime import MEMX_TENSOR_ROLE_WEIGHT
 
 if TYPE_CHECKING:
     import torch
 
     from memx._cuda_weights import Store
 
-# Norms and biases simply live on the device: a transfer would cost more than their memory does.
-_SMALLEST_PAGED = 64 << 10
 # A layer is on the device all at once, and so is the one after it.
 _LAYERS_IN_BUDGET = 8
 
@@ -44,8 +46,21 @@ class Target:
             raise ValueError('vram_budget= needs device="cuda"')
         return None
 
+    @contextlib.contextmanager
+    def loading(self, options: dict[str, Any]) -> Iterator[None]:
+        """Around transformers' from_pretrained(), whose options it changes. page() must follow."""
+        from memx import _cuda_loading
+
+        options["device_map"] = {"": self._device}
+        # A quantizer works on the device, with kernels that need the bytes there.
+        config = options["config"]
+        if not options.get("quantization_config", getattr(config, "quantization_config", None)):
+            options["state_dict"] = _cuda_loading.staying_on_host(options["state_dict"])
+        with _cuda_loading.placing_on(self._device):
+            yield
+
     def page(self, model: torch.nn.Module) -> None:
-        """Moves a model from the CPU, and freezes its parameters. Ties are kept."""
+        """Gives a model its feed, and freezes its parameters. Ties are kept."""
         import torch
 
         from memx._cuda_layers import Layer, split
@@ -67,44 +82,61 @@ class Target:
     def _replace_tensors(self, model: torch.nn.Module) -> Store:
         import torch
 
+        from memx._cuda_experts import slice_count
+        from memx._cuda_layers import split
+        from memx._cuda_loading import on_device
         from memx._cuda_weights import PagedWeight, Store
 
-        large = [each for each in model.parameters() if _is_worth_paging(each)]
-        by_storage = {each.untyped_storage().data_ptr(): each for each in large}
+        hosts = _host_tensors(model)
+        # In the order of the layers, so that one call acquires a layer.
+        by_storage: dict[int, tuple[torch.Tensor, int]] = {}
+        for module, slots in split(model, sys.maxsize, set()):
+            for host in (hosts[table[name]] for table, name in slots if table[name] in hosts):
+                by_storage[host.untyped_storage().data_ptr()] = host, slice_count(module, host)
         numbers = {address: number for number, address in enumerate(by_storage)}
         store = Store(list(by_storage.values()), self._gpu, self._device, self._budget)
 
         moved: dict[torch.Tensor, torch.Tensor] = {}
-        for old in large:
-            number = numbers[old.untyped_storage().data_ptr()]
-            moved[old] = torch.nn.Parameter(PagedWeight(store, number, old.detach()), False)
+        for old, host in hosts.items():
+            number = numbers[host.untyped_storage().data_ptr()]
+            moved[old] = torch.nn.Parameter(PagedWeight(store, number, host), False)
         for other in (*model.parameters(), *model.buffers()):
-            if other not in moved:
-                # The clone keeps managed memory away from the driver.
-                new = other.detach().clone().to(self._device)
-                is_parameter = isinstance(other, torch.nn.Parameter)
+            if other in moved:
+                continue
+            is_parameter = isinstance(other, torch.nn.Parameter)
+            if other.is_cpu:
+                new = on_device(other, self._device)
                 moved[other] = torch.nn.Parameter(new, False) if is_parameter else new
+            elif is_parameter:
+                other.requires_grad_(False)
         for module in model.modules():
             tables: list[dict[str, Any]] = [module._parameters, module._buffers]
             for table in tables:
-                table.update({name: moved[old] for name, old in table.items() if old is not None})
+                table.update({name: moved[old] for name, old in table.items() if old in moved})
         return store
+
+
+def _host_tensors(model: torch.nn.Module) -> dict[torch.Tensor, torch.Tensor]:
+    """For each parameter that is to be paged, its values in host memory."""
+    from memx import _tensors
+    from memx._cuda_weights import PagedWeight, is_worth_paging
+
+    hosts: dict[torch.Tensor, torch.Tensor] = {}
+    heap = None
+    for parameter in model.parameters():
+        if isinstance(parameter, PagedWeight):
+            hosts[parameter] = parameter.memx_host
+        elif is_worth_paging(parameter):
+            hosts[parameter] = host = parameter.detach().cpu()
+            # It was made on the device, as a missing or quantized weight is.
+            if not parameter.is_cpu:
+                heap = heap or Heap(type(model).__name__, MEMX_TENSOR_ROLE_WEIGHT)
+                _tensors.move(heap, [host])
+    return hosts
 
 
 def _never(*_arguments: object, **_options: object) -> bool:
     return False
-
-
-def _is_worth_paging(parameter: torch.Tensor) -> bool:
-    import torch
-
-    return (
-        type(parameter) is torch.nn.Parameter
-        and parameter.is_cpu
-        and parameter.layout is torch.strided
-        and not parameter.is_quantized
-        and parameter.nbytes >= _SMALLEST_PAGED
-    )
 
 
 def _show_host_tensors(_module: object, state: dict[str, Any], *_: object) -> None:
@@ -125,20 +157,4 @@ def feed_of(model: torch.nn.Module) -> Feed:
     raise ValueError(
         f"memx pages none of this {type(model).__name__}'s weights to a GPU; "
         'load it with memx.from_pretrained(..., device="cuda")'
-    )
-
-
-# There is one, for good: PyTorch's pools may keep only a bare pointer to it.
-@functools.cache
-def vram_allocator() -> torch.cuda.memory.CUDAPluggableAllocator:
-    """An allocator for activations that evicts weights to make room. Use it through a pool:
-
-    pool = torch.cuda.MemPool(memx.vram_allocator().allocator())
-    with torch.cuda.use_mem_pool(pool): ...
-    """
-    _library.require("torch", "memx.vram_allocator()")
-    import torch
-
-    return torch.cuda.memory.CUDAPluggableAllocator(
-        str(_library.PATH), "memx_gpu_torch_alloc", "memx_gpu_torch_free"
     )

@@ -1,6 +1,7 @@
 """The few steps of paging a model that need PyTorch to have a GPU. The rest runs anywhere."""
 
 import errno
+from typing import Any
 
 import torch
 
@@ -24,17 +25,26 @@ def current_stream(index: int) -> int:
     return torch._C._cuda_getCurrentRawStream(index)
 
 
-class _DeviceBytes:
-    def __init__(self, address: int, size: int) -> None:
-        self.__cuda_array_interface__ = {
-            "version": 2,
-            "typestr": "|u1",
-            "shape": (size,),
-            "strides": None,
-            "data": (address, False),
-        }
-
-
 def storage_at(address: int, size: int, device: torch.device) -> torch.UntypedStorage:
-    """Device memory, which must be mapped now, as a storage that does not own it."""
-    return torch.as_tensor(_DeviceBytes(address, size), device=device).untyped_storage()
+    """Device memory as a storage that does not own it."""
+    return torch._C._construct_storage_from_data_pointer(address, device, size)  # type: ignore[return-value]
+
+
+def free_idle_segments() -> None:
+    if not torch.cuda.is_current_stream_capturing():
+        torch.cuda.empty_cache()
+
+
+def require_plain_segments() -> None:
+    """Raises unless PyTorch's allocator takes its memory from cudaMalloc(), where memx waits."""
+    open_device(torch.device("cuda"))
+    if torch.cuda.get_allocator_backend() != "native" or _allocator_settings()["expandable_segments"]:
+        raise Error(
+            errno.ENOTSUP,
+            "memx.vram_allocator() needs PyTorch's default allocator; take expandable_segments and "
+            "backend out of PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF",
+        )
+
+
+def _allocator_settings() -> Any:
+    return torch.cuda.memory._snapshot()["allocator_settings"]  # type: ignore[no-untyped-call]

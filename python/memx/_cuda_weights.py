@@ -2,70 +2,81 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import ctypes
-import errno
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from memx import _cuda_feed, _cuda_torch
-from memx._library import Error
+from memx._cuda_lent import read_only_error, without_aliases
 from memx._loading import DTYPES
 
 _DTYPE_NAMES = {f"torch.{name}": stored for stored, name in DTYPES.items()}
+# Norms and biases simply live on the device: a transfer would cost more than their memory does.
+_SMALLEST_PAGED = 64 << 10
 
 
-def read_only_error(doer: object) -> Error:
-    return Error(
-        errno.EROFS,
-        f"{doer} writes to a weight that memx pages to a GPU, and those are read-only; "
-        "load the model without device=, change it and save it",
+def is_worth_paging(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) is torch.nn.Parameter
+        and tensor.layout is torch.strided
+        and not tensor.is_quantized
+        and tensor.nbytes >= _SMALLEST_PAGED
     )
 
 
-class Store:
+class Home(abc.ABC):
+    """What brings paged weights to their device."""
+
+    writable = False
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    @abc.abstractmethod
+    def acquired(self, weight: PagedWeight) -> contextlib.AbstractContextManager[torch.Tensor]:
+        """The weight as a plain tensor."""
+
+
+class Store(Home):
     """A model's storages, numbered as its feed numbers them. Thread-safe."""
 
     def __init__(
-        self, hosts: Sequence[torch.Tensor], gpu: int, device: torch.device, budget: bytes | None
+        self,
+        hosts: Sequence[tuple[torch.Tensor, int]],
+        gpu: int,
+        device: torch.device,
+        budget: bytes | None,
     ) -> None:
+        """`hosts` has a tensor for each storage, and its number of slices."""
+        super().__init__(device)
         self.gpu = gpu
-        self.device = device
         sources = []
-        for host in hosts:
+        for host, slices in hosts:
             storage, dtype = host.untyped_storage(), _DTYPE_NAMES.get(str(host.dtype), "")
-            sources.append(_cuda_feed.Source(storage, storage.data_ptr(), storage.nbytes(), dtype))
+            sources.append(
+                _cuda_feed.Source(storage, storage.data_ptr(), storage.nbytes(), dtype, slices)
+            )
         self.feed = _cuda_feed.Feed(sources, gpu, budget)
 
-
-def aliases(value: object, storages: Container[int]) -> bool:
-    return (
-        type(value) in (torch.Tensor, torch.nn.Parameter)
-        and isinstance(value, torch.Tensor)
-        and value.layout is torch.strided
-        and value.untyped_storage().data_ptr() in storages
-    )
-
-
-def without_aliases(result: Any, storages: Container[int]) -> Any:
-    """Copies the views of weights in a result, since those weights' memory will be reused."""
-    if isinstance(result, torch.Tensor):
-        return result.clone() if aliases(result, storages) else result
-    flat = type(result) is tuple and all(
-        each is None or isinstance(each, torch.Tensor) for each in result
-    )
-    if not any(aliases(each, storages) for each in (result if flat else tree_leaves(result))):
-        return result
-    return tree_map_only(torch.Tensor, lambda each: without_aliases(each, storages), result)
+    @contextlib.contextmanager
+    def acquired(self, weight: PagedWeight) -> Iterator[torch.Tensor]:
+        stream, address = _cuda_torch.current_stream(self.gpu), ctypes.c_uint64()
+        self.feed._acquire(weight.number, 1, stream, ctypes.addressof(address))
+        try:
+            yield weight.at(address.value)
+        finally:
+            self.feed._release(weight.number, 1, stream)
 
 
 class PagedWeight(torch.Tensor):
-    """A view of one of a Store's storages. It has no device memory of its own."""
+    """A view of one of a Home's storages. It has no device memory of its own."""
 
-    store: Store
+    store: Any
     number: int
     # The same view of the storage in host memory.
     memx_host: torch.Tensor
@@ -73,7 +84,7 @@ class PagedWeight(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, store: Store, number: int, host: torch.Tensor) -> PagedWeight:
+    def __new__(cls, store: Home, number: int, host: torch.Tensor) -> PagedWeight:
         # A view of an ordinary tensor has to be an ordinary one, whatever the mode.
         with torch.inference_mode(False):
             self = torch.Tensor._make_wrapper_subclass(
@@ -89,7 +100,8 @@ class PagedWeight(torch.Tensor):
 
     @property
     def memx_feed(self) -> _cuda_feed.Feed:
-        return self.store.feed
+        feed: _cuda_feed.Feed = self.store.feed
+        return feed
 
     # PyTorch's setter is not dispatched: it would take the new shape and type, and lose the values.
     @property
@@ -124,16 +136,6 @@ class PagedWeight(torch.Tensor):
             plain = torch.empty(0, dtype=host.dtype, device=device)
             return plain.set_(storage, host.storage_offset(), host.shape, host.stride())
 
-    @contextlib.contextmanager
-    def acquired(self) -> Iterator[torch.Tensor]:
-        feed, stream = self.store.feed, _cuda_torch.current_stream(self.store.gpu)
-        address = ctypes.c_uint64()
-        feed._acquire(self.number, 1, stream, ctypes.addressof(address))
-        try:
-            yield self.at(address.value)
-        finally:
-            feed._release(self.number, 1, stream)
-
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, operation: Any, _types: Any, args: Any = (), kwargs: Any = None
@@ -142,7 +144,8 @@ class PagedWeight(torch.Tensor):
         for position, formal in enumerate(operation._schema.arguments):
             if formal.alias_info is not None and formal.alias_info.is_write:
                 actual = args[position] if position < len(args) else kwargs.get(formal.name)
-                if any(isinstance(each, cls) for each in tree_leaves(actual)):
+                weights = (each for each in tree_leaves(actual) if isinstance(each, cls))
+                if not all(weight.store.writable for weight in weights):
                     raise read_only_error(operation)
 
         if operation.is_view:
@@ -157,7 +160,7 @@ class PagedWeight(torch.Tensor):
         with contextlib.ExitStack() as releases:
 
             def acquire(weight: PagedWeight) -> torch.Tensor:
-                plain = releases.enter_context(weight.acquired())
+                plain: torch.Tensor = releases.enter_context(weight.store.acquired(weight))
                 storages.add(plain.untyped_storage().data_ptr())
                 return plain
 

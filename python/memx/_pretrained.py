@@ -259,13 +259,15 @@ def from_pretrained(
     `writable` are as for load_file(), and other options as for transformers' from_pretrained().
 
     With `device="cuda"` it runs on that GPU, with read-only weights that are paged within
-    `vram_budget`: bytes, or text such as "6GiB" or "80%". That has never been run on a real card.
+    `vram_budget`: bytes, or text such as "6GiB" or "80%".
     """
     for package in ("torch", "transformers"):
         require(package, "memx.from_pretrained()")
     import transformers
 
     gpu = Target.of(device, vram_budget)
+    if gpu and options.get("device_map") is not None:
+        raise ValueError("device= places the whole model; leave out device_map=")
     name = os.fspath(name_or_path)
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
     subfolder, variant = options.pop("subfolder", None) or "", options.pop("variant", None)
@@ -292,14 +294,10 @@ def from_pretrained(
         config = config.get_text_config()
     if chosen.can_generate() and "generation_config" not in options:
         options["generation_config"] = _generation_config(folder)
-    with _managing_new_parameters(name):
-        result = chosen.from_pretrained(
-            None,
-            config=config,
-            state_dict=tensors,
-            dtype=_stored_dtype(tensors) if dtype in (None, "auto") else dtype,
-            **options,
-        )
+    dtype = _stored_dtype(tensors) if dtype in (None, "auto") else dtype
+    options |= {"config": config, "state_dict": tensors, "dtype": dtype}
+    with _managing_new_parameters(name), gpu.loading(options) if gpu else contextlib.nullcontext():
+        result = chosen.from_pretrained(None, **options)
     model = result[0] if isinstance(result, tuple) else result
     model.name_or_path = model.config.name_or_path = name
     if gpu is not None:

@@ -18,5 +18,9 @@ def capsule() -> NoReturn:
     _become("memx-capsule")
 
 
+def gpu_check() -> NoReturn:
+    _become("memx-gpu-check")
+
+
 def top() -> NoReturn:
     _become("memx-top")

@@ -6,8 +6,6 @@ import errno
 import gc
 import inspect
 import io
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
@@ -275,16 +273,3 @@ def test_an_encoder_and_decoder_that_share_an_embedding(tmp_path):
     with torch.no_grad():
         got, wanted = (each(PROMPT, decoder_input_ids=PROMPT).logits for each in (model, plain))
     assert torch.equal(got, wanted)
-
-
-def test_the_check_script_as_far_as_it_needs_no_card(folder, capsys):
-    script = runpy.run_path(str(Path(__file__).parents[2] / "bench/python/gpu_check.py"))
-    check = script["Check"](str(folder), gpu=0, rounds=1)
-    with torch.no_grad():
-        check.when_it_fits()
-        check.under_eviction()
-        check.through_sleep()
-        assert capsys.readouterr().out.count("right") == 2
-        check.plain.model.layers[1].mlp.up_proj.weight[7, 7] *= -1
-        with pytest.raises(script["Mismatch"], match=r"layers\.1\.mlp\.up_proj"):
-            check.under_eviction()

@@ -1,6 +1,6 @@
 """Lets PyTorch's CPU kernels stand in for a card, over the fake driver.
 
-Only the three functions of _cuda_torch are replaced. A "device" tensor is a CPU mirror of the
+Only the functions of _cuda_torch are replaced. A "device" tensor is a CPU mirror of the
 fake's memory. It is read from there, on the caller's stream, at each acquisition, and is all NaNs
 while it is not acquired. So a weight that is stale, late or used after release spoils the result.
 """
@@ -33,6 +33,7 @@ class MirroredGpu:
         monkeypatch.setattr(_cuda_torch, "open_device", lambda _: (0, torch.device("cpu")))
         monkeypatch.setattr(_cuda_torch, "current_stream", lambda _: 0)
         monkeypatch.setattr(_cuda_torch, "storage_at", self._storage_at)
+        monkeypatch.setattr(_cuda_torch, "free_idle_segments", lambda: None)
         self._watch(monkeypatch, _cuda_feed.Feed)
 
     def _storage_at(self, address, size, _device):
@@ -40,22 +41,28 @@ class MirroredGpu:
         return torch.from_numpy(self._mirrors[address, size]).untyped_storage()
 
     def _watch(self, monkeypatch, feed_class):
-        bind, acquire, release = feed_class.__init__, feed_class._acquire, feed_class._release
+        bind, release = feed_class.__init__, feed_class._release
 
         def watched_bind(feed, sources, *others):
             bind(feed, sources, *others)
             feed.sizes = [source.size for source in sources]
 
-        def watched_acquire(feed, first, count, stream, addresses):
-            acquire(feed, first, count, stream, addresses)
+        def mirror(feed, first, count, stream, addresses):
             self.acquisitions += 1
             given = (ctypes.c_uint64 * count).from_address(addresses)
             places = list(zip(given, feed.sizes[first : first + count], strict=True))
             self.held[id(feed), first, count].append(places)
             for address, size in places:
-                mirror = self._mirrors.setdefault((address, size), np.empty(size, np.uint8))
-                _download(0, mirror.ctypes.data, address, size, stream)
+                copy = self._mirrors.setdefault((address, size), np.empty(size, np.uint8))
+                _download(0, copy.ctypes.data, address, size, stream)
                 self._holds[address, size] += 1
+
+        def watched(acquire):
+            def call(*arguments):
+                acquire(*arguments)
+                mirror(*arguments[:5])
+
+            return call
 
         def watched_release(feed, first, count, stream):
             for place in self.held[id(feed), first, count].pop():
@@ -65,7 +72,8 @@ class MirroredGpu:
             release(feed, first, count, stream)
 
         monkeypatch.setattr(feed_class, "__init__", watched_bind)
-        monkeypatch.setattr(feed_class, "_acquire", watched_acquire)
+        for name in ("_acquire", "_acquire_slices"):
+            monkeypatch.setattr(feed_class, name, watched(getattr(feed_class, name)))
         monkeypatch.setattr(feed_class, "_release", watched_release)
 
     def used_bytes(self):

@@ -80,5 +80,6 @@ def test_a_wheel_built_from_a_git_url_works_without_the_sources(pip, git_url, tm
     run(tool, "build", "model.safetensors", "-o", "model.memx", cwd=tmp_path)
     assert run(tool, "verify", "absent", cwd=tmp_path, check=False).returncode == 1
     assert '"processes"' in run("venv/bin/memx-top", "--json", cwd=tmp_path).stdout
+    assert "--bytes-only" in run("venv/bin/memx-gpu-check", "--help", cwd=tmp_path).stdout
     printed = run("venv/bin/python", "-c", PROGRAM, cwd=tmp_path).stdout
     assert int(printed) == sum(range(count))

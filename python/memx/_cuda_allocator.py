@@ -1,0 +1,75 @@
+"""Lets PyTorch's tensors take room from paged weights, and gives it back when they are idle."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+from memx import _gpu, _library
+
+if TYPE_CHECKING:
+    from memx._cuda_feed import Feed
+
+# Emptying PyTorch's cache waits for the device, and the next pass has to fill it again.
+_SECONDS_BETWEEN_REVIEWS = 1.0
+
+_attach = _gpu.checked("memx_gpu_torch_attach")
+_detach = _gpu.checked("memx_gpu_torch_detach")
+
+
+class VramAllocator:
+    """Inside `with`, the memory that PyTorch takes on a GPU, in any thread, is in memx's budget."""
+
+    def __init__(self) -> None:
+        # When review() is next worth calling, by time.monotonic().
+        self.review_at = math.inf
+
+    def __enter__(self) -> VramAllocator:
+        from memx import _cuda_torch
+
+        _cuda_torch.require_plain_segments()
+        _attach()
+        # For good, as the segments outlive the block.
+        self.review_at = min(self.review_at, time.monotonic() + _SECONDS_BETWEEN_REVIEWS)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _detach()
+
+    def review(self, feed: Feed) -> None:
+        """Frees PyTorch's idle segments if the feed's weights could use their room."""
+        from memx import _cuda_torch
+
+        if feed.stats().temporary_bytes:
+            _cuda_torch.free_idle_segments()
+        self.review_at = time.monotonic() + _SECONDS_BETWEEN_REVIEWS
+
+    def allocator(self) -> Any:
+        """For a torch.cuda.MemPool, which keeps all that it has taken until it is deleted."""
+        return _pluggable().allocator()
+
+
+# There is one, for good: PyTorch's pools may keep only a bare pointer to it.
+@functools.cache
+def _pluggable() -> Any:
+    _library.require("torch", "memx.vram_allocator()")
+    import torch
+
+    return torch.cuda.memory.CUDAPluggableAllocator(
+        str(_library.PATH), "memx_gpu_torch_alloc", "memx_gpu_torch_free"
+    )
+
+
+ALLOCATOR = VramAllocator()
+
+
+def vram_allocator() -> VramAllocator:
+    """Lets activations evict weights, and keeps both inside the VRAM budget:
+
+    with memx.vram_allocator():
+        tokens = model.generate(long_prompt)
+    """
+    _library.require("torch", "memx.vram_allocator()")
+    return ALLOCATOR
