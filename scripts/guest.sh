@@ -12,7 +12,7 @@ fill_guest_root() {
   cp "$debian/bin/busybox" "$@" "$root/bin"
   cp tests/guest/{init,checks}.sh "$root"
   cp /lib64/ld-linux-x86-64.so.2 "$root/lib64"
-  ldd "$@" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | sort -u | while IFS= read -r library; do
+  libraries_of "$@" | while IFS= read -r library; do
     cp "$library" "$root/lib"
   done
   build/dev/tests/guest/make_models "$root/models"

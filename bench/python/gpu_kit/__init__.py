@@ -1,0 +1,1 @@
+"""Checks and measures memx on a machine that has a GPU. `./dev gpu-kit` packs it."""
