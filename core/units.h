@@ -49,6 +49,8 @@ struct PageRange {
     return {first_page, length == 0 ? 0 : divide_up(offset + length, kPageSize) - first_page};
   }
   constexpr uint64_t end() const { return first + count; }
+  /// What is left from `page` on, which is one of them.
+  constexpr PageRange from(uint64_t page) const { return {page, end() - page}; }
   friend constexpr bool operator==(PageRange, PageRange) = default;
 };
 

@@ -16,6 +16,7 @@ uffd_sources = files(
   'load.cpp',
   'machinery.cpp',
   'map_relief.cpp',
+  'page_lease.cpp',
   'page_sources.cpp',
   'pager.cpp',
   'pager_fork.cpp',

@@ -7,19 +7,25 @@
 namespace memx {
 
 PageSources::PageSources(Pool& pool, const Frame& frame, PageMask pages)
-    : image_(frame.region.image()), first_page_(frame.first_page()), leased_(pages & frame.stored) {
-  leases_.reserve(leased_.count());
+    : image_(frame.region.image()),
+      first_page_(frame.first_page()),
+      leased_(pages & frame.stored),
+      from_file_(only_in_file(frame, pages)) {
+  PerPage<BlobId> ids;
+  size_t count = 0;
+  for (const size_t page : leased_) ids[count++] = (*frame.blobs)[page];
+  lease_ = pool.open(std::span(ids).first(count));
   for (const size_t page : leased_) {
-    leases_.push_back(pool.open((*frame.blobs)[page]));
-    if (std::holds_alternative<Pool::OnDisk>(leases_.back().place())) {
-      spilled_ |= PageMask::only(page);
-    }
+    if (std::holds_alternative<Pool::OnDisk>(place(page))) spilled_ |= PageMask::only(page);
   }
+}
+
+PageMask PageSources::only_in_file(const Frame& frame, PageMask pages) {
+  const Image* image = frame.region.image();
+  if (image == nullptr) return {};
   // The last frame reaches past the image, and is zeros there.
-  if (image_ != nullptr) {
-    from_file_ =
-        (pages & frame.in_file & PageMask::of({0, image_->page_count()}, frame.index)) - leased_;
-  }
+  return (pages & frame.in_file & PageMask::of({0, image->page_count()}, frame.index)) -
+         frame.stored;
 }
 
 size_t PageSources::usual_buffer_size() const {
@@ -31,11 +37,11 @@ size_t PageSources::spill_overflow_size() const {
   uint64_t most = from_file_.bytes();
   uint64_t next = 0;
   for (const size_t page : spilled_) {
-    const auto& place = std::get<Pool::OnDisk>(lease(page).place());
+    const auto& spilled = std::get<Pool::OnDisk>(place(page));
     // A page that follows closely is read with the one before it.
-    const bool follows = next > 0 && place.offset >= next && place.offset - next < kDiskBlock;
-    most += place.size + (follows ? place.offset - next : 2 * kDiskBlock);
-    next = place.offset + place.size;
+    const bool follows = next > 0 && spilled.offset >= next && spilled.offset - next < kDiskBlock;
+    most += spilled.size + (follows ? spilled.offset - next : 2 * kDiskBlock);
+    next = spilled.offset + spilled.size;
   }
   return most > kFrameSize ? most - kFrameSize + 2 * kPageSize : 0;
 }
@@ -44,20 +50,8 @@ PageRange PageSources::file_range(PageMask run) const {
   return {first_page_ + run.first(), run.count()};
 }
 
-const Pool::Lease& PageSources::lease(size_t page) const {
-  return leases_[(leased_ & PageMask::between(0, page)).count()];
-}
-
-size_t PageSources::segments_leased() const {
-  size_t count = 0;
-  uintptr_t last = 0;
-  for (const Pool::Lease& held : leases_) {
-    const auto* page = std::get_if<EncodedPage>(&held.place());
-    if (page == nullptr || page->bytes.empty()) continue;
-    const uintptr_t segment = reinterpret_cast<uintptr_t>(page->bytes.data()) / kFrameSize;
-    if (std::exchange(last, segment) != segment) ++count;
-  }
-  return count;
+const Pool::Place& PageSources::place(size_t page) const {
+  return lease_.place((leased_ & PageMask::between(0, page)).count());
 }
 
 bool PageSources::can_locate_at_once() const {
@@ -71,8 +65,7 @@ Status PageSources::locate(const Spill& spill, MutableBytes slot) {
   for (PageMask rest = on_disk(); rest.any();) {
     const size_t page = rest.first();
     if (spilled_.has(page)) {
-      pieces.push_back(
-          spill.piece(std::get<Pool::OnDisk>(lease(page).place()), first_page_ + page));
+      pieces.push_back(spill.piece(std::get<Pool::OnDisk>(place(page)), first_page_ + page));
       rest -= PageMask::only(page);
     } else {
       const PageMask run = (rest & from_file_).first_run();
@@ -109,7 +102,7 @@ Result<EncodedPage> PageSources::page(size_t page, Bytes buffer, PageOut scratch
     return number < first_in_buffer_ ? in_slot_.page(number, slot_, scratch)
                                      : in_buffer_.page(number, buffer, scratch);
   }
-  return leased_.has(page) ? std::get<EncodedPage>(lease(page).place()) : EncodedPage{};
+  return leased_.has(page) ? std::get<EncodedPage>(place(page)) : EncodedPage{};
 }
 
 }  // namespace memx

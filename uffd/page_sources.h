@@ -8,10 +8,13 @@
 namespace memx {
 
 /// Keeps the pages readable as they were at construction, which alone needs the pager's mutex.
-/// The frame's region must outlive it. For one thread at a time.
+/// The frame's region must outlive it. Const calls are thread-safe.
 class PageSources {
  public:
   PageSources(Pool& pool, const Frame& frame, PageMask pages);
+
+  /// Those of `pages` that have no blob, and that the model's file has.
+  static PageMask only_in_file(const Frame& frame, PageMask pages);
 
   /// Pages in the model's file or the spill file.
   PageMask on_disk() const { return from_file_ | spilled_; }
@@ -31,15 +34,13 @@ class PageSources {
   std::vector<Transfer> reads(MutableBytes buffer) const;
   /// For after the reads: EIO if they cannot be trusted.
   Status check_reads() const;
-  /// Roughly how many pool segments cannot be freed while this lives.
-  size_t segments_leased() const;
 
   /// A page, by its number in the frame. `buffer` is the one that reads() was given.
   Result<EncodedPage> page(size_t page, Bytes buffer, PageOut scratch) const;
 
  private:
   PageRange file_range(PageMask run) const;
-  const Pool::Lease& lease(size_t page) const;
+  const Pool::Place& place(size_t page) const;
 
   const Image* image_;
   uint64_t first_page_;
@@ -47,7 +48,7 @@ class PageSources {
   PageMask spilled_;
   PageMask from_file_;
   /// In page order.
-  std::vector<Pool::Lease> leases_;
+  Pool::Lease lease_;
   MutableBytes slot_;
   PageBatch in_slot_;
   PageBatch in_buffer_;

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <memory>
-#include <optional>
 
 #include "core/codec/codec.h"
 #include "uffd/space_counters.h"
@@ -12,6 +10,7 @@
 namespace memx {
 
 struct Machinery;
+class PageLease;
 class Region;
 
 /// The pages of a range that are stored and not resident.
@@ -39,14 +38,12 @@ struct Census {
 };
 
 /// Thread-safe, up to destruction, which unmaps. Ranges must lie inside the space. Pages of a heap
-/// that are not allocated are skipped, so any call but read() and visit() may race with free().
+/// that are not allocated are skipped, so any call but read() and lease() may race with free().
 class Space {
  public:
   enum class Depth { kPool, kDisk };
   /// A page from outside counts as a compression; one that only changes its address does not.
   enum class Origin { kImported, kMoved };
-  /// Gets a page as it is stored, or nothing if it is resident and can be read at its address.
-  using PageVisitor = std::function<Status(uint64_t page, std::optional<EncodedPage>)>;
 
   Space(Machinery& machinery, std::shared_ptr<Region> region);
   Space(const Space&) = delete;
@@ -104,8 +101,9 @@ class Space {
 
   /// Copies bytes out without making them resident. `out` may be managed memory.
   Status read(uint64_t offset, MutableBytes out) const;
-  /// Shows each page in order, with no lock held. Untouched pages are zero pages.
-  Status visit(PageRange pages, const PageVisitor& visitor) const;
+  /// Leases the first of `pages`, and as many after it as the budget allows and need no further
+  /// wait. Callers loop for the rest. EIO if a file cannot be read or has changed.
+  Result<PageLease> lease(PageRange pages) const;
 
  private:
   Machinery& machinery_;

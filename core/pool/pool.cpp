@@ -5,19 +5,16 @@
 
 namespace memx {
 
-Pool::Lease::Lease(Lease&& other) noexcept
-    : pool_(std::exchange(other.pool_, nullptr)), segment_(other.segment_), place_(other.place_) {}
-
 Pool::Lease& Pool::Lease::operator=(Lease&& other) noexcept {
   Lease taken(std::move(other));
   std::swap(pool_, taken.pool_);
-  std::swap(segment_, taken.segment_);
-  std::swap(place_, taken.place_);
+  std::swap(places_, taken.places_);
+  std::swap(pins_, taken.pins_);
   return *this;
 }
 
 Pool::Lease::~Lease() {
-  if (pool_ != nullptr) pool_->end_lease(segment_, std::holds_alternative<OnDisk>(place_));
+  if (!pins_.empty()) pool_->end_lease(pins_);
 }
 
 Pool::Pool(SegmentSource& source, size_t node_count, uint64_t (*hash)(Bytes))
@@ -87,30 +84,58 @@ Pool::Info Pool::info(BlobId id) const {
   return {blob.codec, blob.size, segments_[blob.segment].state == Segment::State::kSpilled};
 }
 
-Pool::Lease Pool::open(BlobId id) {
-  if (is_zero(id)) return {nullptr, SegmentId::kNone, EncodedPage{}};
+Pool::Lease Pool::open(std::span<const BlobId> ids, LeaseLimits limits) {
+  Lease lease;
+  if (ids.empty()) return lease;
+  lease.pool_ = this;
+  lease.places_.reserve(ids.size());
+  lease.pins_.reserve(ids.size());
+  size_t segments = 0;
+  size_t spilled_pages = 0;
+
   Lock lock(mutex_);
-  const Blob* blob = nullptr;
-  copy_ended_.wait(lock, [&] {
-    blob = &blobs_[id];
-    return segments_[blob->segment].state != Segment::State::kSliding;
-  });
-  MEMX_CHECK(blob->references > 0);
-  Segment& segment = segments_[blob->segment];
-  if (segment.state == Segment::State::kSpilled) {
-    ++segment.disk_leases;
-    const uint64_t offset = file_offset(segment.extent) + blob->offset();
-    return {this, blob->segment, OnDisk{offset, blob->size, blob->codec, blob->hash}};
+  for (const BlobId id : ids) {
+    if (is_zero(id)) {
+      lease.places_.emplace_back(EncodedPage{});
+      continue;
+    }
+    const Blob& blob = blobs_[id];
+    copy_ended_.wait(lock,
+                     [&] { return segments_[blob.segment].state != Segment::State::kSliding; });
+    MEMX_CHECK(blob.references > 0);
+    Segment& segment = segments_[blob.segment];
+    const Lease::Pin pin{blob.segment, segment.state == Segment::State::kSpilled};
+    if (pin.on_disk && spilled_pages++ == limits.spilled_pages) break;
+    // From the back, since neighbours mostly share a segment.
+    if (std::find(lease.pins_.rbegin(), lease.pins_.rend(), pin) == lease.pins_.rend()) {
+      if (!pin.on_disk) {
+        if (segments >= limits.sure_segments && leased_segments_ >= limits.segments_of_all) break;
+        ++segments;
+        ++leased_segments_;
+      }
+      ++(pin.on_disk ? segment.disk_leases : segment.memory_pins);
+      lease.pins_.push_back(pin);
+    }
+    lease.places_.push_back(place_of(blob));
   }
-  ++segment.memory_pins;
-  const Bytes bytes(segment.memory + blob->offset(), blob->size);
-  return {this, blob->segment, EncodedPage{blob->codec, bytes}};
+  return lease;
 }
 
-void Pool::end_lease(SegmentId id, bool on_disk) {
+void Pool::end_lease(std::span<const Lease::Pin> pins) {
   const Lock lock(mutex_);
-  Segment& segment = segments_[id];
-  if (--(on_disk ? segment.disk_leases : segment.memory_pins) == 0) settle(id);
+  for (const auto [id, on_disk] : pins) {
+    Segment& segment = segments_[id];
+    if (!on_disk) --leased_segments_;
+    if (--(on_disk ? segment.disk_leases : segment.memory_pins) == 0) settle(id);
+  }
+}
+
+Pool::Place Pool::place_of(const Blob& blob) const {
+  const Segment& segment = segments_[blob.segment];
+  if (segment.state == Segment::State::kSpilled) {
+    return OnDisk{file_offset(segment.extent) + blob.offset(), blob.size, blob.codec, blob.hash};
+  }
+  return EncodedPage{blob.codec, Bytes(segment.memory + blob.offset(), blob.size)};
 }
 
 BlobId Pool::find_equal(EncodedPage page, uint64_t hash, size_t lane) const {

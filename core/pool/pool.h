@@ -58,23 +58,41 @@ class Pool {
     uint64_t checksum;
   };
 
-  /// Keeps a stored page readable where it is, whatever is released, compacted or spilled.
+  using Place = std::variant<EncodedPage, OnDisk>;
+
+  /// Keeps stored pages readable where they are, whatever is released, compacted or spilled.
   class Lease {
    public:
-    Lease(Lease&& other) noexcept;
+    Lease() = default;
+    Lease(Lease&& other) noexcept = default;
     Lease& operator=(Lease&& other) noexcept;
     ~Lease();
-    const std::variant<EncodedPage, OnDisk>& place() const { return place_; }
+
+    size_t size() const { return places_.size(); }
+    /// By its position among the ids that were opened.
+    const Place& place(size_t position) const { return places_[position]; }
 
    private:
     friend class Pool;
-    Lease(Pool* pool, SegmentId segment, std::variant<EncodedPage, OnDisk> place)
-        : pool_(pool), segment_(segment), place_(place) {}
+    struct Pin {
+      SegmentId segment;
+      bool on_disk;
+      friend bool operator==(Pin, Pin) = default;
+    };
 
-    /// Null if nothing is pinned.
-    Pool* pool_;
-    SegmentId segment_;
-    std::variant<EncodedPage, OnDisk> place_;
+    Pool* pool_ = nullptr;
+    std::vector<Place> places_;
+    /// Distinct.
+    std::vector<Pin> pins_;
+  };
+
+  /// Where open() stops short.
+  struct LeaseLimits {
+    /// Segments in memory that the lease may pin in any case.
+    size_t sure_segments;
+    /// It pins more only while all leases together pin fewer than this.
+    size_t segments_of_all;
+    size_t spilled_pages;
   };
 
   struct Stats {
@@ -119,8 +137,9 @@ class Pool {
   void release(std::span<const BlobId> ids);
 
   Info info(BlobId id) const;
-  /// Waits only while compact() slides the pages of this very segment.
-  Lease open(BlobId id);
+  /// Leases the first of `ids`, as many as `limits` allow. Takes the pool's lock once, as does the
+  /// lease's end, and waits only while compact() slides the pages of one of their segments.
+  Lease open(std::span<const BlobId> ids, LeaseLimits limits = {SIZE_MAX, SIZE_MAX, SIZE_MAX});
 
   /// Moves live pages out of segments that are less than `occupancy_percent` full. Returns the
   /// bytes by which the pool's memory shrank. Bounded by `segment_limit` emptied segments.
@@ -185,10 +204,11 @@ class Pool {
   Store& store_of(const Segment& segment) { return stores_[segment.lane % 2]; }
   const Store& store(Kind kind) const { return stores_[static_cast<size_t>(kind)]; }
 
-  void end_lease(SegmentId id, bool on_disk);
+  void end_lease(std::span<const Lease::Pin> pins);
 
   // All of these need mutex_. Those that take the lock release it while they copy.
   BlobId find_equal(EncodedPage page, uint64_t hash, size_t lane) const;
+  Place place_of(const Blob& blob) const;
   SegmentId segment_with_room(size_t lane, uint32_t footprint);
   void link(BlobId id, SegmentId segment_id, uint32_t offset);
   void unlink(BlobId id);
@@ -222,6 +242,8 @@ class Pool {
   SegmentId first_report_ = SegmentId::kNone;
   uint64_t next_serial_ = 0;
   uint64_t outgoing_segments_ = 0;
+  /// Segments in memory, counted once for each lease that pins them.
+  uint64_t leased_segments_ = 0;
   uint64_t spilled_bytes_ = 0;
   uint64_t released_copies_ = 0;
   uint64_t released_bytes_ = 0;

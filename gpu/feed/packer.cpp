@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "uffd/page_lease.h"
+
 namespace memx::gpu {
 namespace {
 
@@ -38,35 +40,41 @@ Result<Packed> Packer::pack(size_t tensor, uint64_t offset, size_t size, Form fo
   Encoder encoder;
   Decoder decoder;
   alignas(64) std::array<std::byte, kPageSize> scratch;
+  alignas(64) std::array<std::byte, kPageSize> gathered;
   const auto size_of = [&](uint64_t page) { return std::min(kPageSize, size - page * kPageSize); };
-  const auto add_stored = [&](uint64_t number, std::optional<EncodedPage> stored) -> Status {
+  const auto add_leased = [&](const PageLease& lease, uint64_t number) -> Status {
     const uint64_t page = number - start / kPageSize;
-    Bytes plain(source.data + offset + page * kPageSize, size_of(page));
-    if (stored && stored->codec == Codec::kRaw && stored->bytes.size() >= plain.size()) {
-      plain = stored->bytes.first(plain.size());
-    } else if (stored) {
+    MEMX_ASSIGN(const EncodedPage stored, lease.page(number, gathered));
+    Bytes plain;
+    if (stored.codec == Codec::kRaw && stored.bytes.size() >= size_of(page)) {
+      plain = stored.bytes.first(size_of(page));
+    } else {
       // A checksum does not show that a page is a valid encoding, and the kernel would find out
       // when it is too late to tell the caller.
-      uint8_t& proven = proven_[tensor][offset / kPageSize + page];
-      const bool as_stored = stored->codec != Codec::kRaw && decode::kernel_decodes(stored->codec);
-      if (proven == 0 || !as_stored) {
-        if (const Status status = decoder.decode(*stored, scratch); !status.ok()) {
+      std::atomic<bool>& proven = proven_[tensor][offset / kPageSize + page];
+      const bool as_stored = stored.codec != Codec::kRaw && decode::kernel_decodes(stored.codec);
+      if (!as_stored || !proven.load(std::memory_order_relaxed)) {
+        if (const Status status = decoder.decode(stored, scratch); !status.ok()) {
           return status.in(fmt::format("page {}", number));
         }
+        proven.store(true, std::memory_order_relaxed);
       }
-      proven = 1;
       if (as_stored) {
-        writer.add(*stored);
+        writer.add(stored);
         return {};
       }
-      plain = Bytes(scratch).first(plain.size());
+      plain = Bytes(scratch).first(size_of(page));
     }
     writer.add(from_plain(encoder, plain, source.element, form));
     return {};
   };
 
   if (from_store) {
-    MEMX_TRY(source.space->visit({start / kPageSize, pages}, std::ref(add_stored)));
+    const PageRange all{start / kPageSize, pages};
+    for (uint64_t number = all.first; number < all.end();) {
+      MEMX_ASSIGN(const PageLease lease, source.space->lease(all.from(number)));
+      for (; number < lease.pages().end(); ++number) MEMX_TRY(add_leased(lease, number));
+    }
   } else {
     for (uint64_t page = 0; page < pages; ++page) {
       const MutableBytes part(scratch.data(), size_of(page));

@@ -1,6 +1,7 @@
 // Turns a piece of a tensor into the bytes that cross the bus.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "gpu/decode/batch.h"
@@ -14,7 +15,7 @@ struct Packed {
   bool encoded = false;
 };
 
-/// Thread-safe, as long as no two threads pack the same page.
+/// Thread-safe, also for threads that pack the same page, each into a room of its own.
 class Packer {
  public:
   enum class Form {
@@ -36,8 +37,8 @@ class Packer {
  private:
   std::span<const HostTensor> sources_;
   /// For each page of each tensor: whether its stored form is known to be a valid encoding.
-  /// Not bits, since threads write neighbours.
-  std::vector<std::vector<uint8_t>> proven_;
+  /// Relaxed: a flag publishes no data, and a thread that misses it only checks the page again.
+  std::vector<std::vector<std::atomic<bool>>> proven_;
 };
 
 }  // namespace memx::gpu

@@ -1,6 +1,8 @@
 // One allocation: its pages, their flags, and its part in the accounts.
 #pragma once
 
+#include <functional>
+
 #include "lib/runtime/context.h"
 #include "lib/runtime/descriptor.h"
 #include "lib/runtime/flag_map.h"

@@ -8,8 +8,7 @@
 
 namespace memx::runtime {
 
-/// Each object is for one thread, and any number may exist at once. Its scratch page is not the
-/// thread's Workbench::scratch, in which Space::visit() may be showing the page to decode.
+/// Each object is for one thread, and any number may exist at once.
 class BorrowedDecoder {
  public:
   BorrowedDecoder() : kit_(spare().exchange(nullptr)) {
@@ -21,11 +20,14 @@ class BorrowedDecoder {
   Status decode(EncodedPage page, PageOut out) { return kit_->decoder.decode(page, out); }
   /// Room for a page that is wanted only in part.
   PageOut scratch() { return kit_->scratch; }
+  /// For PageLease::page(), which may show the page to decode in it.
+  PageOut lease_scratch() { return kit_->lease_scratch; }
 
  private:
   struct Kit {
     Decoder decoder;
     alignas(64) std::array<std::byte, kPageSize> scratch;
+    alignas(64) std::array<std::byte, kPageSize> lease_scratch;
   };
 
   static std::atomic<Kit*>& spare() {

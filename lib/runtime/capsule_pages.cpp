@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/sys/memory.h"
+#include "uffd/page_lease.h"
 
 namespace memx::runtime {
 namespace {
@@ -37,13 +38,20 @@ Status write_pages(const Allocation& allocation, CapsuleWriter& writer) {
   const Hint hint = allocation.tensor() ? hint_of(*allocation.tensor()) : Hint();
   const PageRange pages = allocation.in_heap();
   Encoder encoder;
-  std::vector<std::byte> plain(kPageSize);
-  return allocation.space().visit(pages, [&](uint64_t page, std::optional<EncodedPage> stored) {
-    if (stored) return writer.append(*stored);
-    // Another thread may be writing the page, and the encoder and the checksum both need it still.
-    std::memcpy(plain.data(), allocation.data() + (page - pages.first) * kPageSize, kPageSize);
-    return writer.append(encoder.encode(plain, hint));
-  });
+  std::vector<std::byte> scratch(kPageSize);
+  for (uint64_t page = pages.first; page < pages.end();) {
+    MEMX_ASSIGN(const PageLease lease, allocation.space().lease(pages.from(page)));
+    for (; page < lease.pages().end(); ++page) {
+      MEMX_ASSIGN(EncodedPage stored, lease.page(page, PageOut(scratch)));
+      if (lease.form(page) == PageLease::Form::kResident) {
+        // Another thread may be writing it, and the encoder and the checksum both need it still.
+        std::memcpy(scratch.data(), stored.bytes.data(), kPageSize);
+        stored = encoder.encode(scratch, hint);
+      }
+      MEMX_TRY(writer.append(stored));
+    }
+  }
+  return {};
 }
 
 Result<uint64_t> read_pages(const Capsule& capsule, const PageSet& pages,

@@ -11,6 +11,7 @@
 #include "lib/runtime/arguments.h"
 #include "lib/runtime/lifecycle.h"
 #include "lib/runtime/lookup.h"
+#include "uffd/page_lease.h"
 
 using namespace memx;
 using namespace memx::runtime;
@@ -56,12 +57,18 @@ Status copy_prefix(const Allocation& from, const Allocation& to, uint64_t size) 
   const PageRange whole = from.in_heap({0, size / kPageSize});
   // Plain bytes go last: a write also maps pages ahead of it, and those cannot stay compressed.
   PageSet plain;
-  MEMX_TRY(from.space().visit(whole, [&](uint64_t page, std::optional<EncodedPage> stored) {
-    const uint64_t index = page - whole.first;
-    if (!stored) plain.append({index, 1});
-    if (!stored || stored->codec == Codec::kZero) return Status();
-    return to.adopt(index, *stored, Space::Origin::kMoved);
-  }));
+  std::vector<std::byte> scratch(kPageSize);
+  for (uint64_t page = whole.first; page < whole.end();) {
+    MEMX_ASSIGN(const PageLease lease, from.space().lease(whole.from(page)));
+    for (; page < lease.pages().end(); ++page) {
+      MEMX_ASSIGN(const EncodedPage stored, lease.page(page, PageOut(scratch)));
+      if (lease.form(page) == PageLease::Form::kResident) {
+        plain.append({page - whole.first, 1});
+      } else if (stored.codec != Codec::kZero) {
+        MEMX_TRY(to.adopt(page - whole.first, stored, Space::Origin::kMoved));
+      }
+    }
+  }
   plain.append(PageRange::covering(whole.count * kPageSize, size % kPageSize));
   for (const PageRange run : plain) {
     const uint64_t offset = run.first * kPageSize;

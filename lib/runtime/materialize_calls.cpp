@@ -7,6 +7,7 @@
 #include "lib/runtime/borrowed_decoder.h"
 #include "lib/runtime/lookup.h"
 #include "lib/runtime/strip.h"
+#include "uffd/page_lease.h"
 
 using namespace memx;
 using namespace memx::runtime;
@@ -28,11 +29,12 @@ class RowCopier {
     if (convert_ && cuts_a_value()) {
       return fail(EINVAL, "BF16_TO_FP16 needs even offsets and lengths, also after clipping");
     }
-    const auto visitor = [this](uint64_t page, std::optional<EncodedPage> stored) {
-      return copy_page((page - source_.in_heap().first) * kPageSize, stored);
-    };
-    for (const PageRange pages : strip_.pages(source_.size())) {
-      MEMX_TRY(source_.space().visit(source_.in_heap(pages), visitor));
+    for (const PageRange run : strip_.pages(source_.size())) {
+      const PageRange pages = source_.in_heap(run);
+      for (uint64_t page = pages.first; page < pages.end();) {
+        MEMX_ASSIGN(const PageLease lease, source_.space().lease(pages.from(page)));
+        for (; page < lease.pages().end(); ++page) MEMX_TRY(copy_page(lease, page));
+      }
     }
     return {};
   }
@@ -54,9 +56,12 @@ class RowCopier {
            0;
   }
 
-  Status copy_page(uint64_t offset, std::optional<EncodedPage> stored) {
+  Status copy_page(const PageLease& lease, uint64_t page) {
+    const uint64_t offset = (page - source_.in_heap().first) * kPageSize;
     const uint64_t end = std::min(offset + kPageSize, source_.size());
-    const std::byte* plain = stored ? nullptr : source_.data() + offset;
+    MEMX_ASSIGN(const EncodedPage stored, lease.page(page, decoder_.lease_scratch()));
+    const std::byte* plain =
+        lease.form(page) == PageLease::Form::kResident ? stored.bytes.data() : nullptr;
     for (uint64_t row = row_reaching(offset); row < strip_.rows; ++row) {
       const uint64_t row_start = strip_.row_start(row);
       if (row_start >= end) break;
@@ -64,8 +69,8 @@ class RowCopier {
       const MutableBytes out(dst_ + row * dst_stride_ + (from - row_start),
                              std::min(row_start + strip_.width, end) - from);
       if (plain == nullptr) {
-        if (out.size() == kPageSize && !convert_) return decoder_.decode(*stored, PageOut(out));
-        MEMX_TRY(decoder_.decode(*stored, decoder_.scratch()));
+        if (out.size() == kPageSize && !convert_) return decoder_.decode(stored, PageOut(out));
+        MEMX_TRY(decoder_.decode(stored, decoder_.scratch()));
         plain = decoder_.scratch().data();
       }
       const Bytes in(plain + (from - offset), out.size());

@@ -6,7 +6,7 @@ suites += {
     'dependencies': [uffd_dep],
   },
   'pager': {
-    'sources': files('heap_test.cpp', 'model_test.cpp', 'stress_test.cpp'),
+    'sources': files('heap_test.cpp', 'lease_test.cpp', 'model_test.cpp', 'stress_test.cpp'),
     'dependencies': [uffd_dep],
   },
 }

@@ -77,6 +77,14 @@ inline std::vector<Page> put_pages(Pool& pool, size_t count, size_t size = kPage
   return pages;
 }
 
+inline Pool::Lease lease_on(Pool& pool, BlobId id) { return pool.open({&id, 1}); }
+
+inline std::vector<BlobId> ids_of(const std::vector<Page>& pages) {
+  std::vector<BlobId> ids(pages.size());
+  std::ranges::transform(pages, ids.begin(), &Page::id);
+  return ids;
+}
+
 inline void release(Pool& pool, BlobId id) { pool.release({&id, 1}); }
 
 /// Releases and forgets the pages whose seeds `chosen` picks.

@@ -11,7 +11,8 @@ class PoolTest : public testing::Test {
 
   void expect_intact(const std::vector<Page>& pages) {
     for (const Page& page : pages) {
-      ASSERT_TRUE(page.equals(std::get<EncodedPage>(pool.open(page.id).place()))) << page.seed;
+      ASSERT_TRUE(page.equals(std::get<EncodedPage>(lease_on(pool, page.id).place(0))))
+          << page.seed;
     }
   }
 
@@ -22,7 +23,7 @@ class PoolTest : public testing::Test {
 TEST_F(PoolTest, StoresAlignedPagesAndReturnsEmptySegments) {
   std::vector<Page> pages = put_pages(pool, 500, 10'001);
   expect_intact(pages);
-  const auto second = std::get<EncodedPage>(pool.open(pages[1].id).place());
+  const auto second = std::get<EncodedPage>(lease_on(pool, pages[1].id).place(0));
   EXPECT_EQ(reinterpret_cast<uintptr_t>(second.bytes.data()) % kFrameSize, 10'016U);
   EXPECT_EQ(pool.info(pages[1].id).size, 10'001U);
   EXPECT_EQ(pool.stats().owned_bytes, 500 * 10'001U);
@@ -75,7 +76,7 @@ TEST_F(PoolTest, ZeroPagesNeedNoMemory) {
   EXPECT_NE(first.id, BlobId::kNone);
   EXPECT_FALSE(first.duplicate);
   EXPECT_TRUE(second.duplicate);
-  EXPECT_EQ(std::get<EncodedPage>(pool.open(first.id).place()).codec, Codec::kZero);
+  EXPECT_EQ(std::get<EncodedPage>(lease_on(pool, first.id).place(0)).codec, Codec::kZero);
   EXPECT_TRUE(pool.begin_spill(1).empty());
   pool.release(std::array{first.id, BlobId::kNone, second.id});
   EXPECT_FALSE(pool.put({}, Kind::kOwned, Node{0})->duplicate);
@@ -91,12 +92,40 @@ TEST_F(PoolTest, ARefusalLosesNothingAndDuplicatesStillFit) {
 
 TEST_F(PoolTest, ALeaseOutlivesItsPage) {
   const Page page = put_pages(pool, 1)[0];
-  Pool::Lease lease = pool.open(page.id);
+  Pool::Lease lease = lease_on(pool, page.id);
   release(pool, page.id);
-  EXPECT_TRUE(page.equals(std::get<EncodedPage>(lease.place())));
+  EXPECT_TRUE(page.equals(std::get<EncodedPage>(lease.place(0))));
   EXPECT_EQ(source.held, 1U);
-  lease = pool.open(pool.put({}, Kind::kOwned, Node{0})->id);
+  lease = lease_on(pool, pool.put({}, Kind::kOwned, Node{0})->id);
   EXPECT_EQ(source.held, 0U);
+}
+
+TEST_F(PoolTest, OneLeaseKeepsPagesOfManySegmentsInAnyOrder) {
+  std::vector<Page> pages = put_pages(pool, 3 * kPagesPerFrame);
+  std::ranges::sort(pages, {}, [](const Page& page) { return page.seed % 7; });
+  std::vector<BlobId> ids = ids_of(pages);
+  ids.push_back(pool.put({}, Kind::kOwned, Node{0})->id);
+  Pool::Lease lease = pool.open(ids);
+  pool.release(ids);
+  ASSERT_EQ(lease.size(), ids.size());
+  for (size_t i = 0; i < pages.size(); ++i) {
+    EXPECT_TRUE(pages[i].equals(std::get<EncodedPage>(lease.place(i))));
+  }
+  EXPECT_EQ(std::get<EncodedPage>(lease.place(pages.size())).codec, Codec::kZero);
+  EXPECT_EQ(source.held, 3U);
+  lease = {};
+  EXPECT_EQ(source.held, 0U);
+}
+
+TEST_F(PoolTest, LeasesShareALimitOnSegmentsBeyondThoseThatEachIsSureOf) {
+  const std::vector<BlobId> ids = ids_of(put_pages(pool, 6 * kPagesPerFrame));
+  const Pool::LeaseLimits limits{.sure_segments = 2, .segments_of_all = 5, .spilled_pages = 0};
+  Pool::Lease first = pool.open(ids, limits);
+  const Pool::Lease second = pool.open(ids, limits);
+  EXPECT_EQ(first.size(), 5 * kPagesPerFrame);
+  EXPECT_EQ(second.size(), 2 * kPagesPerFrame);
+  first = {};
+  EXPECT_EQ(pool.open(ids, limits).size(), 3 * kPagesPerFrame);
 }
 
 TEST_F(PoolTest, CountsHoles) {
@@ -131,10 +160,10 @@ TEST_F(PoolTest, CompactionLeavesLeasedBytesInPlace) {
   {
     std::vector<Pool::Lease> leases;
     leases.reserve(pages.size());
-    for (const Page& page : pages) leases.push_back(pool.open(page.id));
+    for (const Page& page : pages) leases.push_back(lease_on(pool, page.id));
     EXPECT_EQ(pool.compact(100, SIZE_MAX), 0U);
     for (size_t i = 0; i < pages.size(); ++i) {
-      EXPECT_TRUE(pages[i].equals(std::get<EncodedPage>(leases[i].place())));
+      EXPECT_TRUE(pages[i].equals(std::get<EncodedPage>(leases[i].place(0))));
     }
   }
   EXPECT_EQ(pool.compact(100, SIZE_MAX), 2 * kFrameSize);

@@ -1,7 +1,10 @@
 // Feeds whose tensors are in the pager: in files, in the pool, resident or changed.
+#include <thread>
+
 #include "capsule/build.h"
 #include "capsule/capsule_writer.h"
 #include "capsule/tensor.h"
+#include "gpu/feed/packer.h"
 #include "tests/gpu/feed/fixture.h"
 #include "tests/support/scratch_dir.h"
 #include "uffd/pager.h"
@@ -79,6 +82,26 @@ std::pair<Codec, Data> encoded(const Data& plain, Hint hint) {
   Encoder encoder;
   const EncodedPage page = encoder.encode(plain, hint);
   return {page.codec, {page.bytes.begin(), page.bytes.end()}};
+}
+
+// The race that this guards against shows under ThreadSanitizer.
+TEST_F(FeedSources, TwoThreadsPackTheSamePagesAlike) {
+  open(generated(true));
+  const size_t tensor =
+      std::ranges::max_element(sources, {}, &gpu::HostTensor::size) - sources.begin();
+  const size_t size = sources[tensor].size;
+  const auto pack_with = [&](gpu::Packer& packer) {
+    Data room(gpu::decode::batch_bound(divide_up(size, kPageSize)));
+    const gpu::Packed packed =
+        must(packer.pack(tensor, 0, size, gpu::Packer::Form::kAsStored, room));
+    EXPECT_TRUE(packed.encoded);
+    return Data(packed.bytes.begin(), packed.bytes.end());
+  };
+  gpu::Packer alone(sources);
+  const Data expected = pack_with(alone);
+  gpu::Packer shared(sources);
+  const std::jthread other([&] { EXPECT_TRUE(pack_with(shared) == expected); });
+  EXPECT_TRUE(pack_with(shared) == expected);
 }
 
 TEST_F(FeedSources, ACapsulesPagesCrossAsTheyAreStoredAndNeverBecomeResident) {

@@ -26,7 +26,7 @@ class User {
       return;
     }
     // Leases are checked late, after their pages may have been moved or released.
-    leases_.emplace_back(pages[index], fixture_.pool.open(pages[index].id));
+    leases_.emplace_back(pages[index], lease_on(fixture_.pool, pages[index].id));
     if (below(2) == 0) end_leases(below(2));
   }
 

@@ -38,9 +38,9 @@ class SpillFixture : public testing::Test {
     const auto compare = [&](EncodedPage found) {
       return page.equals(found) ? Status() : fail(EILSEQ, "page {} has wrong bytes", page.seed);
     };
-    if (const auto* in_memory = std::get_if<EncodedPage>(&lease.place()))
+    if (const auto* in_memory = std::get_if<EncodedPage>(&lease.place(0)))
       return compare(*in_memory);
-    const PageBatch batch({spill.piece(std::get<Pool::OnDisk>(lease.place()), page.seed)});
+    const PageBatch batch({spill.piece(std::get<Pool::OnDisk>(lease.place(0)), page.seed)});
     const sys::Mapping buffer = must(sys::Mapping::create(batch.buffer_size()));
     MEMX_TRY(engine.run(IoEngine::Direction::kRead, batch.reads(buffer.bytes())));
     std::array<std::byte, kPageSize> scratch;
@@ -49,7 +49,7 @@ class SpillFixture : public testing::Test {
   }
 
   Status check(const std::vector<Page>& pages) {
-    for (const Page& page : pages) MEMX_TRY(check(page, pool.open(page.id)));
+    for (const Page& page : pages) MEMX_TRY(check(page, lease_on(pool, page.id)));
     return {};
   }
 

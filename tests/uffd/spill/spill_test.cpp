@@ -39,7 +39,7 @@ namespace {
 class SpillTest : public SpillFixture {
  protected:
   Piece piece_of(const Page& page) {
-    return spill.piece(std::get<Pool::OnDisk>(pool.open(page.id).place()), 0);
+    return spill.piece(std::get<Pool::OnDisk>(lease_on(pool, page.id).place(0)), 0);
   }
 
   static struct stat facts_of(const sys::File& file) {
@@ -124,7 +124,7 @@ TEST_F(SpillTest, ReusesAnExtentOnlyAfterItsLastLease) {
   };
   const Page first = spill_one(1);
   {
-    const Pool::Lease lease = pool.open(first.id);
+    const Pool::Lease lease = lease_on(pool, first.id);
     release(pool, first.id);
     spill.release_dead_space();
     EXPECT_EQ(piece_of(spill_one(2)).offset, kFrameSize);
@@ -136,12 +136,19 @@ TEST_F(SpillTest, ReusesAnExtentOnlyAfterItsLastLease) {
 TEST_F(SpillTest, ALeaseKeepsSpilledMemory) {
   const Page page = put_pages(pool, 1)[0];
   {
-    const Pool::Lease lease = pool.open(page.id);
+    const Pool::Lease lease = lease_on(pool, page.id);
     EXPECT_EQ(must(spill.write_oldest(1)), 1U);
     EXPECT_EQ(pool.stats().owned_segment_bytes, kFrameSize);
     EXPECT_OK(check(page, lease));
   }
   EXPECT_EQ(source.held, 0U);
+}
+
+TEST_F(SpillTest, ALeaseCountsSpilledPagesAndNotTheirSegments) {
+  const std::vector<BlobId> ids = ids_of(put_pages(pool, 3 * kPagesPerFrame));
+  ASSERT_EQ(must(spill.write_oldest(2)), 2U);
+  EXPECT_EQ(pool.open(ids, {1, 0, 200}).size(), 200U);
+  EXPECT_EQ(pool.open(ids, {1, 0, 2 * kPagesPerFrame}).size(), ids.size());
 }
 
 TEST_F(SpillTest, AFailedWriteKeepsThePagesInMemory) {
