@@ -11,7 +11,7 @@ import inspect
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,9 +19,11 @@ import torch
 from memx import _cuda_torch
 from memx._cuda_allocator import ALLOCATOR
 from memx._cuda_experts import Choice, is_experts
-from memx._cuda_lent import LentWeight, read_only_error, without_aliases
+from memx._cuda_lent import DATA_WATCH, read_only_error, storage_id, without_aliases
 from memx._cuda_weights import PagedWeight, Store
 
+# A Slot's fields, the weight that rests there, the one that is lent, and that one's version.
+_Swap = tuple[dict[str, Any], str, dict[str, Any], PagedWeight, torch.Tensor, int]
 _LISTS = (torch.nn.ModuleList, torch.nn.ModuleDict)
 
 
@@ -30,11 +32,12 @@ class Slot(NamedTuple):
 
     table: dict[str, Any]
     name: str
+    attributes: dict[str, Any]
 
 
 def _slots(modules: Iterable[torch.nn.Module]) -> list[Slot]:
     return [
-        Slot(module._parameters, name)
+        Slot(module._parameters, name, vars(module))
         for module in modules
         for name, parameter in module._parameters.items()
         if parameter is not None
@@ -66,7 +69,7 @@ def split(
     inner = list(_experts_in(module))
     apart = {part for experts in inner for part in experts.modules()}
     slots = _slots(each for each in module.modules() if each not in apart)
-    size = sum(each.numel() * each.itemsize for each in {table[name] for table, name in slots})
+    size = sum(each.numel() * each.itemsize for each in {table[name] for table, name, _ in slots})
     is_whole = size <= most_bytes or is_experts(module) or _is_replaced(module)
     if not is_whole or any(isinstance(each, _LISTS) for each in module.modules()):
         slots, inner = _slots([module]), list(module.children())
@@ -95,12 +98,19 @@ class Layer:
         self.__name__ = "forward"
         self._title = f"{type(module).__name__}.forward()"
         # Weak, so that dropping the model frees its device memory at once.
+        self._module = weakref.ref(module)
         own = vars(module).get("forward")
-        self._forward = (lambda: own) if own else weakref.WeakMethod(module.forward)
+        self._forward: Callable[..., Any] = (
+            (lambda _, /, *args, **kwargs: own(*args, **kwargs)) if own else type(module).forward
+        )
         self._store = store
         self._choice = Choice(module) if is_experts(module) else None
-        self._slots = slots
-        self._resting: list[PagedWeight] = [table[name] for table, name in slots]
+        # The module's own attributes have this object, which would make a cycle.
+        self._slots = [
+            slot._replace(attributes={}) if slot.attributes is vars(module) else slot
+            for slot in slots
+        ]
+        self._resting: list[PagedWeight] = [table[name] for table, name, _ in slots]
         self._numbers = sorted({weight.number for weight in self._resting})
         self._addresses = (ctypes.c_uint64 * len(self._numbers))()
         self._runs = [
@@ -112,8 +122,8 @@ class Layer:
 
         # Plain tensors, which are kept for as long as the weights come to the same addresses.
         self._made_for = b""
-        self._swaps: list[tuple[dict[str, Any], str, PagedWeight, torch.Tensor, int]] = []
-        self._storages: set[int] = set()
+        self._swaps: list[_Swap] = []
+        self._storages: dict[int, torch.UntypedStorage] = {}
         self._written = False
 
     def __reduce__(self) -> str:
@@ -123,30 +133,34 @@ class Layer:
         address_of = dict(zip(self._numbers, self._addresses, strict=True))
         plain: dict[int, torch.Tensor] = {}
         swaps = []
-        for (table, name), resting in zip(self._slots, self._resting, strict=True):
+        for slot, resting in zip(self._slots, self._resting, strict=True):
             if id(resting) not in plain:
                 with torch.inference_mode(False):
                     tensor = resting.at(address_of[resting.number])
-                    plain[id(resting)] = LentWeight(tensor, requires_grad=False)
-            swaps.append((table, name, resting, plain[id(resting)], plain[id(resting)]._version))
+                    plain[id(resting)] = torch.nn.Parameter(tensor, requires_grad=False)
+            swaps.append((*slot, resting, plain[id(resting)], plain[id(resting)]._version))
         self._swaps = swaps
-        self._storages = {tensor.untyped_storage().data_ptr() for tensor in plain.values()}
+        self._storages = {storage_id(each): DATA_WATCH.lend(each) for each in plain.values()}
         self._made_for = bytes(self._addresses)
 
-    def _run_swapped(self, forward: Any, args: Any, kwargs: Any) -> Any:
+    def _run_swapped(self, module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
         if self._made_for != bytes(self._addresses):
             self._make_plain_tensors()
         try:
             self._running = True
-            for table, name, resting, plain, _ in self._swaps:
+            for table, name, attributes, resting, plain, _ in self._swaps:
                 if table.get(name) is resting:
-                    table[name] = plain
-            result = without_aliases(forward(*args, **kwargs), self._storages)
+                    # As an attribute it is found without Module.__getattr__(), which saves about
+                    # as much time as all this takes.
+                    table[name] = attributes[name] = plain
+            result = without_aliases(self._forward(module, *args, **kwargs), self._storages)
         finally:
             self._running = False
-            for table, name, resting, plain, version in self._swaps:
+            for table, name, attributes, resting, plain, version in self._swaps:
                 if table.get(name) is plain:
                     table[name] = resting
+                if attributes.get(name) is plain:
+                    del attributes[name]
                 if plain._version != version:
                     self._written = True
         # For good: the device's copy now differs from the one that would replace it.
@@ -155,13 +169,13 @@ class Layer:
         return result
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        forward = self._forward()
-        if forward is None:
+        module = self._module()
+        if module is None:
             raise ReferenceError(f"{self._title} was kept, but its module was not")
         with self._lock:
             # Autograd would keep the plain tensors after their memory has been reused.
             if self._running or torch.is_grad_enabled():
-                return forward(*args, **kwargs)
+                return self._forward(module, *args, **kwargs)
             feed, stream = self._store.feed, _cuda_torch.current_stream(self._store.gpu)
             if time.monotonic() > ALLOCATOR.review_at:
                 ALLOCATOR.review(feed)
@@ -174,7 +188,7 @@ class Layer:
                         choose = functools.partial(self._choice, args, kwargs)
                         feed._acquire_slices(first, count, stream, addresses, choose)
                     acquired += 1
-                return self._run_swapped(forward, args, kwargs)
+                return self._run_swapped(module, args, kwargs)
             finally:
                 for first, count, _ in self._runs[:acquired]:
                     feed._release(first, count, stream)

@@ -1,12 +1,10 @@
-"""The plain device tensors that a layer has during its forward().
-
-A write to one shows in its version counter. `.data` would have a counter of its own, so here it
-shares that of the weight, and so does the `.data` of the weight's views.
-"""
+"""Keeps the plain device tensors that a layer is lent from being written or kept."""
 
 from __future__ import annotations
 
 import errno
+import threading
+import weakref
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -15,11 +13,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from memx._library import Error
 
-_VIEW_METHODS = """
-    __getitem__ as_strided chunk contiguous detach diagonal expand expand_as flatten movedim narrow
-    permute ravel reshape reshape_as select split squeeze swapaxes t to transpose type_as unbind
-    unflatten unfold unsqueeze view view_as
-"""
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_has_storage = torch._C._has_storage
+# Tells storages apart without making an object for them.
+storage_id: Callable[[torch.Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
+_pytorchs_data: Any = vars(torch._C.TensorBase)["data"]
 
 
 def read_only_error(doer: object) -> Error:
@@ -30,53 +28,8 @@ def read_only_error(doer: object) -> Error:
     )
 
 
-class _LentView(torch.Tensor):
-    # Operations then run at full speed, and give ordinary tensors.
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    @property
-    def data(self) -> torch.Tensor:
-        return self.detach()
-
-    @data.setter
-    def data(self, value: torch.Tensor) -> None:
-        if not (self.is_set_to(value) and self.dtype == value.dtype):
-            raise read_only_error("an assignment to .data")
-
-
-def _watching_views(method: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(result: torch.Tensor, base: torch.Tensor) -> torch.Tensor:
-        is_view = result is not base and torch._C._is_alias_of(result, base)
-        return result.as_subclass(_LentView) if is_view else result
-
-    def call(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        result = method(self, *args, **kwargs)
-        if isinstance(result, torch.Tensor):
-            return watched(result, self)
-        return tuple(watched(each, self) for each in result)
-
-    return call
-
-
-for _name in _VIEW_METHODS.split():
-    setattr(_LentView, _name, _watching_views(getattr(torch.Tensor, _name)))
-for _name in ("T", "mT"):
-    setattr(_LentView, _name, property(_watching_views(getattr(torch.Tensor, _name).__get__)))
-
-
-class LentWeight(_LentView, torch.nn.Parameter):  # type: ignore[misc]
-    pass
-
-
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter, _LentView, LentWeight)
-
-
 def _aliases(value: Any, storages: Container[int]) -> bool:
-    return (
-        type(value) in _PLAIN_TYPES
-        and value.layout is torch.strided
-        and value.untyped_storage().data_ptr() in storages
-    )
+    return type(value) in _PLAIN_TYPES and _has_storage(value) and storage_id(value) in storages
 
 
 def without_aliases(result: Any, storages: Container[int]) -> Any:
@@ -89,3 +42,46 @@ def without_aliases(result: Any, storages: Container[int]) -> Any:
     if not any(_aliases(each, storages) for each in (result if flat else tree_leaves(result))):
         return result
     return tree_map_only(torch.Tensor, lambda each: without_aliases(each, storages), result)
+
+
+class _DataWatch:
+    """Stands in for Tensor.data while a model is paged, and is the same for any other tensor.
+
+    A write to a lent weight shows in its version counter, but `.data` would have a counter of its
+    own. A subclass could not see the `.data` of a view, and would slow every operation down.
+    """
+
+    def __init__(self) -> None:
+        self._lent: weakref.WeakValueDictionary[int, torch.UntypedStorage]
+        self._lent = weakref.WeakValueDictionary()
+        # Reentrant, as a finalizer that runs inside the lock may come back here.
+        self._lock = threading.RLock()
+        self._users = 0
+
+    def keep_for(self, user: object) -> None:
+        self._count(1)
+        weakref.finalize(user, self._count, -1).atexit = False
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._users += change
+            if self._users:
+                torch.Tensor.data = property(self._get, self._set)  # type: ignore[assignment]
+            else:
+                del torch.Tensor.data
+
+    def lend(self, tensor: torch.Tensor) -> torch.UntypedStorage:
+        """Watches the tensor's storage for as long as the result is kept."""
+        return self._lent.setdefault(storage_id(tensor), tensor.untyped_storage())
+
+    def _get(self, tensor: torch.Tensor) -> Any:
+        return tensor.detach() if _aliases(tensor, self._lent) else _pytorchs_data.__get__(tensor)
+
+    def _set(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+        if not _aliases(tensor, self._lent):
+            _pytorchs_data.__set__(tensor, value)
+        elif not (tensor.is_set_to(value) and tensor.dtype == value.dtype):
+            raise read_only_error("an assignment to .data")
+
+
+DATA_WATCH = _DataWatch()

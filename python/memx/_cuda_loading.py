@@ -37,14 +37,11 @@ def staying_on_host(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]
 class _Unbound(Home):
     """Where weights are until the model is whole, and so can be given a feed."""
 
-    writable = True
-
     @contextlib.contextmanager
-    def acquired(self, weight: PagedWeight) -> Iterator[torch.Tensor]:
+    def acquired(self, weight: PagedWeight, writer: object | None) -> Iterator[torch.Tensor]:
         copy = on_device(weight.memx_host, self.device)
-        version = copy._version
         yield copy
-        if copy._version != version:
+        if writer is not None:
             weight.memx_host.copy_(copy.cpu())
 
 
@@ -59,10 +56,12 @@ def placing_on(device: torch.device) -> Iterator[None]:
     """Makes each tensor that this thread gives a module say that it is on the device."""
     home, thread = _Unbound(device), threading.current_thread()
 
-    def place(_module: object, _name: str, tensor: torch.Tensor | None) -> torch.Tensor | None:
+    def place(_module: object, _name: str, tensor: torch.Tensor | None) -> Any:
         if threading.current_thread() is not thread or tensor is None or not tensor.is_cpu:
             return None
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or hasattr(tensor, "_memx_placed"):
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or hasattr(
+            tensor, "_memx_placed"
+        ):
             return None
         if is_worth_paging(tensor):
             placed: torch.Tensor = PagedWeight(home, 0, tensor.detach())

@@ -91,7 +91,7 @@ class Target:
         # In the order of the layers, so that one call acquires a layer.
         by_storage: dict[int, tuple[torch.Tensor, int]] = {}
         for module, slots in split(model, sys.maxsize, set()):
-            for host in (hosts[table[name]] for table, name in slots if table[name] in hosts):
+            for host in (hosts[table[name]] for table, name, _ in slots if table[name] in hosts):
                 by_storage[host.untyped_storage().data_ptr()] = host, slice_count(module, host)
         numbers = {address: number for number, address in enumerate(by_storage)}
         store = Store(list(by_storage.values()), self._gpu, self._device, self._budget)

@@ -38,7 +38,10 @@ def free_idle_segments() -> None:
 def require_plain_segments() -> None:
     """Raises unless PyTorch's allocator takes its memory from cudaMalloc(), where memx waits."""
     open_device(torch.device("cuda"))
-    if torch.cuda.get_allocator_backend() != "native" or _allocator_settings()["expandable_segments"]:
+    if (
+        torch.cuda.get_allocator_backend() != "native"
+        or _allocator_settings()["expandable_segments"]
+    ):
         raise Error(
             errno.ENOTSUP,
             "memx.vram_allocator() needs PyTorch's default allocator; take expandable_segments and "
@@ -47,4 +50,4 @@ def require_plain_segments() -> None:
 
 
 def _allocator_settings() -> Any:
-    return torch.cuda.memory._snapshot()["allocator_settings"]  # type: ignore[no-untyped-call]
+    return torch.cuda.memory._snapshot()["allocator_settings"]

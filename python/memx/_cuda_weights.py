@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from memx import _cuda_feed, _cuda_torch
-from memx._cuda_lent import read_only_error, without_aliases
+from memx._cuda_lent import DATA_WATCH, read_only_error, storage_id, without_aliases
 from memx._loading import DTYPES
 
 _DTYPE_NAMES = {f"torch.{name}": stored for stored, name in DTYPES.items()}
@@ -32,14 +32,14 @@ def is_worth_paging(tensor: torch.Tensor) -> bool:
 class Home(abc.ABC):
     """What brings paged weights to their device."""
 
-    writable = False
-
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
     @abc.abstractmethod
-    def acquired(self, weight: PagedWeight) -> contextlib.AbstractContextManager[torch.Tensor]:
-        """The weight as a plain tensor."""
+    def acquired(
+        self, weight: PagedWeight, writer: object | None
+    ) -> contextlib.AbstractContextManager[torch.Tensor]:
+        """The weight as a plain tensor. `writer` is the operation, if that will write to it."""
 
 
 class Store(Home):
@@ -62,9 +62,12 @@ class Store(Home):
                 _cuda_feed.Source(storage, storage.data_ptr(), storage.nbytes(), dtype, slices)
             )
         self.feed = _cuda_feed.Feed(sources, gpu, budget)
+        DATA_WATCH.keep_for(self)
 
     @contextlib.contextmanager
-    def acquired(self, weight: PagedWeight) -> Iterator[torch.Tensor]:
+    def acquired(self, weight: PagedWeight, writer: object | None) -> Iterator[torch.Tensor]:
+        if writer is not None:
+            raise read_only_error(writer)
         stream, address = _cuda_torch.current_stream(self.gpu), ctypes.c_uint64()
         self.feed._acquire(weight.number, 1, stream, ctypes.addressof(address))
         try:
@@ -141,12 +144,11 @@ class PagedWeight(torch.Tensor):
         cls, operation: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        written: set[int] = set()
         for position, formal in enumerate(operation._schema.arguments):
             if formal.alias_info is not None and formal.alias_info.is_write:
                 actual = args[position] if position < len(args) else kwargs.get(formal.name)
-                weights = (each for each in tree_leaves(actual) if isinstance(each, cls))
-                if not all(weight.store.writable for weight in weights):
-                    raise read_only_error(operation)
+                written.update(map(id, tree_leaves(actual)))
 
         if operation.is_view:
             # Some, such as to() and reshape(), are views or copies as the case may be.
@@ -160,8 +162,9 @@ class PagedWeight(torch.Tensor):
         with contextlib.ExitStack() as releases:
 
             def acquire(weight: PagedWeight) -> torch.Tensor:
-                plain: torch.Tensor = releases.enter_context(weight.store.acquired(weight))
-                storages.add(plain.untyped_storage().data_ptr())
+                writer = operation if id(weight) in written else None
+                plain: torch.Tensor = releases.enter_context(weight.store.acquired(weight, writer))
+                storages.add(storage_id(plain))
                 return plain
 
             args, kwargs = tree_map_only(cls, acquire, (args, kwargs))

@@ -1,6 +1,7 @@
 subdir('fake')
 subdir('decode')
 subdir('feed')
+subdir('torch')
 
 suites += {
   'gpu': {

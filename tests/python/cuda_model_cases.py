@@ -6,6 +6,7 @@ import errno
 import gc
 import inspect
 import io
+import math
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from mirrored_gpu import MirroredGpu
 from models import MIB, PROMPT, build_capsule, load_plain, logits_of, small_model
 
 import memx
+from memx import _cuda_torch, _memory
 from memx._cuda_model import Target
 from memx._cuda_weights import PagedWeight
 
@@ -236,6 +238,7 @@ def test_sleep_and_the_last_reference_free_the_device(folder, plain, gpu):
     try:
         del model
         assert gpu.used_bytes() == 0
+        assert "data" not in vars(torch.Tensor)
     finally:
         gc.enable()
 
@@ -273,3 +276,126 @@ def test_an_encoder_and_decoder_that_share_an_embedding(tmp_path):
     with torch.no_grad():
         got, wanted = (each(PROMPT, decoder_input_ids=PROMPT).logits for each in (model, plain))
     assert torch.equal(got, wanted)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda w: w.data.mul_(2),
+        lambda w: w.data[3].zero_(),
+        lambda w: w[3].data.zero_(),
+        lambda w: w.detach().T.chunk(2)[1].view(100, -1).data.clamp_(0, 1),
+        lambda w: torch.narrow(w, 0, 1, 1).data.neg_(),
+        lambda w: torch.add(w, 1, out=w.data),
+        lambda w: setattr(w, "data", w.data * 2),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_through_data_inside_a_layer_is_refused(write, mode):
+    class Writing(torch.nn.Linear):
+        def forward(self, writes):
+            self.weight.data = self.weight.data.to(self.weight.dtype)
+            if writes:
+                write(self.weight)
+            return self.weight.data[5]
+
+    plain = Writing(200, 200)
+    layer = paged(copy.deepcopy(plain))
+    with mode():
+        assert torch.equal(layer(False), plain.weight[5])
+        with pytest.raises(memx.Error, match="read-only"):
+            layer(True)
+    version = plain.weight._version
+    plain.weight.data.mul_(2)
+    assert plain.weight._version == version
+
+
+@pytest.mark.parametrize("implementation", ["eager", "batched_mm", "grouped_mm"])
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        ("qwen3_moe", {"num_experts": 32, "moe_intermediate_size": 64}),
+        ("gpt_oss", {"num_local_experts": 32, "intermediate_size": 64, "head_dim": 32}),
+    ],
+)
+def test_a_token_sends_only_its_own_experts(kind, sizes, implementation, tmp_path):
+    sizes = sizes | {"num_experts_per_tok": 2, "num_hidden_layers": 6, "vocab_size": 5000}
+    small_model(kind, **sizes).bfloat16().save_pretrained(tmp_path)
+    options = {"experts_implementation": implementation}
+    model = memx.from_pretrained(tmp_path, device="cuda", vram_budget="8MiB", **options)
+    plain = load_plain(tmp_path, **options).requires_grad_(False)
+    assert torch.equal(logits_of(model), logits_of(plain))
+    with torch.no_grad():
+        for token in PROMPT.T[:, None]:
+            before = memx.feed_of(model).stats()
+            assert torch.equal(model(token).logits, plain(token).logits)
+    delivered = memx.feed_of(model).stats().delivered_bytes - before.delivered_bytes
+    assert 0 < delivered < (before.tensor_bytes - before.resident_bytes) / 8
+
+
+def test_a_kernel_that_reads_the_experts_itself_gets_all_of_them():
+    model = small_model("qwen3_moe", num_experts=8, moe_intermediate_size=64).bfloat16()
+    block = model.model.layers[0].mlp
+    wanted = block.experts.down_proj.detach().clone()
+    block.forward = lambda: (block.experts.down_proj.data_ptr(), block.experts.down_proj.clone())
+    paged(block, "2MiB")
+    with torch.no_grad():
+        address, got = block()
+    assert address and torch.equal(got, wanted)
+
+
+def test_transformers_chooses_its_kernels_for_the_device(folder, monkeypatch):
+    seen = {}
+    base = transformers.PreTrainedModel
+    load = base._load_pretrained_model
+
+    def watch_loading(model, state, files, config):
+        seen["map"] = config.device_map
+        return load(model, state, files, config)
+
+    monkeypatch.setattr(base, "_load_pretrained_model", staticmethod(watch_loading))
+    monkeypatch.setattr(
+        base, "set_use_kernels", lambda model, *_, **__: seen.update(first=next(model.parameters()))
+    )
+    model = memx.from_pretrained(folder, device="cuda")
+    assert seen["map"] == {"": model.device}
+    # Its device is the model's.
+    assert isinstance(seen["first"], PagedWeight)
+    assert _memory.file_at(model.lm_head.weight.memx_host.data_ptr()), "it was copied"
+    with pytest.raises(ValueError, match="leave out device_map"):
+        memx.from_pretrained(folder, device="cuda", device_map="auto")
+
+
+def test_weights_that_the_checkpoint_lacks_are_initialized_and_paged(folder):
+    options = {"num_labels": 200, "pad_token_id": 0}
+    auto = transformers.AutoModelForSequenceClassification
+    torch.manual_seed(1)
+    model = memx.from_pretrained(folder, device="cuda", model_class=auto, **options)
+    torch.manual_seed(1)
+    plain = load_plain(folder, auto, **options).requires_grad_(False)
+    assert isinstance(model.score.weight, PagedWeight)
+    assert torch.equal(logits_of(model), logits_of(plain))
+
+
+def test_idle_segments_are_freed_for_weights_that_want_their_room(folder, plain, monkeypatch):
+    model = memx.from_pretrained(folder, device="cuda", vram_budget="9MiB")
+    idle = [memx.cuda.DeviceBuffer(7 * MIB)]
+    monkeypatch.setattr(_cuda_torch, "free_idle_segments", idle.clear)
+    # Not even a temporary would fit beside it.
+    assert torch.equal(logits_of(model), logits_of(plain))
+    assert not idle
+
+    idle.append(memx.cuda.DeviceBuffer(3 * MIB))
+    logits_of(model)
+    assert idle
+    monkeypatch.setattr(memx.vram_allocator(), "review_at", 0)
+    logits_of(model)
+    assert not idle
+
+
+@pytest.mark.skipif(torch.version.cuda is None, reason="this PyTorch is built without CUDA")
+def test_pytorchs_own_allocator_can_be_reached(monkeypatch):
+    monkeypatch.setattr(_cuda_torch, "require_plain_segments", lambda: None)
+    monkeypatch.setattr(memx.vram_allocator(), "review_at", math.inf)
+    with memx.vram_allocator() as allocator:
+        assert allocator.review_at < math.inf

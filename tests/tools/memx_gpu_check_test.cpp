@@ -41,7 +41,8 @@ class GpuCheck : public testing::Test {
 };
 
 TEST_F(GpuCheck, ChecksAGeneratedModelUnderEvictionAndLeavesNoFile) {
-  EXPECT_EQ(run("--size 24MiB --dir . --bytes-only"), 0) << output;
+  const int code = run("--size 24MiB --dir . --bytes-only");
+  EXPECT_EQ(code, has_kernel() ? 0 : 1) << output;
   for (const char* way : {"pinned pool", "from the file", "CPU decode"}) {
     EXPECT_THAT(output, ContainsRegex(fmt::format(
                             "{} +right in [^\n]*; [1-9][0-9]* pages evicted, [1-9]", way)));
@@ -57,11 +58,17 @@ TEST_F(GpuCheck, JudgesEachFigureOfAGivenModel) {
   write_generated_model(dir / "m.safetensors", tensors);
   // The fake's times mean nothing, so either verdict will do.
   const int code = run("m.safetensors");
+  if (!has_kernel()) GTEST_SKIP() << "this build had no nvcc";
   EXPECT_EQ(code, output.find("MISSED") == std::string::npos ? 0 : 3) << output;
   for (const char* figure : {"from the pinned pool", "decode kernel", "a pass that fits"}) {
     EXPECT_THAT(output, ContainsRegex(fmt::format("{} [^\n]*: (met|MISSED)\n", figure)));
   }
-  EXPECT_THAT(output, ContainsRegex(has_kernel() ? "on the bus +1.4" : "on the bus +1.00"));
+  EXPECT_THAT(output, ContainsRegex("on the bus +1.4"));
+}
+
+TEST_F(GpuCheck, FailsWithoutTheKernelThoughEveryByteIsRight) {
+  EXPECT_EQ(run("--size 2MiB --dir . --bytes-only", "FAKE_KERNEL_IS_REFUSED=1"), 1);
+  EXPECT_THAT(output, AllOf(HasSubstr("at the same addresses"), HasSubstr("GPU cannot decode")));
 }
 
 TEST_F(GpuCheck, NamesAWrongByte) {

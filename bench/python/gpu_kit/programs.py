@@ -12,7 +12,7 @@ _TARGET_MISSED = 3
 
 
 def run(program: str, *arguments: object, check: bool = True, quiet: bool = False) -> int:
-    command = [Path(memx.__file__).with_name(program), *map(str, arguments)]
+    command = [str(Path(memx.__file__).with_name(program)), *map(str, arguments)]
     output = subprocess.DEVNULL if quiet else None
     return subprocess.run(command, check=check, stdout=output).returncode
 

@@ -35,6 +35,9 @@ void run(const fake_cuda::Launch& launch) {
 
 [[gnu::constructor]] void fake_cuda_add_decode_kernel() {
   fake_cuda::register_kernel(kKernelName, {sizeof(Job)}, run);
+  if (std::getenv("FAKE_KERNEL_IS_REFUSED") != nullptr) {
+    fake_cuda::fail_always("cuModuleLoadData", fake_cuda::kUnknownError);
+  }
 }
 
 void fake_cuda_damage_next_batch() { damage_next = true; }

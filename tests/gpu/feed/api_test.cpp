@@ -1,6 +1,7 @@
 // memx/gpu_model.h, through the shared library.
 #include <sys/wait.h>
 
+#include "memx_runtime.h"
 #include "tests/gpu/decode/fake_kernel.h"
 #include "tests/gpu/fake/fake_cuda.h"
 #include "tests/lib/fixtures.h"
@@ -148,6 +149,53 @@ TEST_F(FeedCalls, BindsTensorsOfAModelOfTheRuntimeAndOfOrdinaryMemory) {
   EXPECT_EQ(handle, nullptr);
   feed.reset();
   EXPECT_OK(call(memx_ram_free(managed)));
+}
+
+TEST_F(FeedCalls, AManagedBlockFromBeforeAShutdownIsStillManaged) {
+  void* managed = nullptr;
+  ASSERT_OK(call(memx_ram_alloc(kSize, MEMX_RAM_MANAGED, &managed)));
+  std::memcpy(managed, bf16_weights(kSize, 21).data(), kSize);
+  ASSERT_OK(call(memx_sleep(managed, kSize, MEMX_SLEEP_POOL)));
+  memx_runtime_shutdown();
+  memx_vbar_source_t source{nullptr, managed, 2 * kSize, "BF16"};
+  memx_vbar_feed_t* handle = nullptr;
+  EXPECT_THAT(call(memx_vbar_bind_tensors(&source, 1, &options, &handle)),
+              FailsWith(EINVAL, "not inside one allocation"));
+
+  source.size = kSize;
+  ASSERT_OK(call(memx_vbar_bind_tensors(&source, 1, &options, &handle)));
+  const uint64_t faults = counters().faults;
+  EXPECT_TRUE(same(read(Bound(handle), 0), bf16_weights(kSize, 21)));
+  EXPECT_EQ(counters().faults, faults);
+  EXPECT_OK(call(memx_ram_free(managed)));
+}
+
+TEST_F(FeedCalls, SendsSlicesOnlyOfWhatIsOffloaded) {
+  std::vector<uint32_t> counts(12, 4);
+  options.slice_counts = counts.data();
+  memx_vbar_feed_t* handle = nullptr;
+  EXPECT_THAT(call(memx_vbar_bind(model.get(), &options, &handle)),
+              FailsWith(EINVAL, "400002 bytes are not 4 equal slices"));
+  counts.assign(12, 3);
+  const Bound feed = bind();
+  pass(feed);
+  const uint64_t before = stats(feed).delivered_bytes;
+  const uint32_t middle = 1;
+  size_t offloaded = 0;
+  for (size_t i = 0; i < 12; ++i) {
+    uint64_t address = 0;
+    int code = memx_vbar_acquire_slices(feed.get(), i, 1, nullptr, 0, nullptr, &address);
+    offloaded += code == EAGAIN ? 1 : 0;
+    if (code == EAGAIN)
+      code = memx_vbar_acquire_slices(feed.get(), i, 1, &middle, 1, nullptr, &address);
+    ASSERT_OK(call(code));
+    std::vector<std::byte> bytes(kSize / 3);
+    EXPECT_OK(call(memx_gpu_download(0, bytes.data(), address + kSize / 3, kSize / 3)));
+    EXPECT_EQ(std::memcmp(bytes.data(), &bf16_weights(kSize, i)[kSize / 3], kSize / 3), 0) << i;
+    EXPECT_OK(call(memx_vbar_release(feed.get(), i, 1, nullptr)));
+  }
+  EXPECT_THAT(offloaded, testing::AllOf(testing::Gt(0U), testing::Lt(12U)));
+  EXPECT_LT(stats(feed).delivered_bytes - before, offloaded * kSize / 2);
 }
 
 TEST_F(FeedCalls, RefusesBadArgumentsAndNamesTheFile) {

@@ -48,10 +48,10 @@ class FeedFailure : public OnFeed {
       insist([&] { return feed->release(run, stream); });
     };
     for (const size_t first : {0, 2, 4, 0}) use({first, 2});
-    EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
+    EXPECT_EQ(pinned_pages(*feed), 0U);
     insist([&] { return feed->sleep(Feed::Depth::kPool); });
     insist([&] { return feed->wake(); });
-    EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
+    EXPECT_EQ(pinned_pages(*feed), 0U);
     use({4, 2});
     use({0, 1});
   }

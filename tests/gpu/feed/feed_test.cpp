@@ -206,7 +206,7 @@ TEST_F(FeedTest, RandomUseUnderRandomPressureNeverShowsAWrongByte) {
       }
     }
     while (!held.empty()) release(0);
-    EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
+    EXPECT_EQ(pinned_pages(*feed), 0U);
   }
   EXPECT_LT(refused, 200U);
 }
@@ -300,7 +300,7 @@ TEST_F(FeedTest, AGraphKeepsItsTensorsThroughPressureAndSleep) {
 
   fake_cuda::replay(graph, stream);
   ASSERT_OK(feed->release_captured());
-  EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
+  EXPECT_EQ(pinned_pages(*feed), 0U);
   ASSERT_OK(feed->vbar().set_watermark(0));
 }
 
@@ -312,7 +312,7 @@ TEST_F(FeedTest, AGraphIsRefusedTemporaries) {
   ASSERT_OK(feed->acquire({8, 1}, stream, addresses.data()));
   fake_cuda::begin_capture(stream);
   EXPECT_THAT(feed->acquire({0, 4}, stream, addresses.data()), FailsWith(EBUSY, "does not fit"));
-  EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
+  EXPECT_EQ(pinned_pages(*feed), 0U);
   EXPECT_THAT(feed->release({8, 1}, stream), FailsWith(EBUSY, "after the capture"));
   // Other streams page as ever, and do not spoil the capture.
   reader->read(*feed, {20, 4});

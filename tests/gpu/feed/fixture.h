@@ -41,6 +41,12 @@ inline gpu::FeedOptions small_options() {
   return {.vbar = {.page_size = kVbarPage}, .host_budget_bytes = 1 * kMiB, .pool_bytes = 64 * kMiB};
 }
 
+/// Not counting those of a prefetch that is under way, for which stats() waits.
+inline uint64_t pinned_pages(Feed& feed) {
+  feed.stats();
+  return feed.vbar().snapshot().pinned_pages;
+}
+
 /// Copies tensors out on many streams, and looks at them only later, the newest stream first. The
 /// fake runs only what a wait covers, so any missing order between streams shows as wrong bytes.
 class Reader {
@@ -149,8 +155,8 @@ class OnFeed : public OnFakeGpu {
     fake_cuda::run_all_work();
     const uint64_t uploaded = fake_cuda::uploaded_bytes();
     reader->pass(feed);
-    fake_cuda::run_all_work();
     const gpu::Uploader::Counters after = feed.stats().moved;
+    fake_cuda::run_all_work();
     EXPECT_EQ(after.sent_bytes - before.sent_bytes, fake_cuda::uploaded_bytes() - uploaded);
     return {after.delivered_bytes - before.delivered_bytes, after.sent_bytes - before.sent_bytes,
             after.packed_bytes - before.packed_bytes};

@@ -251,7 +251,7 @@ TEST_F(LargeTensor, LaterPiecesAreReadAlongsideTheFirstWhoseDamageStillFailsTheC
   // Four pieces of 1 MiB, at about two thirds of their size.
   EXPECT_GT(pager->stats().disk_read_bytes - read_before, 2 * kMiB);
   EXPECT_EQ(feed->stats().moved.sent_bytes, 0U);
-  EXPECT_EQ(feed->vbar().snapshot().pinned_pages, 0U);
+  EXPECT_EQ(pinned_pages(*feed), 0U);
 }
 
 }  // namespace
