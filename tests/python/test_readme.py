@@ -12,7 +12,7 @@ import memx
 from memx import _library
 
 EMBEDDINGS = "model.embed_tokens.weight"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def run(*command, cwd, status=0):
