@@ -29,6 +29,10 @@ NoFork::NoFork() {
   }
 }
 
+NoFork::NoFork(const Loan&) {
+  if (depth++ == 0) ++gate;
+}
+
 NoFork::~NoFork() {
   if (--depth == 0) leave();
 }

@@ -8,18 +8,19 @@ namespace memx {
 /// must not wait for a thread that has yet to make its own.
 class NoFork {
  public:
-  NoFork();
-  NoFork(const NoFork&) = delete;
-  ~NoFork();
-
-  /// Made inside a NoFork, and extends it to a thread that outlasts the call. It never waits, so
-  /// the owner of another NoFork may wait for that thread, which must not make one of its own.
+  /// Made inside a NoFork, for a thread that outlasts the call. fork() waits for it too.
   class Loan {
    public:
     Loan();
     Loan(const Loan&) = delete;
     ~Loan();
   };
+
+  NoFork();
+  /// Never waits, so the owner of another NoFork may wait for this thread.
+  explicit NoFork(const Loan&);
+  NoFork(const NoFork&) = delete;
+  ~NoFork();
 
   /// For pthread_atfork: waits for those of other threads, and makes new ones wait until reopen().
   /// The caller keeps other forks out meanwhile.

@@ -9,7 +9,8 @@
 namespace memx::gpu {
 
 /// Repeats a step on a thread of its own, which exists only while there is work, and which fork()
-/// waits for. Its owner's mutex guards it: every call and every step is made with that held.
+/// and exit() wait for. Its owner's mutex guards it: every call and every step is made with that
+/// held.
 class Errand {
  public:
   using Lock = std::unique_lock<std::mutex>;

@@ -27,7 +27,9 @@ class Temporaries {
     Slices sent = {};
   };
 
-  Temporaries(Device& device, size_t tensor_count) : device_(device), by_tensor_(tensor_count) {}
+  /// If its tensors are `prefetched`, it leaves room for that where the budget can spare it.
+  Temporaries(Device& device, size_t tensor_count, bool prefetched = true)
+      : device_(device), prefetched_(prefetched), by_tensor_(tensor_count) {}
   Temporaries(const Temporaries&) = delete;
   /// Waits for the fences. Work on temporaries that are still held must have finished.
   ~Temporaries();
@@ -43,9 +45,8 @@ class Temporaries {
   /// Whether the ring could and should grow for callers who want `bytes` at once.
   bool is_outgrown_by(uint64_t bytes) const { return bytes > sized_for_ && !any_held(); }
   /// Makes sure that the next `bytes` can be placed; sizes count as rounded up to
-  /// kTensorAlignment. With `prefetched`, leaves room for that if the budget can spare it. Evicts
-  /// VBAR pages.
-  Status make_room(uint64_t bytes, bool prefetched = true);
+  /// kTensorAlignment. Evicts VBAR pages.
+  Status make_room(uint64_t bytes);
   /// Waits for the fences, and frees all memory. Nothing is held.
   Status clear();
 
@@ -57,9 +58,10 @@ class Temporaries {
   std::optional<cu::Address> free_place(size_t arena, cu::Address from, uint64_t size) const;
   std::map<cu::Address, Temporary>::const_iterator first_ending_after(cu::Address address) const;
   void forget(Temporary& temporary);
-  Status add_arena(uint64_t bytes, bool prefetched);
+  Status add_arena(uint64_t bytes);
 
   Device& device_;
+  const bool prefetched_;
   /// More than one only if the ring had to grow while temporaries were held.
   std::vector<DeviceBuffer> arenas_;
   uint64_t sized_for_ = 0;

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from memx._cuda_feed import Feed
 
 # Emptying PyTorch's cache waits for the device, and the next pass has to fill it again.
-_SECONDS_BETWEEN_REVIEWS = 1.0
+_SHORTEST_PAUSE = 1.0
+_LONGEST_PAUSE = 64.0
 
 _attach = _gpu.checked("memx_gpu_torch_attach")
 _detach = _gpu.checked("memx_gpu_torch_detach")
@@ -25,17 +26,23 @@ class VramAllocator:
     def __init__(self) -> None:
         # When review() is next worth calling, by time.monotonic().
         self.review_at = math.inf
+        self._pause = _SHORTEST_PAUSE
+        # One for each that is open. A list, as threads change it.
+        self._blocks: list[None] = []
 
     def __enter__(self) -> VramAllocator:
         from memx import _cuda_torch
 
         _cuda_torch.require_plain_segments()
         _attach()
+        self._blocks.append(None)
         # For good, as the segments outlive the block.
-        self.review_at = min(self.review_at, time.monotonic() + _SECONDS_BETWEEN_REVIEWS)
+        self._pause = _SHORTEST_PAUSE
+        self.review_at = min(self.review_at, time.monotonic() + self._pause)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._blocks.pop()
         _detach()
 
     def review(self, feed: Feed) -> None:
@@ -44,7 +51,10 @@ class VramAllocator:
 
         if feed.stats().temporary_bytes:
             _cuda_torch.free_idle_segments()
-        self.review_at = time.monotonic() + _SECONDS_BETWEEN_REVIEWS
+        # Outside the block only what it has left behind can become idle.
+        if not self._blocks:
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self.review_at = time.monotonic() + self._pause
 
     def allocator(self) -> Any:
         """For a torch.cuda.MemPool, which keeps all that it has taken until it is deleted."""

@@ -20,11 +20,13 @@ CHECKS = {
     "experts-logits": ("exactness:experts", 90),
     "sleep": ("exactness:sleep_and_wake", 60),
     "graphs": ("exactness:graphs", 60),
-    "allocator": ("allocator:changing_sizes", 60),
     "dense-speed": ("speed:dense", 90),
     "experts-speed": ("speed:experts", 90),
+    # After those, since its reviews of idle memory go on.
+    "allocator": ("allocator:changing_sizes", 60),
     "cpu": ("programs:scale_on_the_cpu", 90),
 }
+WITHOUT_MODELS = {"machine", "bytes"}
 # Leaves time to clean up within eight minutes.
 ALL_SECONDS = 465
 
@@ -45,7 +47,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    names = [name for name in CHECKS if name in ("models", *(arguments.only or CHECKS))]
+    chosen = set(arguments.only or CHECKS)
+    if chosen - WITHOUT_MODELS:
+        chosen.add("models")
+    names = [name for name in CHECKS if name in chosen]
     deadline = time.monotonic() + ALL_SECONDS
     outcomes: dict[str, Outcome] = {}
     with (
@@ -61,7 +66,10 @@ def main() -> int:
         for name in names:
             function, seconds = CHECKS[name]
             start = time.monotonic()
-            outcomes[name], output = worker.call(function, min(seconds, deadline - start))
+            if outcomes.get("models") is Outcome.FAILED:
+                outcomes[name], output = Outcome.FAILED, "Not started: there are no models.\n"
+            else:
+                outcomes[name], output = worker.call(function, min(seconds, deadline - start))
             write(f"== {name}: {outcomes[name].value} ({time.monotonic() - start:.0f} s)\n{output}")
         for outcome in Outcome:
             if alike := [name for name in names if outcomes[name] is outcome]:

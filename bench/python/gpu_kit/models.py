@@ -11,8 +11,14 @@ import transformers
 import memx
 from gpu_kit import programs
 from gpu_kit.outcome import Setup, mib, row
+from memx import _cuda_torch
 
 AUTO: Any = transformers.AutoModelForCausalLM
+
+
+def _device() -> str:
+    """Without a GPU this raises, and says why."""
+    return _cuda_torch.open_device(torch.device("cuda"))[1].type
 
 
 def _configs(small: bool) -> dict[str, Any]:
@@ -30,7 +36,7 @@ def _configs(small: bool) -> dict[str, Any]:
             moe_intermediate_size=64 if small else 256,
             num_experts=32 if small else 128,
             num_experts_per_tok=2 if small else 8,
-            num_hidden_layers=8,
+            num_hidden_layers=8 if small else 4,
             **shared,
         ),
     }
@@ -39,7 +45,7 @@ def _configs(small: bool) -> dict[str, Any]:
 def generate(setup: Setup) -> None:
     torch.manual_seed(0)
     for name, config in _configs(setup.small).items():
-        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        with torch.device(_device()):
             model = AUTO.from_config(config, dtype=torch.bfloat16)
         model.generation_config.eos_token_id = None
         model.save_pretrained(setup.folder / name)
@@ -65,8 +71,7 @@ class Subject:
     def load(setup: Setup, name: str) -> "Subject":
         torch.set_grad_enabled(False)
         memx.set_budget("auto")
-        device = memx.from_pretrained(capsule_of(setup, "dense"), device="cuda").device
-        plain = AUTO.from_pretrained(setup.folder / name, device_map=device.type)
+        plain = AUTO.from_pretrained(setup.folder / name, device_map=_device())
         # Frozen like memx's, since matmul chooses its algorithm by that too.
         return Subject(setup.folder / name, capsule_of(setup, name), plain.requires_grad_(False))
 

@@ -1,6 +1,7 @@
 """Runs checks in another process, so that a crash, a hang or a lost GPU ends only one of them."""
 
 import contextlib
+import faulthandler
 import gc
 import importlib
 import multiprocessing
@@ -22,9 +23,11 @@ def _serve(setup: Setup, log: Path, pipe: Connection) -> None:
     with log.open("a") as file:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
-    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", PYTHONFAULTHANDLER="1")
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    faulthandler.enable()
     while True:
-        function = pipe.recv()
+        function, seconds = pipe.recv()
+        faulthandler.dump_traceback_later(0.9 * seconds)
         try:
             # Before PyTorch, which would load the machine's C++ library, and that may be too old.
             importlib.import_module("memx")
@@ -33,6 +36,7 @@ def _serve(setup: Setup, log: Path, pipe: Connection) -> None:
             traceback.print_exc()
             outcome = Outcome.FAILED
         gc.collect()
+        faulthandler.cancel_dump_traceback_later()
         sys.stdout.flush()
         pipe.send(outcome)
 
@@ -72,7 +76,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         self._process = self._process or self._start()
         outcome, cause = Outcome.FAILED, ""
         try:
-            self._pipe.send(function)
+            self._pipe.send((function, seconds))
             if self._pipe.poll(seconds):
                 outcome = self._pipe.recv()
             else:

@@ -101,5 +101,41 @@ TEST_F(SlowSource, IsNotBeingReadDuringAFork) {
   });
 }
 
+TEST_F(SlowSource, IsNotBeingReadDuringExit) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto leave = [&] {
+    // Handlers run in the reverse order, so this one runs where the driver's would.
+    static std::atomic<bool> opened = false;
+    std::atexit([] { _exit(opened ? 0 : 1); });
+    start_prefetch();
+    std::thread([&] {
+      std::this_thread::sleep_for(50ms);
+      opened = true;
+      open();
+    }).detach();
+    std::exit(2);
+  };
+  EXPECT_EXIT(leave(), testing::ExitedWithCode(0), "");
+}
+
+TEST(Errand, MayCallTheLibraryWhileAForkWaitsForIt) {
+  std::mutex mutex;
+  gpu::Errand errand("test");
+  std::unique_lock lock(mutex);
+  errand.start(mutex, [](gpu::Errand::Lock&) {
+    const NoFork as_in_any_call;
+    return false;
+  });
+  auto fork = std::async(std::launch::async, [] {
+    NoFork::close();
+    NoFork::reopen();
+  });
+  EXPECT_EQ(fork.wait_for(50ms), std::future_status::timeout);
+  lock.unlock();
+  MEMX_CHECK(fork.wait_for(60s) == std::future_status::ready);
+  lock.lock();
+  errand.stop(lock);
+}
+
 }  // namespace
 }  // namespace memx::test
