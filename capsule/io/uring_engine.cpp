@@ -10,6 +10,7 @@
 #include "capsule/io/request.h"
 #include "core/log.h"
 #include "core/sys/doorbell.h"
+#include "core/sys/poller.h"
 #include "core/sys/thread.h"
 
 namespace memx {
@@ -142,8 +143,12 @@ class UringEngine final : public IoEngine {
 
   /// A failure means that the ring is of no more use.
   Status send_and_wait() {
-    const int error = -io_uring_submit_and_wait(&ring_, 1);
+    // The kernel counts any wait inside the ring as iowait, even one for the doorbell alone.
+    const bool is_idle = free_slots_.size() == kSlots;
+    int error = -io_uring_submit_and_wait(&ring_, is_idle ? 0 : 1);
     unsent_.erase(unsent_.begin(), unsent_.end() - io_uring_sq_ready(&ring_));
+    if (error <= 0 && is_idle && unsent_.empty())
+      error = sys::wait_until_readable(ring_.ring_fd).code();
     if (error <= 0) {
       retries_ = 0;
       return {};

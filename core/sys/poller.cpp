@@ -1,10 +1,16 @@
 #include "core/sys/poller.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 
 #include "core/log.h"
 
 namespace memx::sys {
+
+Status wait_until_readable(int fd) {
+  pollfd watched{.fd = fd, .events = POLLIN, .revents = 0};
+  return ::poll(&watched, 1, -1) >= 0 || errno == EINTR ? Status() : system_failure(errno, "poll");
+}
 
 Result<Poller> Poller::create(int watched_fd) {
   Descriptor epoll(::epoll_create1(EPOLL_CLOEXEC));

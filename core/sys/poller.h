@@ -6,6 +6,9 @@
 
 namespace memx::sys {
 
+/// Sleeps until the descriptor can be read. May return early.
+Status wait_until_readable(int fd);
+
 /// Lets many threads sleep on one outside descriptor and a bell. Each event wakes one of them, the
 /// one that slept last, whose caches are warm. Thread-safe.
 class Poller {

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -242,6 +243,23 @@ TEST_F(UringTest, OutlivesARefusalThatStartsInMidFlight) {
       expect_reads(*engine, file, kMiB);
     });
   }
+}
+
+// A thread that sleeps in that call is counted as waiting for I/O.
+TEST_F(UringTest, SleepsOutsideTheRingWhenIdle) {
+  const auto engine = must(IoEngine::create(kUring));
+  std::promise<pid_t> thread;
+  engine->submit(kRead, transfers(file, kMiB), [&](const Status&) { thread.set_value(gettid()); });
+  const std::string state = fmt::format("/proc/self/task/{}/syscall", thread.get_future().get());
+  for (int outside = 0, looks = 0; outside < 20;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::ifstream call(state);
+    ASSERT_TRUE(call.is_open());
+    // It reads "running" unless the thread is off its core.
+    if (long number = 0; call >> number) outside += number == SYS_io_uring_enter ? 0 : 1;
+    ASSERT_LT(++looks, 10'000) << "it stays in io_uring_enter";
+  }
+  expect_reads(*engine, file, kMiB);
 }
 
 TEST_F(UringTest, IsChosenUnprivilegedWithATinyMemlockLimit) {
