@@ -6,6 +6,7 @@ capsule_sources += files(
   'gguf_types.cpp',
   'joined_image.cpp',
   'kind.cpp',
+  'link_bounds.cpp',
   'open_model.cpp',
   'part_name.cpp',
   'placement.cpp',

@@ -101,7 +101,7 @@ std::unique_ptr<Image> join(Survey& survey, std::unique_ptr<PlainImage> plain) {
 }  // namespace
 
 Result<OpenModel> OpenModel::open(const std::string& path) {
-  MEMX_ASSIGN(Survey survey, Survey::of(path));
+  MEMX_ASSIGN(Survey survey, Survey::of(path, Links::kAll));
   MEMX_ASSIGN(std::unique_ptr<PlainImage> plain, PlainImage::open(survey.source));
   std::vector<ModelFile> files;
   list_plain_files(survey.source, *plain, files);

@@ -23,8 +23,8 @@ Result<sys::File> SourceFile::open_if_unwritten(sys::File::Caching caching) cons
   return changed_meanwhile(location);
 }
 
-Result<Source> Source::open(const std::string& path) {
-  MEMX_ASSIGN(Survey survey, Survey::of(path));
+Result<Source> Source::open(const std::string& path, Links links) {
+  MEMX_ASSIGN(Survey survey, Survey::of(path, links));
   if (!survey.capsules.empty()) {
     return fail(EINVAL, "{}: is a capsule already; `memx-capsule extract` gives back its files",
                 survey.capsules.front().capsule->path());

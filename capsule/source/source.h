@@ -28,11 +28,18 @@ struct SkippedFile {
   std::string reason;
 };
 
+/// Which links are followed to the files that a folder carries beside its weights.
+enum class Links {
+  /// Those that stay in the folder or its entry in the hub's cache. The others are skipped.
+  kInside,
+  kAll,
+};
+
 /// Plain data.
 struct Source {
   /// Takes a safetensors or GGUF file, an index of shards or a folder; docs/models.md has the
   /// rules. Reads only headers. EINVAL for a capsule.
-  static Result<Source> open(const std::string& path);
+  static Result<Source> open(const std::string& path, Links links = Links::kInside);
 
   /// Of all files together.
   uint64_t size() const;

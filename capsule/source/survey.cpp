@@ -6,6 +6,7 @@
 #include "capsule/printable.h"
 #include "capsule/source/folder.h"
 #include "capsule/source/limits.h"
+#include "capsule/source/link_bounds.h"
 #include "capsule/source/weights.h"
 #include "core/text.h"
 
@@ -22,8 +23,11 @@ class Surveyor {
     return add_weights({path.substr(root_.size())}, "");
   }
 
-  Status add_folder() {
+  Status add_folder(Links links) {
     const std::string& path = survey_.source.path;
+    if (links == Links::kInside) {
+      MEMX_ASSIGN(bounds_, LinkBounds::of(path));
+    }
     MEMX_ASSIGN(root_, resolve_snapshot(path.ends_with('/') ? path : path + '/'));
     MEMX_ASSIGN(const FolderListing top, FolderListing::read(root_, ""));
     if (const FolderFile* list = top.find("model_index.json")) MEMX_TRY(add_components(top, *list));
@@ -173,7 +177,9 @@ class Surveyor {
     } else if (file.kind == Kind::kLfsPointer && file.is_needed()) {
       lack(refusal_of(file.kind).in(location));
     } else if (file.problem.ok()) {
-      files_[file.path].weights.file = {file.path, location, file.stamp};
+      if (is_module || is_in_bounds(file.path)) {
+        files_[file.path].weights.file = {file.path, location, file.stamp};
+      }
     } else if (error == EINVAL || error == ENXIO) {
       skip(file.path, "not a regular file");
     } else if (!file.is_needed() && (error == ENOENT || error == ELOOP || error == EACCES)) {
@@ -183,8 +189,21 @@ class Surveyor {
     }
   }
 
-  void skip(const std::string& path, const char* reason) {
-    survey_.source.skipped.push_back({path, reason});
+  /// Notes why not.
+  bool is_in_bounds(const std::string& path) {
+    if (!bounds_) return true;
+    const Result<std::optional<std::string>> escape = bounds_->escape_of(root_ + path);
+    if (!escape.ok()) {
+      lack(escape.status());
+    } else if (*escape) {
+      skip(path, fmt::format("a link out of the folder, to {}; --all-links would pack it",
+                             printable(**escape)));
+    }
+    return escape.ok() && !*escape;
+  }
+
+  void skip(const std::string& path, std::string reason) {
+    survey_.source.skipped.push_back({path, std::move(reason)});
   }
 
   void lack(const Status& why) {
@@ -194,6 +213,8 @@ class Surveyor {
   Survey survey_;
   /// The model's folder: empty, or ending in "/".
   std::string root_;
+  /// Nothing if all links are followed.
+  std::optional<LinkBounds> bounds_;
   /// Both by path.
   std::map<std::string, Member> files_;
   std::map<std::string, FolderListing> components_;
@@ -204,11 +225,11 @@ class Surveyor {
 
 }  // namespace
 
-Result<Survey> Survey::of(const std::string& path) {
+Result<Survey> Survey::of(const std::string& path, Links links) {
   Surveyor surveyor(path);
   std::error_code error;
   const Status added =
-      std::filesystem::is_directory(path, error) ? surveyor.add_folder() : surveyor.add_file();
+      std::filesystem::is_directory(path, error) ? surveyor.add_folder(links) : surveyor.add_file();
   // Otherwise opening has met the same error, and says more about it.
   if (error && added.code() == EISDIR) return system_failure(error.value(), "cannot open").in(path);
   MEMX_TRY(added);

@@ -18,7 +18,7 @@ struct CapsulePart {
 
 /// Not thread-safe.
 struct Survey {
-  static Result<Survey> of(const std::string& path);
+  static Result<Survey> of(const std::string& path, Links links);
 
   /// Whether one capsule has all the tensors, under the model's own names.
   bool is_one_capsule = false;

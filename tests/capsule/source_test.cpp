@@ -57,6 +57,62 @@ TEST_F(Folder, EverythingIsEitherTakenOrListedAsSkipped) {
                                  "picture.png: a dangling link"));
 }
 
+TEST_F(Folder, LinksAreFollowedOutOfItOnlyToWeights) {
+  for (const char* path : {"key", "model-notes/key", "other/config.json", "model/docs/card.md"})
+    put(path);
+  put_weights("other/model.safetensors", "a");
+  put("model/model_index.json");
+  const auto link = [&](const std::string& path, const std::string& target) {
+    fs::create_symlink(target, dir / ("model/" + path));
+  };
+  link("card.md", "docs/card.md");
+  link("absolute.txt", dir / "key");
+  link("docs/up", "../../key");
+  link("twice", "docs/up");
+  link("neighbour", "../model-notes/key");
+  link("unet", "../other");
+  // The folder itself is the user's choice.
+  fs::create_symlink("model", dir / "alias");
+
+  const Source source = must(Source::open(dir / "alias"));
+  const auto at = [](const char* path) { return testing::Field(&SourceFile::path, path); };
+  EXPECT_THAT(source.files, ElementsAre(at("card.md"), at("docs/card.md"), at("model_index.json"),
+                                        at("unet/model.safetensors")));
+  ASSERT_EQ(source.skipped.size(), 5U);
+  for (const SkippedFile& file : source.skipped) {
+    EXPECT_THAT(file.reason, testing::HasSubstr("a link out of the folder, to /")) << file.path;
+  }
+  EXPECT_EQ(must(Source::open(dir / "alias", Links::kAll)).files.size(), 9U);
+}
+
+TEST_F(Folder, ASnapshotMayLinkToItsOwnBlobsAndTheSharedOnes) {
+  const std::string entry = "models--a--b/", snapshot = entry + "snapshots/1/";
+  put_weights(snapshot + "model.safetensors", "a");
+  for (const char* path : {"models--a--b/blobs/own", "blobs/ab/shared", "models--c/blobs/x",
+                           "token", "blobs/.huggingface-shared-blobs"}) {
+    put(path);
+  }
+  fs::create_symlink("../../blobs/ab/shared", dir / (entry + "blobs/large"));
+  fs::create_symlink("../../blobs/own", dir / (snapshot + "config.json"));
+  fs::create_symlink("../../blobs/large", dir / (snapshot + "tokenizer.json"));
+  fs::create_symlink("../../../models--c/blobs/x", dir / (snapshot + "other"));
+  fs::create_symlink("../../../token", dir / (snapshot + "token"));
+  for (const std::string& given : {entry, snapshot}) {
+    EXPECT_THAT(must(Source::open(dir / given)).skipped,
+                ElementsAre(testing::Field(&SkippedFile::path, "other"),
+                            testing::Field(&SkippedFile::path, "token")));
+  }
+
+  // A folder that only looks like an entry cannot move the bounds with a link of its own.
+  put_weights("private/model.safetensors", "a");
+  put("private/key");
+  put("stranger/blobs/x");
+  fs::create_directory(dir / "stranger/snapshots");
+  fs::create_symlink("../../private", dir / "stranger/snapshots/1");
+  EXPECT_THAT(must(Source::open(dir / "stranger")).skipped,
+              ElementsAre(testing::Field(&SkippedFile::path, "key")));
+}
+
 TEST_F(Folder, AModuleWithBrokenWeightsCanBeUsedButNotPacked) {
   const std::string module = "2_Dense/model.safetensors";
   put_weights("model.safetensors", "a");

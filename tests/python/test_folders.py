@@ -58,6 +58,20 @@ def test_a_folder_carries_all_but_other_weights_and_private_folders(folder, tmp_
     assert assert_round_trip(folder, ALL, tmp_path) == expected
 
 
+def test_a_link_to_a_private_file_is_named_and_packed_only_on_request(folder, tmp_path):
+    save_shards(folder, *SHARDS)
+    expected = contents_of(folder)
+    write(tmp_path, {"key": "private"})
+    (folder / "notes.txt").symlink_to(tmp_path / "key")
+    assert assert_round_trip(folder, ALL, tmp_path) == expected
+    named = tool("build", folder, "-o", tmp_path / "named.memx").stderr
+    assert f"skipped notes.txt: a link out of the folder, to {tmp_path / 'key'}" in named
+
+    assert tool("build", folder, "-o", tmp_path / "all.memx", "--all-links").stderr == ""
+    tool("extract", tmp_path / "all.memx", "-o", tmp_path / "all")
+    assert contents_of(tmp_path / "all") == expected | {"notes.txt": b"private"}
+
+
 def test_the_modules_of_a_sentence_transformer_are_carried(folder, tmp_path):
     save(folder / "model.safetensors", ALL)
     write(folder, {"modules.json": "[]", "2_Dense/config.json": "{}"})

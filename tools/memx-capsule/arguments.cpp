@@ -74,6 +74,12 @@ class Grammar {
         ->transform(CLI::IsMember({"default", "packed"}, CLI::ignore_case).description(""));
   }
 
+  void add_links(CLI::App& command) {
+    command.add_flag_callback(
+        "--all-links", [&options = options_] { options.links = Links::kAll; },
+        "Also take files that links lead to outside the folder, which may be private");
+  }
+
   void add_budget(CLI::App& command) {
     command.add_option("--budget", options_.budget, "Memory to use, such as 512MiB or 50%")
         ->type_name("SIZE");
@@ -87,6 +93,7 @@ class Grammar {
     add_output(command, "FILE", "The capsule to write");
     add_effort(command);
     add_bf16_form(command);
+    add_links(command);
   }
 
   void add_extract() {
@@ -104,6 +111,7 @@ class Grammar {
     add_budget(command);
     add_effort(command);
     add_bf16_form(command);
+    add_links(command);
   }
 
   void add_scan() {

@@ -7,7 +7,7 @@
 namespace memx::tool {
 
 Status build(const Options& options, Console& console) {
-  MEMX_ASSIGN(Source source, Source::open(options.path));
+  MEMX_ASSIGN(Source source, Source::open(options.path, options.links));
   const size_t file_count = source.files.size();
   const std::vector<SkippedFile> skipped = source.skipped;
   catch_interrupts();

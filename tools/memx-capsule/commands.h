@@ -1,6 +1,7 @@
 // The commands of memx-capsule, one file or folder each.
 #pragma once
 
+#include "capsule/source/source.h"
 #include "core/sys/pending_file.h"
 #include "tools/memx-capsule/console.h"
 
@@ -12,6 +13,7 @@ struct Options {
   std::string path;
   std::string output;
   bool force = false;
+  Links links = Links::kInside;
   /// As in Hint.
   uint8_t effort = 0;
   /// As in Hint.

@@ -73,7 +73,7 @@ Result<Findings> investigate(const Options& options, Console& console) {
     if (found.source_size == 0) found.source_size = capsule->page_count() * kPageSize;
     found.capsule_size = capsule->file_size();
   } else {
-    MEMX_ASSIGN(const Source source, Source::open(options.path));
+    MEMX_ASSIGN(const Source source, Source::open(options.path, options.links));
     MEMX_ASSIGN(Sample sample,
                 take_sample(source, {options.effort, options.packed},
                             folders_for_sample(source, settings), console.progress()));
