@@ -64,7 +64,7 @@ Feed::Feed(std::shared_ptr<Device> device, std::vector<HostTensor> sources)
     : device_(std::move(device)),
       sources_(std::move(sources)),
       tensors_(sources_.size()),
-      rings_{{{*device_, sources_.size(), true}, {*device_, sources_.size(), false}}} {
+      temporaries_(*device_, sources_.size()) {
   for (size_t index = 0; index < tensors_.size(); ++index) {
     tensors_[index].successor = (index + 1) % tensors_.size();
   }
@@ -110,25 +110,18 @@ Status Feed::lay_out(VbarOptions options) {
 }
 
 Status Feed::review_temporaries() {
-  if (temporary_bytes() == 0) return {};
-  if (review_.acquired_bytes / review_.passes < vbar_->size() ||
-      std::ranges::any_of(rings_, &Temporaries::any_held))
-    return {};
+  if (temporaries_.capacity() == 0) return {};
+  if (review_.acquired_bytes / review_.passes < vbar_->size() || temporaries_.any_held()) return {};
   review_.acquired_bytes = 0;
   if (std::exchange(review_.temporaries_used, false)) {
     // They may be all that keeps the tensors from fitting.
     const VbarSnapshot pages = vbar_->snapshot();
     const uint64_t missing = (pages.pages.size() - pages.resident_pages) * pages.page_bytes;
     MEMX_ASSIGN(const uint64_t spare, spare_bytes(*device_));
-    if (missing > spare + temporary_bytes()) return {};
+    if (missing > spare + temporaries_.capacity()) return {};
   }
   review_.passes = std::min(2 * review_.passes, kMostPassesToReview);
-  return clear_temporaries();
-}
-
-Status Feed::clear_temporaries() {
-  for (Temporaries& ring : rings_) MEMX_TRY(ring.clear());
-  return {};
+  return temporaries_.clear();
 }
 
 Status Feed::unpin_captured() {
@@ -158,7 +151,7 @@ Status Feed::sleep(Depth depth) {
       if (!tensors_[index].signature.empty()) MEMX_TRY(uploader_->keep(index));
     }
     MEMX_TRY(unpin_captured());
-    MEMX_TRY(clear_temporaries());
+    MEMX_TRY(temporaries_.clear());
     MEMX_TRY(uploader_->trim(depth == Depth::kDisk));
     for (Tensor& tensor : tensors_) {
       tensor.slept = tensor.slept || !tensor.signature.empty();
@@ -217,7 +210,7 @@ FeedStats Feed::stats() {
   return {.has_kernel = uploader_->has_kernel(),
           .tensor_bytes = tensor_bytes,
           .resident_bytes = pages.resident_pages * pages.page_bytes,
-          .temporary_bytes = temporary_bytes(),
+          .temporary_bytes = temporaries_.capacity(),
           .pool_bytes = uploader_->pool_bytes(),
           .moved = uploader_->counters(),
           .prefetched_bytes = prefetched_bytes_};

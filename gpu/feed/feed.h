@@ -1,7 +1,6 @@
 // A VBAR that is bound to tensors in host memory. docs/gpu-models.md explains how it works.
 #pragma once
 
-#include <array>
 #include <mutex>
 
 #include "gpu/feed/errand.h"
@@ -153,11 +152,6 @@ class Feed {
   Status unpin(std::vector<Pin>& pins, cu::Stream stream);
   uint64_t bytes_of(TensorRun run) const;
   bool has_slices(TensorRun run) const;
-  Temporaries& ring_of(size_t tensor) { return rings_[has_slices({tensor, 1}) ? 1 : 0]; }
-  /// Of those of the run's tensors that would go there.
-  uint64_t bytes_for(const Temporaries& ring, TensorRun run);
-  uint64_t temporary_bytes() const { return rings_[0].capacity() + rings_[1].capacity(); }
-  Status clear_temporaries();
   /// The longest start of `run` whose tensors are neighbours in the VBAR.
   TensorRun neighbours(TensorRun run) const;
 
@@ -178,9 +172,7 @@ class Feed {
   /// Guards everything below. It is held while sources are read, so never take it in the pager.
   std::mutex mutex_;
   std::vector<Tensor> tensors_;
-  /// For whole tensors, and for those with slices. These are acquired while their layer's others
-  /// are, which in one ring would be in their way.
-  std::array<Temporaries, 2> rings_;
+  Temporaries temporaries_;
   std::unique_ptr<Uploader> uploader_;
   std::vector<Lease> leases_;
   /// Released by the caller but not by its graphs. They have no pins while the feed sleeps.

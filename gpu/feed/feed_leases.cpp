@@ -31,14 +31,6 @@ bool Feed::has_slices(TensorRun run) const {
                              [](const HostTensor& source) { return source.slices > 1; });
 }
 
-uint64_t Feed::bytes_for(const Temporaries& ring, TensorRun run) {
-  uint64_t bytes = 0;
-  for (size_t index = run.first; index < run.end(); ++index) {
-    if (&ring_of(index) == &ring) bytes += bytes_of({index, 1});
-  }
-  return bytes;
-}
-
 TensorRun Feed::neighbours(TensorRun run) const {
   size_t end = run.first + 1;
   while (end < run.end() &&
@@ -73,7 +65,7 @@ Result<bool> Feed::make_resident(TensorRun run, Lease& lease) {
 }
 
 Result<Temporaries::Temporary*> Feed::make_temporary(size_t tensor, Lease& lease) {
-  Temporaries::Temporary* temporary = ring_of(tensor).find_or_place(tensor, sources_[tensor].size);
+  Temporaries::Temporary* temporary = temporaries_.find_or_place(tensor, sources_[tensor].size);
   if (temporary == nullptr) return temporary;
   lease.temporaries.push_back(temporary);
   ++temporary->holds;
@@ -122,12 +114,10 @@ Result<bool> Feed::take(Lease& lease, cu::Address* addresses) {
   }
   if (lease.only_resident) return fail(EAGAIN, "tensor {} is offloaded", offloaded.front());
   review_.temporaries_used = true;
-  for (const Temporaries& ring : rings_) {
-    if (ring.is_outgrown_by(bytes_for(ring, lease.run))) return false;
-  }
+  if (temporaries_.is_outgrown_by(bytes_of(lease.run))) return false;
   // Those that are there come first, or the others might take their places.
   std::ranges::sort(offloaded, {}, [&](size_t index) {
-    return std::pair(ring_of(index).find(index) == nullptr, index);
+    return std::pair(temporaries_.find(index) == nullptr, index);
   });
   for (const size_t index : offloaded) {
     MEMX_ASSIGN(const Temporaries::Temporary* temporary, make_temporary(index, lease));
@@ -190,9 +180,7 @@ Status Feed::acquire_lease(const Lease& wanted, cu::Address* addresses) {
         // The first try has let go of its pins, so that the ring can take their memory.
         prefetcher_.stop(lock);
         MEMX_TRY(uploader_->prepare());
-        for (Temporaries& ring : rings_) {
-          if (const uint64_t bytes = bytes_for(ring, run)) MEMX_TRY(ring.make_room(bytes));
-        }
+        MEMX_TRY(temporaries_.make_room(bytes_of(run), !has_slices(run)));
       }
       Lease lease = wanted;
       lease.captured = capturing;
@@ -204,7 +192,7 @@ Status Feed::acquire_lease(const Lease& wanted, cu::Address* addresses) {
       leases_.push_back(std::move(lease));
       break;
     }
-    if (temporary_bytes() != 0) review_.acquired_bytes += bytes_of(run);
+    if (temporaries_.capacity() != 0) review_.acquired_bytes += bytes_of(run);
     learn_order(run);
     return {};
   });

@@ -63,7 +63,7 @@ Result<bool> Feed::prefetch_until_packing(Lock* yields) {
     if (ahead_bytes >= kRunsAhead * largest_run_bytes_) break;
     // Which slices will be wanted is known only when they are.
     if (size != 0 && tensor.signature.empty() && !has_slices({index, 1})) {
-      const Temporaries::Temporary* temporary = ring_of(index).find(index);
+      const Temporaries::Temporary* temporary = temporaries_.find(index);
       const bool is_missing = temporary == nullptr || !temporary->arrival;
       if (is_missing && yields == nullptr && !uploader_->is_pooled(index)) return true;
       MEMX_ASSIGN(const bool resident, temporary ? false : make_resident({index, 1}, sooner));

@@ -85,12 +85,12 @@ void Temporaries::add_use(Temporary& temporary, Fence fence) {
   temporary.uses.push_back(std::move(fence));
 }
 
-Status Temporaries::add_arena(uint64_t bytes) {
+Status Temporaries::add_arena(uint64_t bytes, bool prefetched) {
   // Twice the size lets a transfer run during a computation, and three times evens out their
   // lengths. But the memory would otherwise hold tensors that need no transfer at all.
   const uint64_t budget = device_.vram().snapshot().budget_bytes;
   uint64_t times = 1;
-  if (prefetched_ && 2 * bytes <= budget / 2) times = 3 * bytes <= budget / 8 ? 3 : 2;
+  if (prefetched && 2 * bytes <= budget / 2) times = 3 * bytes <= budget / 8 ? 3 : 2;
   Result<DeviceBuffer> arena = device_.vram().allocate(times * bytes);
   while (arena.status().code() == ENOMEM && --times > 0) {
     arena = device_.vram().allocate(times * bytes);
@@ -101,14 +101,14 @@ Status Temporaries::add_arena(uint64_t bytes) {
   return {};
 }
 
-Status Temporaries::make_room(uint64_t bytes) {
+Status Temporaries::make_room(uint64_t bytes, bool prefetched) {
   if (is_outgrown_by(bytes)) MEMX_TRY(clear());
   // The caller's tensors might lie scattered, and be in each other's way.
   for (auto& [address, temporary] : by_address_) {
     if (temporary.holds == 0) forget(temporary);
   }
   for (size_t arena = 0;; ++arena) {
-    if (arena == arenas_.size()) MEMX_TRY(add_arena(bytes));
+    if (arena == arenas_.size()) MEMX_TRY(add_arena(bytes, prefetched));
     if (const auto place = free_place(arena, arenas_[arena].address(), bytes)) {
       arena_ = arena;
       cursor_ = *place;

@@ -27,9 +27,7 @@ class Temporaries {
     Slices sent = {};
   };
 
-  /// If its tensors are `prefetched`, it leaves room for that where the budget can spare it.
-  Temporaries(Device& device, size_t tensor_count, bool prefetched = true)
-      : device_(device), prefetched_(prefetched), by_tensor_(tensor_count) {}
+  Temporaries(Device& device, size_t tensor_count) : device_(device), by_tensor_(tensor_count) {}
   Temporaries(const Temporaries&) = delete;
   /// Waits for the fences. Work on temporaries that are still held must have finished.
   ~Temporaries();
@@ -45,8 +43,9 @@ class Temporaries {
   /// Whether the ring could and should grow for callers who want `bytes` at once.
   bool is_outgrown_by(uint64_t bytes) const { return bytes > sized_for_ && !any_held(); }
   /// Makes sure that the next `bytes` can be placed; sizes count as rounded up to
-  /// kTensorAlignment. Evicts VBAR pages.
-  Status make_room(uint64_t bytes);
+  /// kTensorAlignment. With `prefetched`, leaves room for that if the budget can spare it. Evicts
+  /// VBAR pages.
+  Status make_room(uint64_t bytes, bool prefetched = true);
   /// Waits for the fences, and frees all memory. Nothing is held.
   Status clear();
 
@@ -58,10 +57,9 @@ class Temporaries {
   std::optional<cu::Address> free_place(size_t arena, cu::Address from, uint64_t size) const;
   std::map<cu::Address, Temporary>::const_iterator first_ending_after(cu::Address address) const;
   void forget(Temporary& temporary);
-  Status add_arena(uint64_t bytes);
+  Status add_arena(uint64_t bytes, bool prefetched);
 
   Device& device_;
-  const bool prefetched_;
   /// More than one only if the ring had to grow while temporaries were held.
   std::vector<DeviceBuffer> arenas_;
   uint64_t sized_for_ = 0;

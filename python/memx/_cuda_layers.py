@@ -61,7 +61,8 @@ def split(
     """The layers and their parameters: the largest modules that have no list of modules inside.
 
     Such a list holds either the layers themselves, or experts of which a pass uses only some. A
-    module that has all its experts in each parameter is a layer within its layer.
+    module that has all its experts in each parameter is a layer within its layer. Such nesting
+    may take twice the temporaries, so the experts count towards the outer layer's size.
     """
     if module in seen:
         return
@@ -69,7 +70,7 @@ def split(
     inner = list(_experts_in(module))
     apart = {part for experts in inner for part in experts.modules()}
     slots = _slots(each for each in module.modules() if each not in apart)
-    size = sum(each.numel() * each.itemsize for each in {table[name] for table, name, _ in slots})
+    size = sum(parameter.numel() * parameter.itemsize for parameter in module.parameters())
     is_whole = size <= most_bytes or is_experts(module) or _is_replaced(module)
     if not is_whole or any(isinstance(each, _LISTS) for each in module.modules()):
         slots, inner = _slots([module]), list(module.children())

@@ -333,6 +333,18 @@ def test_a_token_sends_only_its_own_experts(kind, sizes, implementation, tmp_pat
     assert 0 < delivered < (before.tensor_bytes - before.resident_bytes) / 8
 
 
+def test_no_budget_that_holds_one_layers_experts_is_too_small(tmp_path):
+    sizes = {"num_experts": 32, "moe_intermediate_size": 64, "num_experts_per_tok": 2}
+    sizes |= {"hidden_size": 256, "num_hidden_layers": 6, "vocab_size": 5000}
+    small_model("qwen3_moe", **sizes).bfloat16().save_pretrained(tmp_path)
+    wanted = logits_of(load_plain(tmp_path).requires_grad_(False))
+    for budget in (4, 5, 6, 7, 8):
+        model = memx.from_pretrained(tmp_path, device="cuda", vram_budget=budget * MIB)
+        for _ in range(2):
+            assert torch.equal(logits_of(model), wanted), budget
+        del model
+
+
 def test_a_kernel_that_reads_the_experts_itself_gets_all_of_them():
     model = small_model("qwen3_moe", num_experts=8, moe_intermediate_size=64).bfloat16()
     block = model.model.layers[0].mlp

@@ -57,6 +57,7 @@ TEST_F(Experts, OnlyThoseThatAreListedAndMissingAreSent) {
   };
   EXPECT_EQ(use(*feed, 1, {}), 0U);
   EXPECT_THAT(use(*feed, 1, {15, 0, 7, 7}), about(3));
+  // Without a release in between, which would prefetch into their place.
   std::array<Address, 2> addresses{};
   ASSERT_OK(feed->acquire_slices({3, 1}, {2}, nullptr, addresses.data()));
   EXPECT_EQ(use(*feed, 3, {2}), 0U);
@@ -82,22 +83,6 @@ TEST_F(Experts, AreOffloadedBeforeWhatEveryTokenNeeds) {
   EXPECT_OK(device->context().synchronize());
   EXPECT_THAT(codes, testing::ElementsAre(0, 0, 0, EAGAIN, 0, EAGAIN, 0, EAGAIN));
   EXPECT_EQ(pinned_pages(*feed), 0U);
-}
-
-TEST_F(Experts, NeedOneLayersRoomWhileTheRestOfTheLayerIsAcquired) {
-  for (uint64_t pages = 24; pages < 48; pages += 3) {
-    set_budget(pages);
-    const auto feed = bind_experts();
-    ASSERT_OK(feed->vbar().set_watermark(0));
-    for (size_t step = 0; step < 8; ++step) {
-      const TensorRun rest{step % 4 * 2, 1};
-      Address address = 0;
-      ASSERT_OK(feed->acquire(rest, nullptr, &address));
-      use(*feed, rest.first + 1, {5});
-      ASSERT_OK(feed->release(rest, nullptr));
-    }
-    EXPECT_LT(feed->stats().temporary_bytes, (kExperts + 4) * kExpertBytes) << pages;
-  }
 }
 
 TEST_F(Experts, RandomChoicesAmongWholeReadsNeverShowAWrongByte) {

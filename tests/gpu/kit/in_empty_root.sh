@@ -39,7 +39,7 @@ os.execv(sys.executable, [sys.executable, "/kit/run", "--small", "--report", "/t
 ' && status=0 || status=$?
 
 # These need a PyTorch that has a card, and their failure must not keep the later ones from running.
-grep -qx 'FAILED: graphs, allocator, dense-speed, experts-speed' "$root/tmp/report.txt"
+grep -qx 'FAILED: graphs, dense-speed, experts-speed, allocator' "$root/tmp/report.txt"
 grep -q '^== cpu: passed' "$root/tmp/report.txt"
 ((status == 1))
 [[ -z $(ls -A "$root/var/tmp") ]]
