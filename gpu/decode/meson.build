@@ -19,6 +19,6 @@ gpu_sources += [
     'kernel_ptx',
     output: 'kernel_ptx.cpp',
     command: [embed_kernel, '@OUTPUT@'] + with_nvcc,
-    depend_files: files('job.h', 'kernel.cu', 'page_decoder.h'),
+    depend_files: files('job.h', 'kernel.cu', 'page_decoder.h', 'page_writer.h', 'shared_page.h'),
   ),
 ]

@@ -1,46 +1,9 @@
 // One block of lanes decodes one page: raw, zero, packed, or planes without zstd (docs/codecs.md).
-//
-// nvcc compiles this for the card, and the tests compile it for the CPU. `Block` is all that
-// differs:
-//   PerLane<T>    a value in each lane, indexed by the lane
-//   each(f)       f(lane) in every lane; it writes nothing that another lane reads
-//   step(f)       the same, then a barrier; what it writes is for the lanes of later steps
-//   ballot(f)     in each lane, the mask of the lanes of its warp for which f(lane) holds
-//   count_ones, shift_pair, pick_bytes    CUDA's __popc, __funnelshift_r and __byte_perm
-// Code outside these calls runs in all lanes with the same values, so they branch together.
 #pragma once
 
-#include "gpu/decode/job.h"
-
-#ifdef __CUDACC__
-#define MEMX_DEVICE __device__ __forceinline__
-#define MEMX_UNROLL _Pragma("unroll")
-#else
-#define MEMX_DEVICE inline
-#define MEMX_UNROLL
-#endif
+#include "gpu/decode/page_writer.h"
 
 namespace memx::gpu::decode {
-
-inline constexpr uint32_t kWarp = 32;
-
-/// The widest load and store.
-struct alignas(kAlignment) Quad {
-  uint32_t word[4];
-};
-
-/// Places in Shared::quads. An unaligned load reaches a word past the bytes that it is for.
-inline constexpr uint32_t kPlanesStart = kPageBytes + kAlignment;
-inline constexpr uint32_t kPlanesEnd = kPlanesStart + kPageBytes + kAlignment;
-
-/// A block's shared memory, which starts as junk.
-struct Shared {
-  /// For four 2-bit codes, the argument of pick_bytes() that gives their values.
-  uint16_t selectors[256];
-  uint32_t warp_sums[kLanes / kWarp];
-  /// The encoded page, then those of its planes that had to be unpacked.
-  Quad quads[kPlanesEnd / kAlignment];
-};
 
 /// For one page. Every lane of the block has its own, and all make the same calls.
 template <class Block>
@@ -75,8 +38,9 @@ class PageDecoder {
       if (!read_planes(planes)) return false;
     }
     const uint32_t start = page * kPageBytes;
-    store(planes, reinterpret_cast<Quad*>(job.out + start),
-          start < job.out_size ? job.out_size - start : 0);
+    PageWriter<Block>(block_, shared_)
+        .store(planes, reinterpret_cast<Quad*>(job.out + start),
+               start < job.out_size ? job.out_size - start : 0);
     return true;
   }
 
@@ -92,7 +56,6 @@ class PageDecoder {
     kBitPlanes = 7,
     kPacked = 13
   };
-  enum : uint32_t { kOneByte, kTwoBytes, kFourBytes, kBf16, kFp32 };
   enum : uint32_t { kConstantPlane, kRawPlane, kPackedPlane };
   static constexpr uint32_t kMaxTiers = 8;
   static constexpr uint32_t kTierEntrySize = 5;
@@ -104,33 +67,18 @@ class PageDecoder {
   static constexpr uint32_t kRun = 32;
   static constexpr uint32_t kRound = kLanes * kRun;
 
-  struct Planes {
-    uint32_t shape;
-    /// Of the decoded page, in bytes.
-    uint32_t size;
-    /// Where each plane lies in shared memory, lowest first.
-    uint32_t at[4];
-  };
-
   /// The values of one lane.
   struct Run {
     Quad half[2];
     MEMX_DEVICE uint32_t& word(uint32_t index) { return half[index / 4].word[index % 4]; }
   };
 
-  MEMX_DEVICE static uint32_t width_of(uint32_t shape) {
-    if (shape == kOneByte) return 1;
-    return shape == kTwoBytes || shape == kBf16 ? 2 : 4;
-  }
   MEMX_DEVICE static uint32_t bit_plane_size(uint32_t count) { return (count + 7) / 8; }
 
   MEMX_DEVICE uint32_t byte_at(uint32_t at) const {
     return reinterpret_cast<const uint8_t*>(shared_.quads)[at];
   }
-  MEMX_DEVICE uint32_t word_at(uint32_t at) const {
-    const uint32_t* words = reinterpret_cast<const uint32_t*>(shared_.quads) + at / 4;
-    return Block::shift_pair(words[0], words[1], at % 4 * 8);
-  }
+  MEMX_DEVICE uint32_t word_at(uint32_t at) const { return shared_word<Block>(shared_, at); }
   MEMX_DEVICE Run& run_at(uint32_t at) {
     return *reinterpret_cast<Run*>(&shared_.quads[at / kAlignment]);
   }
@@ -380,72 +328,6 @@ class PageDecoder {
       total += sum;
     }
     return total;
-  }
-
-  /// From four signs with mantissas and four exponents to the two upper bytes of four floats.
-  MEMX_DEVICE static void restore_exponents(uint32_t& lower, uint32_t& upper) {
-    constexpr uint32_t kTops = 0x80808080;
-    const uint32_t signs = lower & kTops;
-    lower = (lower & ~kTops) | (upper << 7 & kTops);
-    upper = (upper >> 1 & ~kTops) | signs;
-  }
-
-  /// The 16 bytes of the page from `at` on.
-  MEMX_DEVICE Quad merge(const Planes& planes, uint32_t at) const {
-    constexpr uint32_t kFirstBytes = 0x5140, kLastBytes = 0x7362;
-    constexpr uint32_t kFirstHalves = 0x5410, kLastHalves = 0x7632;
-    Quad quad;
-    if (planes.shape == kOneByte) {
-      MEMX_UNROLL
-      for (uint32_t i = 0; i < 4; ++i) quad.word[i] = word_at(planes.at[0] + at + 4 * i);
-    } else if (width_of(planes.shape) == 2) {
-      MEMX_UNROLL
-      for (uint32_t i = 0; i < 2; ++i) {
-        uint32_t lower = word_at(planes.at[0] + at / 2 + 4 * i);
-        uint32_t upper = word_at(planes.at[1] + at / 2 + 4 * i);
-        if (planes.shape == kBf16) restore_exponents(lower, upper);
-        quad.word[2 * i] = Block::pick_bytes(lower, upper, kFirstBytes);
-        quad.word[2 * i + 1] = Block::pick_bytes(lower, upper, kLastBytes);
-      }
-    } else {
-      uint32_t bytes[4];
-      MEMX_UNROLL
-      for (uint32_t i = 0; i < 4; ++i) bytes[i] = word_at(planes.at[i] + at / 4);
-      if (planes.shape == kFp32) restore_exponents(bytes[2], bytes[3]);
-      MEMX_UNROLL
-      for (uint32_t i = 0; i < 2; ++i) {
-        const uint32_t lower = Block::pick_bytes(bytes[0], bytes[1], i ? kLastBytes : kFirstBytes);
-        const uint32_t upper = Block::pick_bytes(bytes[2], bytes[3], i ? kLastBytes : kFirstBytes);
-        quad.word[2 * i] = Block::pick_bytes(lower, upper, kFirstHalves);
-        quad.word[2 * i + 1] = Block::pick_bytes(lower, upper, kLastHalves);
-      }
-    }
-    return quad;
-  }
-
-  /// Neighbouring lanes write neighbouring quads, so a warp's store is 512 bytes in a row.
-  MEMX_DEVICE void store(const Planes& planes, Quad* out, uint32_t out_size) {
-    block_.each([&](uint32_t lane) {
-      for (uint32_t at = lane * kAlignment; at < kPageBytes; at += kLanes * kAlignment) {
-        Quad quad = at < planes.size ? merge(planes, at) : Quad{};
-        if (at < planes.size && planes.size - at < kAlignment) {
-          const uint32_t kept = planes.size - at;
-          MEMX_UNROLL
-          for (uint32_t i = 0; i < 4; ++i) {
-            if (i >= kept / 4) quad.word[i] &= i == kept / 4 ? (1U << kept % 4 * 8) - 1 : 0;
-          }
-        }
-        if (at + kAlignment <= out_size) {
-          out[at / kAlignment] = quad;
-        } else if (at < out_size) {
-          uint8_t* bytes = reinterpret_cast<uint8_t*>(out) + at;
-          MEMX_UNROLL
-          for (uint32_t i = 0; i < kAlignment - 1; ++i) {
-            if (at + i < out_size) bytes[i] = static_cast<uint8_t>(quad.word[i / 4] >> i % 4 * 8);
-          }
-        }
-      }
-    });
   }
 
   Block& block_;
