@@ -259,7 +259,7 @@ def from_pretrained(
     `writable` are as for load_file(), and other options as for transformers' from_pretrained().
 
     With `device="cuda"` it runs on that GPU, with read-only weights that are paged within
-    `vram_budget`: bytes, or text such as "6GiB" or "80%".
+    `vram_budget`: bytes, or text such as "6GiB" or "80%". That has never been run on a real card.
     """
     for package in ("torch", "transformers"):
         require(package, "memx.from_pretrained()")

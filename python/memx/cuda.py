@@ -1,4 +1,4 @@
-"""GPU memory and copies, through the CUDA driver.
+"""GPU memory and copies, through the CUDA driver. So far tested against a fake driver only.
 
     weights = memx.cuda.DeviceBuffer(array.nbytes)
     memx.cuda.copy_to_device(weights, array)

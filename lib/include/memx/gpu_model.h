@@ -12,6 +12,8 @@
  *
  * A feed is a VBAR that is bound to tensors in host memory. Those that fit the device's VRAM budget
  * stay in the VBAR, and the others pass through temporaries.
+ *
+ * This has been tested against a fake driver only, never on a card.
  */
 #ifndef MEMX_GPU_MODEL_H
 #define MEMX_GPU_MODEL_H
