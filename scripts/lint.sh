@@ -32,14 +32,6 @@ install_linters() {
   ((llvm == PREFERRED_LLVM)) || say "using LLVM $llvm, which may disagree with $PREFERRED_LLVM"
 }
 
-# Prints each file's findings in one piece, and nothing for a clean file.
-tidy_in_parallel() {
-  # shellcheck disable=SC2016 # The inner shell expands these.
-  printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" bash -c \
-    'findings=$("$0" --quiet -p build/dev "$1" 2>&1) || { echo "$findings"; exit 1; }' \
-    "clang-tidy-$llvm"
-}
-
 # Two types of one name would otherwise meet only in the linker, which silently mixes them up.
 compile_together() {
   printf '#include "%s"\n' "$@" | g++ -std=c++20 -fsyntax-only -I. -Ilib/include -x c++ -
@@ -54,7 +46,8 @@ lint() {
     say "$1"
     "${@:2}" || failed+=("$1")
   }
-  check script-tests python3 -B -m unittest discover --quiet -s scripts/tests -t scripts
+  check script-tests env MEMX_TEST_LLVM="$llvm" \
+    python3 -B -m unittest discover --quiet -s scripts/tests -t scripts
   check layers python3 scripts/check_layers.py .
   check headers with_files 'core/*.h' 'capsule/*.h' 'uffd/*.h' 'gpu/*.h' 'lib/*.h' \
     'lib/*.hpp' ':!core/codec/kernel_loops.h' -- compile_together
@@ -64,7 +57,8 @@ lint() {
   check mypy with_files '*.py' "${PYTHON_TESTS[@]}" -- \
     env MYPYPATH=python "$PYTHON_TOOLS/bin/mypy" --strict --python-executable "$VENV/bin/python"
   check clang-format with_files "${C_FILES[@]}" -- "clang-format-$llvm" --dry-run --Werror
-  check clang-tidy with_files '*.c' '*.cpp' -- tidy_in_parallel
+  check clang-tidy with_files '*.c' '*.cpp' -- \
+    python3 scripts/tidy.py --llvm "$llvm" --build build/dev --cache "$CACHE_DIR/clang-tidy"
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
   say "lint passed"
 }
