@@ -290,13 +290,14 @@ def test_a_forked_child_that_uses_memx_has_figures_of_its_own(small):
         assert area(seen, "young")["logical"]["untouched_bytes"] == MIB
 
     eventually(look)
+    eventually(lambda: area(small.seen(), "small"))
     assert [area["name"] for area in small.seen()["areas"]] == ["small"]
 
 
 def test_a_child_that_closed_its_descriptors_shows_its_vbar_and_not_the_lost_model(capsule):
     with Subject({"LD_LIBRARY_PATH": str(BUILT_TESTS / "gpu/fake")}) as subject:
         subject.load(capsule, "32MiB")
-        if not subject.seen()["fault_backend"].startswith("uffd"):
+        if not subject.ask("counters()")["fault_backend"].startswith("uffd"):
             pytest.skip("only the userfaultfd back ends lose their memory with a descriptor")
         subject.do("""
 from ctypes import byref, c_uint64, c_void_p

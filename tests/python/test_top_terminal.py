@@ -24,6 +24,13 @@ others = [runtime.create_context(f'other {{i}}') for i in range(20)]
 [tensor.view(np.uint8).max() for tensor in model.values()]
 """)
         small.do("memx.set_budget('100MiB'); allocate(runtime.create_context('little'), MIB, 0)")
+
+        # Keys act on the order of the rows, which is by the figures that have been published.
+        def published():
+            assert [len(subject.seen()["areas"]) for subject in (large, small)] == [22, 1]
+            assert [subject.seen()["managed_bytes"] for subject in (large, small)] == [72 * MIB, MIB]
+
+        eventually(published)
         yield large, small
 
 
@@ -125,6 +132,16 @@ def test_keys_select_sort_and_explain(tmux, subjects):
     tmux.shows("process 1 of 2")
     tmux.press("q")
     expect_restored(tmux, 0)
+
+
+def test_the_first_row_stays_selected_when_the_order_changes_and_no_key_is_pressed(tmux):
+    with Subject() as early, Subject() as late:
+        early.do("allocate(runtime.create_context('early'), 2 * MIB, 0)")
+        late.do("context = runtime.create_context('late'); allocate(context, MIB, 0)")
+        start(tmux, [early, late])
+        expect_table(tmux, [early, late], early)
+        late.do("allocate(context, 8 * MIB, 0)")
+        expect_table(tmux, [late, early], late)
 
 
 def test_names_do_not_reach_the_terminal_as_commands(tmux, subjects):

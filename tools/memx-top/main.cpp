@@ -37,11 +37,13 @@ Status watch_live(const Terminal& terminal, Sampler& sampler, milliseconds inter
   // The second sample brings the first rates, so it comes early.
   Clock::time_point due = Clock::now() + std::min(interval, milliseconds(500));
   for (Key key = Key::kNone; key != Key::kQuit;) {
+    // A key means the rows that were on the screen, which the next sample may reorder.
+    view = after_key(view, key, sample, terminal.size());
     if (Clock::now() >= due) {
       MEMX_ASSIGN(sample, sampler.take(sample));
       due = Clock::now() + interval;
+      view = after_key(view, Key::kNone, sample, terminal.size());
     }
-    view = after_key(view, key, sample, terminal.size());
     terminal.show(lay_out(sample, view, terminal.size()));
     key = terminal.wait_for_key(std::chrono::ceil<milliseconds>(due - Clock::now()));
   }

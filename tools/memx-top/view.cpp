@@ -37,6 +37,8 @@ View after_key(View view, Key key, const Sample& sample, Size size) {
     return view;
   }
 
+  // Only a key chooses a process. The order of the first sample may be from figures that are stale.
+  if (key == Key::kNone) return view;
   const std::vector<const Process*> rows = sorted(sample.processes, view.order);
   if (!rows.empty()) {
     const int last = static_cast<int>(rows.size()) - 1;

@@ -43,6 +43,17 @@ class Screen : public testing::Test {
   View view;
 };
 
+TEST_F(Screen, TheFirstRowIsSelectedUntilAKeyChoosesAProcess) {
+  sample.processes = {process_with_model(1), process_with_model(2)};
+  EXPECT_THAT(after({Key::kNone}), testing::HasSubstr("process 1 of 2"));
+  sample.processes[1].figures.totals.managed_bytes *= 2;
+  EXPECT_THAT(after({Key::kNone}), testing::HasSubstr("process 1 of 2"));
+
+  after({Key::kFirst});
+  sample.processes[0].figures.totals.managed_bytes *= 4;
+  EXPECT_THAT(after({Key::kNone}), testing::HasSubstr("process 2 of 2"));
+}
+
 TEST_F(Screen, FiguresHaveThreeDigits) {
   EXPECT_EQ(size_text(uint64_t{999}), "999 B");
   EXPECT_EQ(size_text(1000 * kMiB), "1.0 GiB");
