@@ -29,7 +29,7 @@ install_fuzz_packages() {
 
 # print_fuzz_rules TARGET...
 print_fuzz_rules() {
-  local source target sources=("${FUZZED_SOURCES[@]}") header=$FUZZ_DIR/precompiled.pch
+  local source target sources=("${FUZZED_SOURCES[@]}")
   case $(uname -m) in
     x86_64) sources+=(core/codec/kernels_avx{2,512}.cpp) ;;
     aarch64) sources+=(core/codec/kernels_neon.cpp) ;;
@@ -38,26 +38,21 @@ print_fuzz_rules() {
 builddir = $FUZZ_DIR
 cxx = clang++-$llvm -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 flags = -std=c++20 -I. -O1 -gline-tables-only -w
-rule precompile
-  description = Precompiling \$in
-  command = \$cxx \$flags -fpch-instantiate-templates -MD -MF \$out.d -x c++-header \$in -o \$out
-  depfile = \$out.d
 rule compile
   description = Compiling \$in for fuzzing
-  command = \$cxx \$flags -include-pch $header -MD -MF \$out.d -c \$in -o \$out
+  command = ccache \$cxx \$flags -MD -MF \$out.d -c \$in -o \$out
   depfile = \$out.d
 rule link
   description = Linking \$out
   command = \$cxx \$in $(pkg-config --libs fmt liblz4 liburing libxxhash libzstd numa) -o \$out
-build $header: precompile tests/fuzz/precompiled.h
 END
   local objects=()
   for source in "${sources[@]}"; do
     objects+=("$FUZZ_DIR/$source.o")
-    echo "build ${objects[-1]}: compile $source | $header"
+    echo "build ${objects[-1]}: compile $source"
   done
   for target; do
-    echo "build $FUZZ_DIR/$target.o: compile tests/fuzz/${target}_fuzz.cpp | $header"
+    echo "build $FUZZ_DIR/$target.o: compile tests/fuzz/${target}_fuzz.cpp"
     echo "build $FUZZ_DIR/$target-fuzz: link $FUZZ_DIR/$target.o ${objects[*]}" \
       "${UNFUZZED_LIBRARIES[@]/#/build/dev/}"
   done

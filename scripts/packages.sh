@@ -2,7 +2,7 @@
 # System packages, for ./dev.
 
 readonly BUILD_PACKAGES=(
-  binutils ca-certificates curl g++ gcc meson ninja-build pkg-config python3
+  binutils ca-certificates ccache curl g++ gcc meson ninja-build pkg-config python3
   libbenchmark-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev liblz4-dev libnuma-dev
   librapidcheck-dev liburing-dev libxxhash-dev libzstd-dev nlohmann-json3-dev
   libncurses-dev
@@ -86,5 +86,5 @@ choose_llvm() {
 
 install_lint_packages() {
   choose_llvm
-  install_missing "${LINT_PACKAGES[@]}" "clang-format-$llvm" "clang-tidy-$llvm"
+  install_missing "${LINT_PACKAGES[@]}" "clang-$llvm" "clang-format-$llvm" "clang-tidy-$llvm"
 }
