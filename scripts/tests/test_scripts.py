@@ -1,6 +1,7 @@
 """The checks that guard the project must be able to fail."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -8,14 +9,15 @@ import unittest
 from pathlib import Path
 
 
-def run_on(script, files):
+def run_on(script, files, **env):
     """Runs a script on a folder that holds the files. Returns its exit code and output."""
     with tempfile.TemporaryDirectory() as root:
         for name, text in files.items():
             Path(root, name).parent.mkdir(parents=True, exist_ok=True)
             Path(root, name).write_text(text)
-        command = [sys.executable, Path(__file__).parents[1] / script, root]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        command = [sys.executable, "-B", Path(__file__).parents[1] / script, root]
+        env = os.environ | {"CI": "", "MEMX_OUTSIDE_CLIENT": ""} | env
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         return done.returncode, done.stdout
 
 
@@ -39,13 +41,16 @@ class CheckLayers(unittest.TestCase):
 class CountTests(unittest.TestCase):
     PASSED = '<testcase result="completed"/>'
     FAILED = '<testcase result="completed"><failure/></testcase>'
-    SKIPPED = '<testcase result="skipped"/>'
+    SKIPPED = (
+        '<testcase result="skipped" classname="Signal" name="A">'
+        '<skipped message="without userfaultfd the page just reads as zeros"/></testcase>'
+    )
 
     def count(self, result, cases, log_name="testlog"):
-        log = {"result": result, "name": "a"}
+        log = {"result": result, "name": "pager"}
         files = {f"meson-logs/{log_name}.json": json.dumps(log)}
         if cases:
-            files["a.xml"] = f"<testsuites><testsuite>{cases}</testsuite></testsuites>"
+            files["pager.xml"] = f"<testsuites><testsuite>{cases}</testsuite></testsuites>"
         return run_on("count_tests.py", files)
 
     def test_counts_cases(self):
@@ -64,3 +69,46 @@ class CountTests(unittest.TestCase):
 
     def test_no_tests_is_no_success(self):
         self.assertEqual(run_on("count_tests.py", {}), (1, "0 passed, 0 failed, 0 skipped\n"))
+
+
+class ExpectedSkips(unittest.TestCase):
+    def count(self, suite, reason, log="testlog", sanitizers="none", whole=False, **env):
+        skipped = f'<testcase classname="A" name="b"><skipped message="{reason}"/></testcase>'
+        programs = [
+            {"name": "other", "result": "OK"},
+            {"name": f"memx:slow / {suite}", "result": "SKIP" if whole else "OK", "stdout": reason},
+        ]
+        options = [{"name": "b_sanitize", "value": sanitizers}]
+        files = {
+            f"meson-logs/{log}.json": "\n".join(map(json.dumps, programs)),
+            "meson-info/intro-buildoptions.json": json.dumps(options),
+        }
+        if not whole:
+            files[f"{suite}.xml"] = f"<testsuite>{skipped}</testsuite>"
+        code, output = run_on("count_tests.py", files, **{"CI": "true"} | env)
+        self.assertIn("1 passed, 0 failed, 1 skipped", output)
+        return code, "unexpected skip: " + suite in output
+
+    def test_an_unlisted_skip_is_named_and_fails_only_in_ci(self):
+        self.assertEqual(self.count("codec", "tired"), (1, True))
+        self.assertEqual(self.count("codec", "tired", CI=""), (0, True))
+
+    def test_the_condition_the_test_and_the_reason_must_all_fit(self):
+        reason, log = "no memory policies", "testlog-in-container"
+        self.assertEqual(self.count("host", reason, log), (0, False))
+        self.assertEqual(self.count("host", reason), (1, True))
+        self.assertEqual(self.count("codec", reason, log), (1, True))
+        self.assertEqual(self.count("host", "tired", log), (1, True))
+
+    def test_sanitizers_are_told_apart(self):
+        self.assertEqual(self.count("pager", "ThreadSanitizer", sanitizers="thread"), (0, False))
+        self.assertEqual(self.count("pager", "ThreadSanitizer", sanitizers="address"), (1, True))
+
+    def test_a_whole_program_that_skips_is_judged_by_its_output(self):
+        reason = "the client is not part of memx"
+        self.assertEqual(self.count("outside_client", reason, whole=True), (0, False))
+        self.assertEqual(self.count("outside_client", "tired", whole=True), (1, True))
+
+    def test_a_model_may_be_missing_without_a_hub(self):
+        counted = self.count("python", "cannot download a/b: offline", HF_HUB_OFFLINE="1")
+        self.assertEqual(counted, (0, False))
