@@ -26,6 +26,9 @@ tsan_options = 'die_after_fork=0'
 tsan_options_with_pager = tsan_options + ':suppressions=' + (meson.current_source_dir() / 'tsan.supp')
 subdir('soak')
 
+# These need no privilege and start no pager, ring or memory policy, so .ci/run runs them only once.
+same_in_container = ['codec', 'core', 'gpu_decode', 'watch']
+
 foreach name, suite : suites
   program = executable(
     name + '_test',
@@ -38,6 +41,7 @@ foreach name, suite : suites
     name,
     program,
     protocol: 'gtest',
+    suite: name in same_in_container ? 'same-in-container' : '',
     timeout: 600,
     depends: suite.get('depends', []),
     env: {

@@ -26,6 +26,7 @@ def assert_same(ours, theirs):
     torch.testing.assert_close(states_of(ours), states_of(theirs), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @torch.inference_mode()
 def test_parked_conversations_share_one_budget_and_resume_with_the_same_logits():
     model, budget = plain(SMOLLM), 16 * MIB

@@ -28,7 +28,10 @@ others = [runtime.create_context(f'other {{i}}') for i in range(20)]
         # Keys act on the order of the rows, which is by the figures that have been published.
         def published():
             assert [len(subject.seen()["areas"]) for subject in (large, small)] == [22, 1]
-            assert [subject.seen()["managed_bytes"] for subject in (large, small)] == [72 * MIB, MIB]
+            assert [subject.seen()["managed_bytes"] for subject in (large, small)] == [
+                72 * MIB,
+                MIB,
+            ]
 
         eventually(published)
         yield large, small
