@@ -13,6 +13,8 @@ share() {
 mkdir -p "$root"/{driver,lib,tmp,var/tmp}
 for folder in /dev /proc /sys; do share "$folder"; done
 share "$kit" /kit
+# The environment that holds the packages of build/venv.
+share "$(<build/venv/shared)"
 while IFS= read -r folder; do share "$folder"; done < <(
   "$python" -c 'import os, sys; print(sys.prefix, os.path.dirname(os.__file__), sep="\n")'
 )
