@@ -30,7 +30,6 @@ void Errand::start(std::mutex& mutex, Step step) {
   // After the driver has registered its own handlers, and so it runs before them.
   static const int hook_error = std::atexit(end_all);
   if (running_ || stoppers_ > 0 || hook_error != 0) return;
-  if (thread_.joinable()) thread_.join();
   Result<std::thread> started = sys::start_thread(
       name_, [this, &mutex, step = std::move(step), loan = std::make_shared<NoFork::Loan>()] {
         const NoFork no_fork(*loan);
@@ -43,7 +42,8 @@ void Errand::start(std::mutex& mutex, Step step) {
         --under_way;
       });
   if (!started.ok()) return;
-  thread_ = *std::move(started);
+  // Once it has let go of the mutex it touches nothing of ours.
+  started->detach();
   running_ = true;
 }
 
@@ -51,7 +51,6 @@ void Errand::stop(Lock& lock) {
   ++stoppers_;
   ended_.wait(lock, [&] { return !running_; });
   --stoppers_;
-  if (thread_.joinable()) thread_.join();
 }
 
 }  // namespace memx::gpu

@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
-#include <thread>
 
 namespace memx::gpu {
 
@@ -28,7 +27,6 @@ class Errand {
 
  private:
   const char* name_;
-  std::thread thread_;
   bool running_ = false;
   size_t stoppers_ = 0;
   std::condition_variable ended_;
