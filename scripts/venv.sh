@@ -33,8 +33,8 @@ fill_shared_venv() (
     find "$SHARED_VENVS" -mindepth 1 -maxdepth 1 -type d -mtime "+$SHARED_VENV_IDLE_DAYS" \
       -exec rm -rf {} +
     say "installing $2 into $1"
-    python3 -m venv --clear "$1"
-    pip_install "$1" "$2"
+    python3 -m venv --clear "$1" || exit
+    pip_install "$1" "$2" || exit
   fi
   touch "$1/complete" "$1"
 )

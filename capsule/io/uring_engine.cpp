@@ -147,8 +147,11 @@ class UringEngine final : public IoEngine {
     const bool is_idle = free_slots_.size() == kSlots;
     int error = -io_uring_submit_and_wait(&ring_, is_idle ? 0 : 1);
     unsent_.erase(unsent_.begin(), unsent_.end() - io_uring_sq_ready(&ring_));
-    if (error <= 0 && is_idle && unsent_.empty())
+    if (error <= 0 && is_idle && unsent_.empty()) {
       error = sys::wait_until_readable(ring_.ring_fd).code();
+      // Again and again if the descriptor is no longer the ring's.
+      if (error == 0 && io_uring_cq_ready(&ring_) == 0) error = EAGAIN;
+    }
     if (error <= 0) {
       retries_ = 0;
       return {};

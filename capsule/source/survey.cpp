@@ -177,7 +177,8 @@ class Surveyor {
     } else if (file.kind == Kind::kLfsPointer && file.is_needed()) {
       lack(refusal_of(file.kind).in(location));
     } else if (file.problem.ok()) {
-      if (is_module || is_in_bounds(file.path)) {
+      // Only under that name has it been checked as weights.
+      if ((is_module && file.is_named_safetensors()) || is_in_bounds(file.path)) {
         files_[file.path].weights.file = {file.path, location, file.stamp};
       }
     } else if (error == EINVAL || error == ENXIO) {

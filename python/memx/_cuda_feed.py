@@ -72,9 +72,9 @@ _acquire_slices = _library.function(
 _release = _library.function("memx_vbar_release", c_int, *_RUN)
 
 
-def _free(handle: c_void_p, _sources: Sequence[Source]) -> None:
-    """Has the sources, so that their memory outlives the feed."""
+def _free(handle: c_void_p, sources: ctypes.py_object[list[Source]]) -> None:
     _unbind(handle)
+    ctypes.pythonapi.Py_DecRef(sources)
 
 
 def _try_again(code: int, call: Callable[..., int], *arguments: object) -> None:
@@ -101,8 +101,11 @@ class Feed:
         options = _Options(ctypes.sizeof(_Options), device, vram_budget=vram_budget)
         options.slice_counts = (c_uint32 * len(sources))(*(source.slices for source in sources))
         _bind((_RawSource * len(sources))(*map(_raw, sources)), len(sources), options, self._handle)
+        # The feed's own reference, as its thread may read them while Python is shutting down.
+        kept = ctypes.py_object(list(sources))
+        ctypes.pythonapi.Py_IncRef(kept)
         # Not at exit, when the driver may be gone.
-        weakref.finalize(self, _free, self._handle, list(sources)).atexit = False
+        weakref.finalize(self, _free, self._handle, kept).atexit = False
 
     def __reduce__(self) -> str:
         raise TypeError("a model that memx pages to a GPU cannot be copied; use its state_dict()")

@@ -85,6 +85,16 @@ TEST_F(Folder, LinksAreFollowedOutOfItOnlyToWeights) {
   EXPECT_EQ(must(Source::open(dir / "alias", Links::kAll)).files.size(), 9U);
 }
 
+TEST_F(Folder, WeightsUnderAnotherNameInAModuleAreBoundLikeAnyFile) {
+  for (const char* path : {"private", "model/model.safetensors"}) put_weights(path, "a");
+  for (const char* path : {"model/modules.json", "model/dense/config.json"}) put(path);
+  for (const char* name : {"model/dense/notes.txt", "model/dense/model.safetensors"}) {
+    fs::create_symlink("../../private", dir / name);
+  }
+  EXPECT_THAT(must(Source::open(dir / "model")).skipped,
+              ElementsAre(testing::Field(&SkippedFile::path, "dense/notes.txt")));
+}
+
 TEST_F(Folder, ASnapshotMayLinkToItsOwnBlobsAndTheSharedOnes) {
   const std::string entry = "models--a--b/", snapshot = entry + "snapshots/1/";
   put_weights(snapshot + "model.safetensors", "a");

@@ -7,6 +7,7 @@ import gc
 import inspect
 import io
 import math
+import weakref
 
 import pytest
 import torch
@@ -241,6 +242,13 @@ def test_sleep_and_the_last_reference_free_the_device(folder, plain, gpu):
         assert "data" not in vars(torch.Tensor)
     finally:
         gc.enable()
+
+
+def test_the_host_tensors_go_with_the_model():
+    layer = paged(torch.nn.Linear(200, 200))
+    storage = weakref.ref(layer.weight.memx_host.untyped_storage())
+    del layer
+    assert storage() is None
 
 
 def test_threads_share_a_model(folder, plain):
