@@ -1,7 +1,9 @@
-import contextlib
-import ctypes
 import errno
+import os
+import subprocess
+import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,9 +26,21 @@ def holding(data, device=0):
 
 
 def test_without_a_driver_calls_fail_and_invent_nothing():
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libcuda.so.1")
+    """In a process of its own, since meson puts the fake driver on this one's search path."""
+    environment = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
+
+    def run(code):
+        command = [sys.executable, "-c", code]
+        options = {"cwd": Path(__file__).parent, "env": environment, "timeout": 120}
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    if run("import ctypes; ctypes.CDLL('libcuda.so.1')").returncode == 0:
         pytest.skip("this machine has a CUDA driver")
+    done = run("import test_cuda; test_cuda.check_calls_without_a_driver()")
+    assert done.returncode == 0, done.stderr
+
+
+def check_calls_without_a_driver():
     assert not cuda.is_available()
     assert memx.vbar.vbars_analyze() == 0
     for call in (cuda.get_memory_info, cuda.synchronize, lambda: memx.vbar.ModelVBAR(1, 0)):

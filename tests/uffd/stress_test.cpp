@@ -156,7 +156,8 @@ TEST_P(Stress, NoIncrementIsLostWhileTheCountersAreEvicted) {
 
   std::atomic<uint64_t> increments = 0;
   std::atomic<bool> done = false;
-  const bool privileged =
+  const bool serves_kernel =
+      !uses_signals() &&
       sys::Descriptor(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC))).valid();
   on_threads(kThreads + 1, [&](size_t thread) {
     if (thread == kThreads) {
@@ -174,9 +175,9 @@ TEST_P(Stress, NoIncrementIsLostWhileTheCountersAreEvicted) {
     uint64_t mine = 0;
     for (; !done; ++mine) {
       Counter& counter = *counters[(mine + thread) % kCounters];
-      // Without privilege the kernel cannot wait on a futex in an evicted page.
-      while (!privileged && !counter.mutex.try_lock()) std::this_thread::yield();
-      if (privileged) counter.mutex.lock();
+      // Without a privileged userfaultfd the kernel cannot wait on a futex in an evicted page.
+      while (!serves_kernel && !counter.mutex.try_lock()) std::this_thread::yield();
+      if (serves_kernel) counter.mutex.lock();
       const std::lock_guard lock(counter.mutex, std::adopt_lock);
       ++counter.value;
     }
