@@ -36,7 +36,7 @@ def free_idle_segments() -> None:
 
 
 def require_plain_segments() -> None:
-    """Raises unless PyTorch's allocator takes its memory from cudaMalloc(), which memx can answer."""
+    """Raises unless PyTorch's allocator takes its memory from cudaMalloc()."""
     open_device(torch.device("cuda"))
     if (
         torch.cuda.get_allocator_backend() != "native"
