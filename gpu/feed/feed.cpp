@@ -98,12 +98,14 @@ Status Feed::lay_out(VbarOptions options) {
   MEMX_ASSIGN(const uint64_t spare, spare_bytes(*device_));
   // Tensors that fit stay in one strip, so that one fault covers any run of them.
   const bool fits = round_up(total, vbar_->page_size()) <= spare + vram.mapped_bytes;
-  std::vector<size_t> order = spread_order(sizes, fits ? UINT64_MAX : vbar_->page_size());
-  // A pass needs only part of a tensor that has slices, so those are the first to be offloaded.
-  if (!fits) std::ranges::stable_partition(order, [&](size_t at) { return !has_slices({at, 1}); });
+  const std::vector<size_t> order = spread_order(sizes, fits ? UINT64_MAX : vbar_->page_size());
   uint64_t offset = 0;
-  for (const size_t index : order) {
-    tensors_[index].offset = std::exchange(offset, offset + sizes[index]);
+  // A pass needs only part of a tensor that has slices, so those are the first to be offloaded.
+  for (const bool on_top : {false, true}) {
+    for (const size_t index : order) {
+      if (on_top != (!fits && has_slices({index, 1}))) continue;
+      tensors_[index].offset = std::exchange(offset, offset + sizes[index]);
+    }
   }
   // Nobody else may carve these addresses.
   return vbar_->carve(vbar_->size()).status();
