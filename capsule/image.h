@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "capsule/io/page_batch.h"
+#include "core/io/page_batch.h"
 
 namespace memx {
 

@@ -18,10 +18,9 @@ capsule_sources = files(
   'tensor.cpp',
   'verify.cpp',
 )
-subdir('io')
 subdir('source')
 
-capsule_needs = [core_dep, dependency('liburing'), dependency('nlohmann_json')]
+capsule_needs = [core_dep, dependency('nlohmann_json')]
 capsule_dep = declare_dependency(
   link_with: static_library(
     'memx_capsule',

@@ -10,6 +10,7 @@ core_sources = files(
 subdir('sys')
 subdir('codec')
 subdir('host')
+subdir('io')
 subdir('pool')
 subdir('ram')
 subdir('watch')
@@ -17,6 +18,7 @@ subdir('watch')
 core_needs = [
   dependency('fmt'),
   dependency('liblz4'),
+  dependency('liburing'),
   dependency('libxxhash'),
   dependency('libzstd'),
   dependency('numa'),

@@ -7,7 +7,7 @@ readonly FUZZ_DIR=build/fuzz
 # comes from the ordinary build, which saves most of the time.
 readonly FUZZED_SOURCES=(
   capsule/{capsule,catalog,format,index_cache,layer_order,layout,page_reader,printable,tensor}.cpp
-  capsule/io/page_batch.cpp
+  core/io/page_batch.cpp
   capsule/source/{contents,gguf,kind,part_name,placement,safetensors,shard_index}.cpp
   core/codec/{decoder,general,kernels_portable,packed,plane_decoder,sparse,tiers}.cpp
   core/host/{cgroups,memory_facts,settings}.cpp

@@ -1,7 +1,7 @@
 // The baseline for a model that does not fit: stream the raw file from the disk on every pass.
 #pragma once
 
-#include "capsule/io/io_engine.h"
+#include "core/io/io_engine.h"
 #include "core/sys/memory.h"
 
 namespace memx::bench {

@@ -15,4 +15,3 @@ suites += {
     'dependencies': [capsule_dep, declare_dependency(link_args: '-Wl,--wrap=access')],
   },
 }
-subdir('io')

@@ -1,5 +1,6 @@
 subdir('codec')
 subdir('host')
+subdir('io')
 subdir('pool')
 subdir('ram')
 subdir('watch')

@@ -7,8 +7,8 @@
 #include <set>
 #include <string>
 
-#include "capsule/io/io_engine.h"
-#include "capsule/io/page_batch.h"
+#include "core/io/io_engine.h"
+#include "core/io/page_batch.h"
 #include "core/pool/pool.h"
 #include "uffd/spill/loans.h"
 

@@ -1,8 +1,8 @@
 // The checks that need no pager.
 #include <algorithm>
 
-#include "capsule/io/uring_engine.h"
 #include "core/host/pressure.h"
+#include "core/io/uring_engine.h"
 #include "core/sys/allowances.h"
 #include "core/sys/memory.h"
 #include "core/sys/placement.h"

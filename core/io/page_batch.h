@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "capsule/io/io_engine.h"
 #include "core/codec/codec.h"
+#include "core/io/io_engine.h"
 
 namespace memx {
 

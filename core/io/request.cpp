@@ -1,4 +1,4 @@
-#include "capsule/io/request.h"
+#include "core/io/request.h"
 
 #include <mutex>
 

@@ -1,4 +1,4 @@
-capsule_sources += files(
+core_sources += files(
   'io_engine.cpp',
   'page_batch.cpp',
   'pread_engine.cpp',

@@ -1,9 +1,9 @@
-#include "capsule/io/io_engine.h"
+#include "core/io/io_engine.h"
 
 #include <future>
 
-#include "capsule/io/pread_engine.h"
-#include "capsule/io/uring_engine.h"
+#include "core/io/pread_engine.h"
+#include "core/io/uring_engine.h"
 #include "core/log.h"
 
 namespace memx {

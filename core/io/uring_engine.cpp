@@ -1,4 +1,4 @@
-#include "capsule/io/uring_engine.h"
+#include "core/io/uring_engine.h"
 
 #include <liburing.h>
 
@@ -7,7 +7,7 @@
 #include <chrono>
 #include <mutex>
 
-#include "capsule/io/request.h"
+#include "core/io/request.h"
 #include "core/log.h"
 #include "core/sys/doorbell.h"
 #include "core/sys/poller.h"

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "capsule/io/io_engine.h"
+#include "core/io/io_engine.h"
 
 namespace memx {
 

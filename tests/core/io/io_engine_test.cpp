@@ -1,4 +1,4 @@
-#include "capsule/io/io_engine.h"
+#include "core/io/io_engine.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -11,7 +11,7 @@
 #include <future>
 #include <thread>
 
-#include "capsule/io/request.h"
+#include "core/io/request.h"
 #include "core/log.h"
 #include "core/sys/memory.h"
 #include "tests/support/expect.h"

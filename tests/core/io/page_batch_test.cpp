@@ -1,4 +1,4 @@
-#include "capsule/io/page_batch.h"
+#include "core/io/page_batch.h"
 
 #include <rapidcheck.h>
 

@@ -1,10 +1,10 @@
-#include "capsule/io/pread_engine.h"
+#include "core/io/pread_engine.h"
 
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
 
-#include "capsule/io/request.h"
+#include "core/io/request.h"
 #include "core/sys/thread.h"
 
 namespace memx {

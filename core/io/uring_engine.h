@@ -1,6 +1,6 @@
 #pragma once
 
-#include "capsule/io/io_engine.h"
+#include "core/io/io_engine.h"
 
 namespace memx {
 
