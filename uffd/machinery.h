@@ -3,21 +3,21 @@
 
 #include <condition_variable>
 
-#include "uffd/fault_handler.h"
-#include "uffd/frame_slots.h"
-#include "uffd/governor.h"
-#include "uffd/idle_sweep.h"
-#include "uffd/keeper.h"
-#include "uffd/map_relief.h"
-#include "uffd/rate_meter.h"
-#include "uffd/read_buffers.h"
-#include "uffd/read_gate.h"
-#include "uffd/readers.h"
-#include "uffd/reclaimer.h"
-#include "uffd/residency.h"
-#include "uffd/spill/spill.h"
-#include "uffd/stalls.h"
-#include "uffd/worker_pool.h"
+#include "uffd/serve/fault_handler.h"
+#include "uffd/memory/frame_slots.h"
+#include "uffd/memory/governor.h"
+#include "uffd/reclaim/idle_sweep.h"
+#include "uffd/serve/keeper.h"
+#include "uffd/reclaim/map_relief.h"
+#include "uffd/transfer/rate_meter.h"
+#include "uffd/memory/read_buffers.h"
+#include "uffd/transfer/read_gate.h"
+#include "uffd/table/readers.h"
+#include "uffd/reclaim/reclaimer.h"
+#include "uffd/memory/residency.h"
+#include "uffd/memory/spill/spill.h"
+#include "uffd/table/stalls.h"
+#include "uffd/transfer/worker_pool.h"
 
 namespace memx {
 

@@ -1,8 +1,8 @@
 // Pages of a space, to be read in whatever form they have, without making them resident.
 #pragma once
 
-#include "uffd/page_sources.h"
-#include "uffd/read_buffers.h"
+#include "uffd/transfer/page_sources.h"
+#include "uffd/memory/read_buffers.h"
 
 namespace memx {
 

@@ -8,7 +8,7 @@
 #include "core/host/settings.h"
 #include "core/pool/pool.h"
 #include "uffd/space.h"
-#include "uffd/stall_histogram.h"
+#include "uffd/table/stall_histogram.h"
 
 namespace memx {
 

@@ -1,6 +1,6 @@
 // The pager across fork(). It is brought to rest first, so the child's copy needs only new threads
 // and descriptors. Those wait for its first use: most children go straight on to exec.
-#include "uffd/frame_moves.h"
+#include "uffd/transfer/frame_moves.h"
 #include "uffd/machinery.h"
 #include "uffd/pager.h"
 

@@ -1,7 +1,7 @@
 // A space's life, its allocations, and the calls that bring pages in.
 #include "uffd/space.h"
 
-#include "uffd/frame_moves.h"
+#include "uffd/transfer/frame_moves.h"
 #include "uffd/machinery.h"
 
 namespace memx {

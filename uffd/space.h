@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "core/codec/codec.h"
-#include "uffd/space_counters.h"
+#include "uffd/table/space_counters.h"
 
 namespace memx {
 

@@ -1,4 +1,4 @@
-#include "uffd/frame_slots.h"
+#include "uffd/memory/frame_slots.h"
 
 #include "tests/support/expect.h"
 

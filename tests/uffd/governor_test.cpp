@@ -1,4 +1,4 @@
-#include "uffd/governor.h"
+#include "uffd/memory/governor.h"
 
 #include <filesystem>
 

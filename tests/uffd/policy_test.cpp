@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "uffd/page_mask.h"
+#include "uffd/table/page_mask.h"
 #include "uffd/policy/access_order.h"
 #include "uffd/policy/keep_policy.h"
 #include "uffd/policy/shares.h"

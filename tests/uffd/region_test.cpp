@@ -1,4 +1,4 @@
-#include "uffd/region.h"
+#include "uffd/table/region.h"
 
 #include "tests/support/expect.h"
 

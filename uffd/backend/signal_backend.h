@@ -1,7 +1,7 @@
 // Paging with SIGSEGV, mprotect and mremap, for where userfaultfd is refused.
 #pragma once
 
-#include "uffd/fault_backend.h"
+#include "uffd/backend/fault_backend.h"
 
 namespace memx {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "uffd/fault_backend.h"
+#include "uffd/backend/fault_backend.h"
 
 namespace memx {
 

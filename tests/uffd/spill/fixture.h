@@ -2,7 +2,7 @@
 
 #include "tests/core/pool/fixtures.h"
 #include "tests/support/scratch_dir.h"
-#include "uffd/spill/spill.h"
+#include "uffd/memory/spill/spill.h"
 
 namespace memx::test {
 

@@ -7,7 +7,7 @@
 #include "core/sys/unnamed_file.h"
 #include "core/text.h"
 #include "tools/memx-capsule/doctor/checks.h"
-#include "uffd/spill/directories.h"
+#include "uffd/memory/spill/directories.h"
 
 namespace memx::tool {
 namespace {

@@ -7,7 +7,7 @@
 #include "tools/memx-capsule/plan/forecast.h"
 #include "tools/memx-capsule/plan/sample.h"
 #include "uffd/pager.h"
-#include "uffd/spill/directories.h"
+#include "uffd/memory/spill/directories.h"
 
 namespace memx::tool {
 namespace {

@@ -1,0 +1,66 @@
+// Frame-sized places outside managed memory, and the recycling of their huge pages.
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "core/budget.h"
+#include "core/host/numa.h"
+#include "core/pool/pool.h"
+#include "core/sys/memory.h"
+#include "uffd/backend/fault_backend.h"
+
+namespace memx {
+
+/// Frames are decoded in slots and moved out to them, and pool segments live in them, so the page
+/// of an evicted frame serves the next load or segment without being freed and cleared.
+/// Charges the budget for spare pages and segments; other takers charge for themselves.
+/// Thread-safe; calls nothing that takes a lock, but the back end.
+class FrameSlots final : public SegmentSource {
+ public:
+  enum class State {
+    /// Holds a page with any contents.
+    kSpare,
+    kEmpty,
+    /// Empty, and used for single pages: its page table would split a huge page.
+    kWindow,
+  };
+
+  FrameSlots(FaultBackend& backend, const Numa& numa, Budget& budget);
+
+  /// For kSpare, an empty slot if there is no spare one. Null if addresses have run out.
+  std::byte* take(State state, Node node);
+  void give(std::byte* slot, State state, Node node);
+
+  bool has_spare(Node node) const;
+  size_t spare_count() const;
+  /// Frees spare pages until `keep` are left, those of `favoured` last. Returns the bytes freed.
+  uint64_t trim(size_t keep, Node favoured = {});
+
+  /// Frees the spare pages. Those in use are about to be shared, so they will not be recycled.
+  void before_fork();
+
+  std::byte* take_segment(Node node) override;
+  void return_segment(std::byte* segment, Node node) override;
+
+ private:
+  using Stack = std::vector<std::byte*>;
+
+  Stack& stack(State state, Node node) {
+    return stacks_[static_cast<size_t>(node)][static_cast<size_t>(state)];
+  }
+  Status grow(Node node);
+  void make_room_for_new_page();
+
+  FaultBackend& backend_;
+  const Numa& numa_;
+  Budget& budget_;
+  mutable std::mutex mutex_;
+  std::vector<sys::Mapping> arenas_;
+  std::vector<std::array<Stack, 3>> stacks_;
+  std::set<std::byte*> shared_;
+  std::atomic<size_t> spare_count_ = 0;
+};
+
+}  // namespace memx

@@ -1,0 +1,102 @@
+#include "uffd/table/readers.h"
+
+#include "uffd/table/region.h"
+
+namespace memx {
+namespace {
+
+void end_use(const Reader& reader, Reader::Use& use) {
+  if (use.frame == nullptr) return;
+  std::vector<const Reader*>& readers = use.frame->readers;
+  readers.erase(std::find(readers.begin(), readers.end(), &reader));
+  use = {};
+}
+
+// A thread that waits for a slow disk has not had its chance yet.
+bool in_grace(const Reader& reader, Time now) {
+  const Frame* latest = reader.uses[0].frame;
+  if (latest == nullptr) return false;
+  return latest->blocked > 0 ||
+         now - std::max(reader.last_fault, latest->loaded_at) < Readers::kGrace;
+}
+
+}  // namespace
+
+Reader::Stream& Reader::stream_for(const Region& region, uint64_t page) {
+  auto* found = std::find_if(streams.begin(), streams.end(), [&](const Stream& stream) {
+    return stream.region == region.number() &&
+           (!region.is_heap() || stream.next_page == page || stream.last_page == page);
+  });
+  if (found == streams.end()) *--found = {.region = region.number(), .trail = {}};
+  std::rotate(streams.begin(), found, found + 1);
+  return streams.front();
+}
+
+Reader& Readers::get(pid_t thread, Time now) {
+  constexpr std::chrono::seconds kMemory{2};
+  Reader& reader = readers_[thread];
+  reader.last_fault = std::max(reader.last_fault, now);
+  if (now >= next_pruning_) {
+    next_pruning_ = now + std::chrono::milliseconds(250);
+    for (auto other = readers_.begin(); other != readers_.end();) {
+      if (now - other->second.last_fault < kMemory) {
+        ++other;
+        continue;
+      }
+      for (Reader::Use& use : other->second.uses) end_use(other->second, use);
+      other = readers_.erase(other);
+    }
+  }
+  return reader;
+}
+
+uint64_t Readers::ticket_for(Reader& reader) {
+  constexpr uint32_t kFaultsPerTurn = 8;
+  if (reader.turn == 0) {
+    reader.ticket = ++last_ticket_;
+    reader.turn = kFaultsPerTurn;
+  }
+  --reader.turn;
+  return reader.ticket;
+}
+
+void Readers::note_use(Reader& reader, Frame& frame, size_t page, PageMask pages) {
+  constexpr uint32_t kFaultsToRecover = 16;
+  const auto same = [&](const Reader::Use& use) { return use.frame == &frame && use.page == page; };
+  if (same(reader.uses[0])) {
+    reader.uses[0].pages |= pages;
+    return;
+  }
+  auto* oldest = std::find_if(reader.uses.begin(), reader.uses.end(), same);
+  if (oldest != reader.uses.end()) {
+    reader.struggling = kFaultsToRecover;
+  } else {
+    --oldest;
+    if (reader.struggling > 0) --reader.struggling;
+  }
+  end_use(reader, *oldest);
+  std::rotate(reader.uses.begin(), oldest, oldest + 1);
+  reader.uses[0] = {&frame, page, pages};
+  frame.readers.push_back(&reader);
+}
+
+PageMask Readers::spared(const Frame& frame, Time now) {
+  PageMask pages;
+  for (const Reader* reader : frame.readers) {
+    if (!in_grace(*reader, now)) continue;
+    for (const Reader::Use& use : std::span(reader->uses).first(reader->struggling > 0 ? 4 : 2)) {
+      if (use.frame == &frame) pages |= use.pages;
+    }
+  }
+  return pages;
+}
+
+void Readers::forget(const Region& region) {
+  for (auto& [thread, reader] : readers_) {
+    for (Reader::Use& use : reader.uses) {
+      if (use.frame != nullptr && &use.frame->region == &region) end_use(reader, use);
+    }
+  }
+}
+
+}  // namespace memx
