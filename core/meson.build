@@ -1,5 +1,6 @@
 core_sources = files(
   'checksum.cpp',
+  'clock.cpp',
   'fork_lock.cpp',
   'log.cpp',
   'must_finish.cpp',

@@ -14,11 +14,11 @@ subdir('watch')
 
 public_include = include_directories('include')
 export_map = meson.current_source_dir() / 'exports.map'
-lib_link_args = [
+lib_wrap_args = ['-Wl,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t']
+lib_link_args = lib_wrap_args + [
   # The pager's threads and fork hooks outlive any dlclose.
   '-Wl,-z,nodelete',
   '-Wl,--version-script=' + export_map,
-  '-Wl,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t',
 ]
 
 memx_lib = shared_library(

@@ -54,7 +54,8 @@ class Tidy:
         program = shutil.which(f"clang-tidy-{llvm}")
         if program is None:
             sys.exit(f"clang-tidy-{llvm} is not installed")
-        self.command = [program, "--quiet", "-p", str(build)]
+        # The build's flags are GCC's, which knows nothing of the rules in core/mutex.h.
+        self.command = [program, "--quiet", "--extra-arg=-Wthread-safety", "-p", str(build)]
         self.clang = f"clang-{llvm}"
         self.cache = cache
         self.compilations = read_compilations(build)

@@ -1,41 +1,20 @@
 uffd_sources = files(
-  'backend/fault_backend.cpp',
-  'backend/mailbox.cpp',
-  'backend/map_count.cpp',
-  'backend/served_ranges.cpp',
-  'backend/signal_backend.cpp',
-  'backend/userfault_backend.cpp',
-  'machinery.cpp',
-  'memory/frame_slots.cpp',
-  'memory/governor.cpp',
-  'memory/read_buffers.cpp',
-  'memory/residency.cpp',
+  'lessor.cpp',
   'page_lease.cpp',
   'pager.cpp',
   'pager_fork.cpp',
-  'policy/access_order.cpp',
-  'policy/keep_policy.cpp',
-  'policy/shares.cpp',
-  'reclaim/idle_sweep.cpp',
-  'reclaim/map_relief.cpp',
-  'reclaim/reclaimer.cpp',
-  'serve/compressor.cpp',
-  'serve/fault_handler.cpp',
-  'serve/fetch.cpp',
-  'serve/holds.cpp',
-  'serve/keeper.cpp',
-  'serve/read_ahead.cpp',
   'space.cpp',
-  'space_read.cpp',
-  'table/readers.cpp',
-  'table/region.cpp',
-  'transfer/eviction.cpp',
-  'transfer/frame_moves.cpp',
-  'transfer/load.cpp',
-  'transfer/page_sources.cpp',
-  'transfer/worker_pool.cpp',
+  'wiring.cpp',
 )
-subdir('memory/spill')
+
+# Lowest first. A file includes only its own folder or a lower one.
+subdir('backend')
+subdir('policy')
+subdir('table')
+subdir('memory')
+subdir('transfer')
+subdir('reclaim')
+subdir('serve')
 
 uffd_dep = declare_dependency(
   link_with: static_library(

@@ -1,12 +1,10 @@
 // Pages of a space, to be read in whatever form they have, without making them resident.
 #pragma once
 
-#include "uffd/transfer/page_sources.h"
 #include "uffd/memory/read_buffers.h"
+#include "uffd/transfer/page_sources.h"
 
 namespace memx {
-
-struct Machinery;
 
 /// Shows every write that was made before it was taken. A page that was not resident then keeps
 /// those bytes, whatever is written, evicted, compacted or spilled later. A resident page is shown
@@ -25,9 +23,6 @@ class PageLease {
     kBlank,
   };
 
-  /// For Space::lease().
-  static Result<PageLease> take(Machinery& machinery, Region& region, PageRange wanted);
-
   /// In the space's numbers, as are the arguments below.
   PageRange pages() const { return {first_, entries_.size()}; }
   Form form(uint64_t page) const { return entry(page).form; }
@@ -38,6 +33,8 @@ class PageLease {
   Result<EncodedPage> page(uint64_t page, PageOut scratch) const;
 
  private:
+  friend class Lessor;
+
   struct Entry {
     Form form;
     /// For Form::kInPool: its position in `pooled_`.
@@ -55,12 +52,10 @@ class PageLease {
   PageMask pages_to_read() const;
   void shorten(size_t count);
 
-  // These need the pager's mutex, and keep it.
-  std::vector<BlobId> list_pages(const Region& region, PageRange wanted);
-  void open_blobs(Machinery& machinery, std::span<const BlobId> blobs);
-
-  static Result<PageLease> prepare(Machinery& machinery, Region& region, PageRange wanted);
-  Status fill_buffer(Machinery& machinery);
+  /// Returns the blobs of the stored pages.
+  std::vector<BlobId> list_pages(const Region& region, PageRange wanted) MEMX_LOCKED;
+  /// `pooled` has the first of those.
+  void take_blobs(Pool::Lease pooled);
 
   const std::byte* space_;
   uint64_t first_;

@@ -1,6 +1,6 @@
 #include "uffd/pager.h"
 
-#include "uffd/machinery.h"
+#include "uffd/wiring.h"
 
 namespace memx {
 namespace {
@@ -11,153 +11,130 @@ Status check_budget(std::optional<uint64_t> bytes) {
               format_size(*bytes), format_size(kMinimumBudget));
 }
 
-Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
-                                   std::unique_ptr<Image> image, bool writable) {
-  constexpr uint64_t kMostPages = uint64_t{AccessOrder::kNoFrame - 1} * kPagesPerFrame;
-  const uint64_t size =
-      round_up(std::clamp<uint64_t>(page_count, 1, kMostPages) * kPageSize, kFrameSize);
-  MEMX_ASSIGN(sys::Mapping mapping,
-              sys::Mapping::create(size, kFrameSize, sys::Mapping::Access::kNone));
-  const MustFinish must_finish;
-  MEMX_TRY(machinery.backend->serve(mapping.bytes(), writable));
-  const MapCount* mappings = machinery.backend->mappings();
-  const uint64_t most_runs = mappings != nullptr ? 1 + mappings->limit() / 8 : UINT64_MAX;
-
-  const Lock lock(machinery.mutex);
-  auto region = std::make_shared<Region>(++machinery.last_region_number, std::move(mapping),
-                                         std::move(image), writable, most_runs);
-  machinery.regions[region->bytes().data()] = region;
-  if (!region->is_heap()) machinery.residency.add_model(*region);
-  machinery.residency.recharge(*region);
-  machinery.keeper.wake_by(Clock::now() + std::chrono::seconds(1));
-  return std::make_unique<Space>(machinery, std::move(region));
-}
-
 }  // namespace
 
-Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings) {
+Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings, Clock& clock) {
   MEMX_TRY(check_budget(settings.budget));
   if (sys::kernel_page_size() > kPageSize) {
     return fail(ENOTSUP, "this kernel's pages are {}; memx needs one with pages of {} or less",
                 format_size(sys::kernel_page_size()), format_size(kPageSize));
   }
   MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
-  auto machinery = std::make_unique<Machinery>(std::move(backend), settings);
-  MEMX_TRY(machinery->governor.set_wish(settings.budget));
-  if (!settings.spill_dir.empty()) MEMX_TRY(machinery->spill.set_directory(settings.spill_dir));
-  MEMX_TRY(machinery->start_threads());
-  return std::unique_ptr<Pager>(new Pager(std::move(machinery)));
+  auto parts = std::make_unique<Wiring>(std::move(backend), settings, clock);
+  MEMX_TRY(parts->governor.set_wish(settings.budget));
+  if (!settings.spill_dir.empty()) MEMX_TRY(parts->spill.set_directory(settings.spill_dir));
+  MEMX_TRY(parts->start_threads());
+  return std::unique_ptr<Pager>(new Pager(std::move(parts)));
 }
 
-Pager::Pager(std::unique_ptr<Machinery> machinery) : machinery_(std::move(machinery)) {}
+Pager::Pager(std::unique_ptr<Wiring> parts) : parts_(std::move(parts)) {}
 
 Pager::~Pager() = default;
 
 Result<std::unique_ptr<Space>> Pager::map_image(std::unique_ptr<Image> image, bool writable) {
   const std::string path = image->path();
-  const uint64_t limit = machinery_->budget.limit();
-  if (image->footprint() > machinery_->most_held(limit)) {
+  const uint64_t limit = parts_->budget.limit();
+  if (image->footprint() > parts_->allotment.most_held(limit)) {
     return fail(ENOMEM, "{}: its tables take {}, too much for the budget of {}; raise MEMX_BUDGET",
                 path, format_size(image->footprint()), format_size(limit));
   }
   const uint64_t page_count = image->page_count();
-  Result<std::unique_ptr<Space>> space = map(*machinery_, page_count, std::move(image), writable);
+  Result<std::unique_ptr<Space>> space =
+      parts_->open_space(parts_->models, page_count, std::move(image), writable);
   MEMX_TRY(space.status().in(path));
   return space;
 }
 
 Result<std::unique_ptr<Space>> Pager::map_heap(uint64_t page_count) {
-  return map(*machinery_, page_count, nullptr, true);
+  return parts_->open_space(parts_->heaps, page_count, nullptr, true);
 }
 
 Status Pager::set_budget(std::optional<uint64_t> bytes) {
   MEMX_TRY(check_budget(bytes));
-  Lock lock(machinery_->mutex);
-  if (bytes && machinery_->held_bytes > machinery_->most_held(*bytes)) {
+  Lock lock(parts_->table.mutex());
+  if (bytes && parts_->accounts.held_bytes() > parts_->allotment.most_held(*bytes)) {
     return fail(EBUSY, "{} is held, which leaves no room to work in a budget of {}",
-                format_size(machinery_->held_bytes), format_size(*bytes));
+                format_size(parts_->accounts.held_bytes()), format_size(*bytes));
   }
   {
     const Unlocked unlocked(lock);
-    MEMX_TRY(machinery_->governor.set_wish(bytes));
+    MEMX_TRY(parts_->governor.set_wish(bytes));
   }
-  machinery_->reclaimer.wait_for_room(lock, {});
+  parts_->reclaimer.wait_for_room(lock, {});
   return {};
 }
 
 Status Pager::set_spill_directory(const std::string& directory) {
-  MEMX_TRY(machinery_->spill.set_directory(directory));
-  const Lock lock(machinery_->mutex);
-  machinery_->reclaimer.forget_spill_failure();
+  MEMX_TRY(parts_->spill.set_directory(directory));
+  const Lock lock(parts_->table.mutex());
+  parts_->spiller.forget_failure();
   return {};
 }
 
 Status Pager::check_room() {
-  const Lock lock(machinery_->mutex);
-  return machinery_->reclaimer.check_room();
+  const Lock lock(parts_->table.mutex());
+  return parts_->reclaimer.check_room();
 }
 
 Status Pager::charge_pinned(uint64_t bytes) {
-  Lock lock(machinery_->mutex);
-  const uint64_t limit = machinery_->budget.limit();
-  if (bytes > left_after(machinery_->most_held(limit), machinery_->held_bytes)) {
+  Lock lock(parts_->table.mutex());
+  const uint64_t limit = parts_->budget.limit();
+  if (bytes > left_after(parts_->allotment.most_held(limit), parts_->accounts.held_bytes())) {
     return fail(ENOMEM,
                 "pinning {} would leave no room to work in the budget of {}; pin less at a time, "
                 "or raise MEMX_BUDGET",
                 format_size(bytes), format_size(limit));
   }
   // Charged first, so that faults do not take the room as it is made.
-  machinery_->budget.promise(bytes);
-  machinery_->reclaimer.wait_for_room(lock, {});
-  machinery_->budget.keep_promise(bytes);
+  parts_->budget.promise(bytes);
+  parts_->reclaimer.wait_for_room(lock, {});
+  parts_->budget.keep_promise(bytes);
   return {};
 }
 
-void Pager::refund_pinned(uint64_t bytes) {
-  machinery_->budget.refund(Budget::Use::kPinned, bytes);
-}
+void Pager::refund_pinned(uint64_t bytes) { parts_->budget.refund(Budget::Use::kPinned, bytes); }
 
 uint64_t Pager::compact() {
   const MustFinish must_finish;
-  const uint64_t freed = machinery_->pool.compact(90, SIZE_MAX);
-  machinery_->slots.trim(0);
+  const uint64_t freed = parts_->pool.compact(90, SIZE_MAX);
+  parts_->slots.trim(0);
   return freed;
 }
 
 uint64_t Pager::trim() {
   const MustFinish must_finish;
-  machinery_->pool.compact(90, SIZE_MAX);
-  machinery_->spill.release_dead_space();
-  return machinery_->slots.trim(0) + machinery_->buffers.trim();
+  parts_->pool.compact(90, SIZE_MAX);
+  parts_->spill.release_dead_space();
+  return parts_->recycler.free_spares();
 }
 
 Result<uint64_t> Pager::spill_pool() {
   const MustFinish must_finish;
   uint64_t freed = 0;
   // Bounded, since other threads may keep adding to the pool.
-  for (uint64_t left = machinery_->pool.spillable_segments(); left > 0;) {
-    MEMX_ASSIGN(const size_t written, machinery_->spill.write_oldest(8));
-    freed += machinery_->slots.trim(0);
+  for (uint64_t left = parts_->pool.spillable_segments(); left > 0;) {
+    MEMX_ASSIGN(const size_t written, parts_->spill.write_oldest(8));
+    freed += parts_->slots.trim(0);
     left = written == 0 ? 0 : left_after(left, written);
-    const Lock lock(machinery_->mutex);
-    machinery_->reclaimer.forget_spill_failure();
+    const Lock lock(parts_->table.mutex());
+    parts_->spiller.forget_failure();
   }
   return freed;
 }
 
 PagerStats Pager::stats() const {
   using Use = Budget::Use;
-  Machinery& machinery = *machinery_;
+  Wiring& parts = *parts_;
   PagerStats stats{};
-  stats.pool = machinery.pool.stats();
-  stats.fault_backend = machinery.backend->name();
-  stats.io_engine = machinery.io->kind() == IoEngine::Kind::kUring ? "uring" : "pread";
-  stats.disk_read_bytes = machinery.disk_read_bytes;
-  stats.disk_written_bytes = machinery.spill.bytes_written();
+  stats.pool = parts.pool.stats();
+  stats.fault_backend = parts.backend->name();
+  stats.io_engine = parts.disk.engine().kind() == IoEngine::Kind::kUring ? "uring" : "pread";
+  stats.disk_read_bytes = parts.disk.bytes_read();
+  stats.disk_written_bytes = parts.spill.bytes_written();
 
-  const Lock lock(machinery.mutex);
-  machinery.divide_budget(Clock::now());
-  const Budget& budget = machinery.budget;
+  const Lock lock(parts.table.mutex());
+  parts.allotment.divide();
+  const Budget& budget = parts.budget;
   stats.budget_bytes = budget.limit();
   stats.resident_bytes = budget.used(Use::kResident);
   stats.pool_bytes = budget.used(Use::kPool);
@@ -167,19 +144,29 @@ PagerStats Pager::stats() const {
   stats.used_bytes = stats.resident_bytes + stats.pool_bytes + stats.buffer_bytes +
                      stats.bookkeeping_bytes + stats.pinned_bytes;
   stats.peak_used_bytes = std::max(budget.peak(), stats.used_bytes);
-  stats.held_bytes = machinery.held_bytes;
-  for (const auto& [start, region] : machinery.regions)
+  stats.held_bytes = parts.accounts.held_bytes();
+  for (const auto& [start, region] : parts.table.regions())
     stats.managed_bytes += region->managed_bytes();
-  stats.faults = machinery.counters.faults;
-  stats.stall_nanoseconds = machinery.stalls.total.count();
-  stats.disk_stall_nanoseconds = machinery.stalls.on_disk.count();
-  stats.waiting_nanoseconds = machinery.stalls.any(Clock::now()).count();
-  stats.stall_histogram = machinery.stalls.histogram;
-  stats.read_ahead_frames = machinery.counters.read_ahead_frames;
-  stats.read_ahead_hits = machinery.counters.read_ahead_hits;
-  stats.evicted_bytes = machinery.counters.evicted_bytes;
-  stats.overdrafts = machinery.counters.overdrafts;
+  stats.faults = parts.counters.faults;
+  const Stalls& stalls = parts.table.stalls();
+  stats.stall_nanoseconds = stalls.total.count();
+  stats.disk_stall_nanoseconds = stalls.on_disk.count();
+  stats.waiting_nanoseconds = stalls.any(parts.clock.now()).count();
+  stats.stall_histogram = stalls.histogram;
+  stats.read_ahead_frames = parts.counters.read_ahead_frames;
+  stats.read_ahead_hits = parts.counters.read_ahead_hits;
+  stats.evicted_bytes = parts.counters.evicted_bytes;
+  stats.overdrafts = parts.counters.overdrafts;
   return stats;
+}
+
+void Pager::audit() const {
+  const Lock lock(parts_->table.mutex());
+  parts_->table.audit();
+  parts_->readers.audit(parts_->table);
+  parts_->accounts.audit(parts_->table);
+  parts_->sweep.audit();
+  parts_->pool.audit();
 }
 
 }  // namespace memx

@@ -5,6 +5,7 @@
 
 #include "capsule/image.h"
 #include "core/budget.h"
+#include "core/clock.h"
 #include "core/host/settings.h"
 #include "core/pool/pool.h"
 #include "uffd/space.h"
@@ -46,7 +47,9 @@ struct PagerStats {
 /// Thread-safe. Outlives its spaces.
 class Pager {
  public:
-  static Result<std::unique_ptr<Pager>> create(const Settings& settings);
+  /// `clock` must outlive it.
+  static Result<std::unique_ptr<Pager>> create(const Settings& settings,
+                                               Clock& clock = Clock::steady());
   ~Pager();
 
   /// A space that shows `image`. If writable it is copy-on-write; if not, a write ends the process.
@@ -79,6 +82,8 @@ class Pager {
   Result<uint64_t> spill_pool();
 
   PagerStats stats() const;
+  /// Recounts every invariant, while work goes on, and aborts if one is broken. Slow: for tests.
+  void audit() const;
 
   /// For pthread_atfork, while no other call is under way. Threads that fault meanwhile wait.
   void before_fork();
@@ -94,8 +99,11 @@ class Pager {
   void abandon();
 
  private:
-  explicit Pager(std::unique_ptr<Machinery> machinery);
-  std::unique_ptr<Machinery> machinery_;
+  struct Wiring;
+
+  explicit Pager(std::unique_ptr<Wiring> parts);
+
+  const std::unique_ptr<Wiring> parts_;
   /// Whether the fork under way gives the child all the memory.
   Status inheritance_;
 };

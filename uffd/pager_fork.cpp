@@ -1,115 +1,102 @@
 // The pager across fork(). It is brought to rest first, so the child's copy needs only new threads
 // and descriptors. Those wait for its first use: most children go straight on to exec.
-#include "uffd/transfer/frame_moves.h"
-#include "uffd/machinery.h"
-#include "uffd/pager.h"
+#include "uffd/wiring.h"
 
 namespace memx {
 namespace {
 
-template <class Action>
-void for_all_frames(Machinery& machinery, Action action) {
-  for (const auto& [start, region] : machinery.regions) {
-    region->for_each_frame(region->all_pages(), [&](Frame& frame, PageMask) { action(frame); });
-  }
-}
-
-void finish_work(Machinery& machinery, Lock& lock) {
+void finish_work(Lock& lock, const FrameTable& table, WorkerPool& workers) MEMX_LOCKED {
   // The end of a task is not signalled.
-  while (machinery.claims > 0 || !machinery.workers.idle()) {
-    machinery.changed.wait_for(lock, std::chrono::microseconds(200));
-  }
+  while (table.claims() > 0 || !workers.idle()) lock.wait_for(std::chrono::microseconds(200));
 }
 
 // Until a child has registered its regions, khugepaged may make a huge page of a frame that is
 // partly there, with zeros for the rest. Only userfaultfd with moves asks for huge pages in them.
-void allow_collapse(Machinery& machinery, bool allowed) {
-  if (!machinery.backend->moves() || machinery.backend->mappings() != nullptr) return;
-  for (const auto& [start, region] : machinery.regions) {
+void allow_collapse(const FrameTable& table, FaultBackend& backend, bool allowed) MEMX_LOCKED {
+  if (!backend.moves_single_pages()) return;
+  for (const auto& [start, region] : table.regions()) {
     bool has_gaps = false;
-    region->for_each_frame(region->all_pages(), [&](const Frame& frame, PageMask) {
-      has_gaps = has_gaps || (frame.present.any() && !frame.present.full());
+    region->for_each_frame(region->all_pages(), [&](const Frame& frame, PageMask) MEMX_LOCKED {
+      has_gaps = has_gaps || (frame.present().any() && !frame.present().full());
     });
     if (has_gaps) sys::use_huge_pages(region->bytes(), allowed);
   }
 }
 
-void restore_protection(Machinery& machinery, Frame& frame) {
-  frame.watched.for_each_run(
-      frame.address, [&](MutableBytes run) { machinery.backend->write_protect(run, true); });
+void restore_protection(FrameMoves& moves, Frame& frame) MEMX_LOCKED {
+  moves.write_protect(frame, frame.watched(), true);
   // Kernels differ in whether a child gets the marks.
-  discard_pages(machinery, frame, std::exchange(frame.poisoned, {}), frame.present);
+  moves.discard(frame, frame.forget_poison(), frame.present());
 }
 
 }  // namespace
 
 void Pager::before_fork() {
-  Machinery& machinery = *machinery_;
-  Lock lock(machinery.mutex);
-  machinery.keeper.pause(lock);
-  machinery.workers.pause();
-  finish_work(machinery, lock);
+  Wiring& parts = *parts_;
+  Lock lock(parts.table.mutex());
+  parts.keeper.pause(lock);
+  parts.workers.pause();
+  finish_work(lock, parts.table, parts.workers);
   // Once shared, a parked frame could only be copied back.
-  for_all_frames(machinery, [&](Frame& frame) { settle(machinery, lock, frame); });
-  finish_work(machinery, lock);
+  parts.table.for_each_frame([&](Frame& frame) MEMX_LOCKED { parts.moves.settle(lock, frame); });
+  finish_work(lock, parts.table, parts.workers);
 
-  for_all_frames(machinery, [](Frame& frame) { frame.shared = frame.present; });
-  machinery.slots.before_fork();
-  machinery.buffers.trim();
-  machinery.spill.before_fork();
-  allow_collapse(machinery, false);
-  inheritance_ = machinery.backend->before_fork();
-  lock.release();
+  parts.table.for_each_frame([](Frame& frame) MEMX_LOCKED { frame.share_with_child(); });
+  parts.slots.before_fork();
+  parts.buffers.trim();
+  parts.spill.before_fork();
+  allow_collapse(parts.table, *parts.backend, false);
+  inheritance_ = parts.backend->before_fork();
+  lock.keep_across_fork();
 }
 
 void Pager::after_fork_in_parent() {
-  Machinery& machinery = *machinery_;
-  const Lock lock(machinery.mutex, std::adopt_lock);
-  machinery.backend->after_fork_in_parent();
-  allow_collapse(machinery, true);
-  machinery.spill.after_fork_in_parent();
-  machinery.workers.resume();
-  machinery.keeper.resume();
+  Wiring& parts = *parts_;
+  Lock lock(parts.table.mutex(), std::adopt_lock);
+  parts.backend->after_fork_in_parent();
+  allow_collapse(parts.table, *parts.backend, true);
+  parts.spill.after_fork_in_parent();
+  parts.workers.resume();
+  parts.keeper.resume(lock);
 }
 
 Status Pager::after_fork_in_child() {
-  Machinery& machinery = *machinery_;
-  const Lock lock(machinery.mutex, std::adopt_lock);
-  // It remembers waiters that do not exist here.
-  std::construct_at(&machinery.changed);
-  machinery.workers.forget_threads();
-  machinery.keeper.forget_thread();
-  if (IoEngine* io = machinery.io.release()) io->abandon();
-  machinery.spill.after_fork_in_child();
-  machinery.faults.clear_queue();
-  machinery.counters = {};
-  machinery.stalls = {};
-  machinery.disk_read_bytes = 0;
-  machinery.budget.restart_peak();
+  Wiring& parts = *parts_;
+  const Lock lock(parts.table.mutex(), std::adopt_lock);
+  parts.table.forget_waiters();
+  parts.workers.forget_threads();
+  parts.keeper.forget_thread();
+  parts.disk.after_fork_in_child();
+  parts.spill.after_fork_in_child();
+  parts.queue.clear();
+  parts.counters = {};
+  parts.budget.restart_peak();
 
   MEMX_TRY(inheritance_);
-  MEMX_TRY(machinery.backend->after_fork_in_child());
-  allow_collapse(machinery, true);
-  for_all_frames(machinery, [&](Frame& frame) { restore_protection(machinery, frame); });
+  MEMX_TRY(parts.backend->after_fork_in_child());
+  allow_collapse(parts.table, *parts.backend, true);
+  parts.table.for_each_frame([&](Frame& frame)
+                                 MEMX_LOCKED { restore_protection(parts.moves, frame); });
   return {};
 }
 
 bool Pager::has_spaces() const {
-  const Lock lock(machinery_->mutex);
-  return !machinery_->regions.empty();
+  const Lock lock(parts_->table.mutex());
+  return !parts_->table.regions().empty();
 }
 
-void Pager::await_fault() { machinery_->backend->await_fault(); }
+void Pager::await_fault() { parts_->backend->await_fault(); }
 
 Status Pager::resume() {
-  MEMX_TRY(machinery_->backend->resume());
-  return machinery_->start_threads();
+  MEMX_TRY(parts_->backend->resume());
+  return parts_->start_threads();
 }
 
 void Pager::abandon() {
-  machinery_->workers.stop();
-  for (const auto& [start, region] : machinery_->regions) sys::block_addresses(region->bytes());
-  machinery_->backend->abandon();
+  parts_->workers.stop();
+  const Lock lock(parts_->table.mutex());
+  for (const auto& [start, region] : parts_->table.regions()) sys::block_addresses(region->bytes());
+  parts_->backend->abandon();
 }
 
 }  // namespace memx

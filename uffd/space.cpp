@@ -1,181 +1,60 @@
-// A space's life, its allocations, and the calls that bring pages in.
 #include "uffd/space.h"
 
-#include "uffd/transfer/frame_moves.h"
-#include "uffd/machinery.h"
+#include "uffd/lessor.h"
+#include "uffd/serve/allocations.h"
+#include "uffd/serve/backlog.h"
+#include "uffd/serve/compressor.h"
+#include "uffd/serve/holds.h"
+#include "uffd/serve/inspector.h"
+#include "uffd/serve/mapper.h"
 
 namespace memx {
-namespace {
 
-/// Returns pages to the state in which they have never been touched.
-void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
-  pages.full() ? machinery.wait_for_claim(lock, frame) : settle(machinery, lock, frame);
-  machinery.claim(frame);
-  if (const PageMask mapped = pages & (frame.present | frame.poisoned); mapped.any()) {
-    const Unlocked unlocked(lock);
-    if (frame.parked != nullptr) {
-      sys::discard({frame.parked, kFrameSize});
-      machinery.slots.give(frame.parked,
-                           frame.huge ? FrameSlots::State::kEmpty : FrameSlots::State::kWindow,
-                           frame.node);
-    } else {
-      discard_pages(machinery, frame, pages, frame.present);
-    }
-  }
-  if ((pages & frame.present).any()) {
-    frame.parked = nullptr;
-    frame.huge = frame.ahead = false;
-  }
-  machinery.residency.drop_blobs(frame, pages);
-  machinery.held_bytes -= (frame.held & pages).bytes();
-  for (const size_t page : frame.held& pages) (*frame.hold_counts)[page] = 0;
-  for (PageMask* mask :
-       {&frame.present, &frame.pinned, &frame.held, &frame.poisoned, &frame.suspect, &frame.watched,
-        &frame.stubborn, &frame.bounced, &frame.prefetched, &frame.sealing, &frame.slept}) {
-    *mask -= pages;
-  }
-  if (frame.present.none()) {
-    machinery.sweep.cancel(frame);
-    machinery.residency.policy().forget(frame);
-  }
-  machinery.release(lock, frame);
-}
-
-}  // namespace
-
-Space::Space(Machinery& machinery, std::shared_ptr<Region> region)
-    : machinery_(machinery), region_(std::move(region)) {}
-
-Space::~Space() {
-  Lock lock(machinery_.mutex);
-  Region& region = *region_;
-  region.closed = true;
-  region.for_each_frame(region.all_pages(), [&](Frame& frame, PageMask pages) {
-    clear(machinery_, lock, frame, pages);
-  });
-  machinery_.changed.wait(lock, [&] { return region.claims == 0; });
-  machinery_.readers.forget(region);
-  machinery_.residency.remove_model(region);
-  machinery_.budget.recharge(Budget::Use::kBookkeeping, region.charged, 0);
-  machinery_.regions.erase(region.bytes().data());
-  {
-    const Unlocked unlocked(lock);
-    machinery_.backend->retire(region.bytes());
-    region.unmap();
-    // A thread that was still waiting here now gets SIGSEGV.
-    machinery_.backend->wake(region.bytes());
-  }
-  machinery_.reclaimer.limit_spares(lock);
-}
+Space::~Space() { mapper_.close(*region_); }
 
 std::byte* Space::data() const { return region_->bytes().data(); }
 
 SpaceCounters Space::counters() const {
-  const Lock lock(machinery_.mutex);
+  const Lock lock(mutex_);
   return region_->counters;
 }
 
 StoredSummary Space::summarize(PageRange pages) const {
-  StoredSummary summary;
-  Lock lock(machinery_.mutex);
-  region_->for_each_frame(pages, [&](const Frame& frame, PageMask here) {
-    machinery_.wait_for_claim(lock, frame);
-    for (const size_t page : (here & frame.stored) - frame.present) {
-      const Pool::Info info = machinery_.pool.info((*frame.blobs)[page]);
-      const uint8_t family = codec_family(info.codec);
-      ++summary.pages;
-      summary.bytes += info.size;
-      if (family != 0 && summary.family_pages++ == 0) summary.first_family = family;
-    }
-  });
-  return summary;
+  return inspector_.summarize(*region_, pages);
 }
 
-Census Space::census(PageRange pages) const {
-  constexpr uint64_t kFramesAtOnce = 16;
-  Census census;
-  const uint64_t end = divide_up(pages.end(), kPagesPerFrame);
-  for (uint64_t index = pages.first / kPagesPerFrame; index < end;) {
-    const Lock lock(machinery_.mutex);
-    for (const uint64_t stop = std::min(end, index + kFramesAtOnce); index < stop; ++index) {
-      PageMask rest = PageMask::of(pages, index) & region_->usable_pages(index);
-      if (const Frame* frame = region_->find_frame(index)) {
-        census.resident_pages += (rest & frame->present).count();
-        rest -= frame->present;
-        for (const size_t page : rest & frame->stored) {
-          const Pool::Info info = machinery_.pool.info((*frame->blobs)[page]);
-          ++(info.spilled ? census.spilled_pages : census.pool_pages);
-          (info.spilled ? census.spilled_bytes : census.pool_bytes) += info.size;
-        }
-        rest -= frame->stored;
-      }
-      (region_->is_heap() ? census.untouched_pages : census.disk_pages) += rest.count();
-    }
-  }
-  census.disk_pages += census.spilled_pages;
-  return census;
-}
+Census Space::census(PageRange pages) const { return inspector_.census(*region_, pages); }
 
 void Space::allocate(PageRange pages, Hint hint) {
-  // Not a Lock: only the first step allocates, so it may throw and the caller get ENOMEM.
-  const std::lock_guard lock(machinery_.mutex);
-  region_->add_allocation(pages, hint);
-  machinery_.residency.recharge(*region_);
-  if (machinery_.budget.used() > machinery_.budget.limit()) machinery_.keeper.wake_by(Time::min());
+  // So that the caller gets ENOMEM, and does not wait for memory.
+  const BareLock lock(mutex_);
+  allocations_.allocate(*region_, pages, hint);
 }
 
 void Space::free(PageRange pages) {
-  Lock lock(machinery_.mutex);
-  region_->remove_allocation(pages);
-  machinery_.residency.recharge(*region_);
-  region_->for_each_frame(
-      pages, [&](Frame& frame, PageMask here) { clear(machinery_, lock, frame, here); });
-  machinery_.map_relief.run(lock);
-  machinery_.reclaimer.limit_spares(lock);
+  Lock lock(mutex_);
+  allocations_.free(lock, *region_, pages);
 }
 
 Status Space::adopt(uint64_t page, EncodedPage encoded, Origin origin) {
-  Lock lock(machinery_.mutex);
-  machinery_.reclaimer.wait_for_room(lock, {.resident_bytes = kPageSize, .frame_on = {}});
-  MEMX_TRY(machinery_.reclaimer.check_room());
-  lock.unlock();
-  const auto blob =
-      machinery_.pool.put(encoded, Pool::Kind::kOwned, machinery_.numa.current_node());
-  if (!blob) return fail(ENOMEM, "no addresses are left for the compressed pool");
-  lock.lock();
-
-  Frame& frame = region_->frame(page / kPagesPerFrame);
-  machinery_.wait_for_claim(lock, frame);
-  const size_t index = page % kPagesPerFrame;
-  if (!(region_->usable_pages(frame.index) - frame.present - frame.stored).has(index)) {
-    machinery_.pool.release({&blob->id, 1});
-    return fail(EINVAL, "the allocation was used or freed while it was being filled");
-  }
-  machinery_.residency.attach_blobs(frame, PageMask::only(index), {&*blob, 1});
-  machinery_.residency.refile(frame);
-  if (origin == Origin::kMoved) return {};
-  region_->counters.count_compression(blob->codec, blob->size,
-                                      region_->hints(frame.index)[index].role, blob->duplicate);
-  return {};
+  Lock lock(mutex_);
+  return allocations_.adopt(lock, *region_, page, encoded, origin == Origin::kImported);
 }
 
 Status Space::restore(PageRange pages) {
-  Lock lock(machinery_.mutex);
-  return std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kPrefetch)
-      ->complete(lock);
+  Lock lock(mutex_);
+  return fetcher_.fetch(lock, region_, pages, Fetch::Purpose::kPrefetch);
 }
 
 void Space::prefetch(PageRange pages) {
-  const Lock lock(machinery_.mutex);
-  if (machinery_.keeper.is_backlogged()) return;
-  machinery_.keeper.add_prefetch(
-      std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kBackgroundPrefetch));
+  const Lock lock(mutex_);
+  if (!backlog_.is_full()) backlog_.add_prefetch(region_, pages);
 }
 
 bool Space::count_prefetch(PageRange pages) {
-  const Lock lock(machinery_.mutex);
+  const Lock lock(mutex_);
   bool restores = false;
-  region_->for_each_frame(pages, [&](const Frame& frame, PageMask here) {
+  region_->for_each_frame(pages, [&](const Frame& frame, PageMask here) MEMX_LOCKED {
     restores = restores || (here & frame.restorable()).any();
   });
   if (restores) ++region_->counters.prefetches;
@@ -183,17 +62,67 @@ bool Space::count_prefetch(PageRange pages) {
 }
 
 void Space::mark_accessed(PageRange pages) {
-  const Lock lock(machinery_.mutex);
-  region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
-    region_->counters.prefetch_hits += (frame.prefetched & here).count();
-    frame.prefetched -= here;
+  const Lock lock(mutex_);
+  region_->for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    region_->counters.prefetch_hits += frame.mark_accessed(here);
   });
 }
 
-Status Space::wake(PageRange pages) {
-  Lock lock(machinery_.mutex);
-  pages = region_->with_padding(pages);
-  return std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kWake)->complete(lock);
+Status Space::pin(PageRange pages) {
+  Lock lock(mutex_);
+  return holds_.pin(lock, region_, pages);
 }
+
+void Space::unpin(PageRange pages) {
+  const Lock lock(mutex_);
+  holds_.unpin(*region_, pages);
+}
+
+Status Space::hold(PageRange pages) {
+  Lock lock(mutex_);
+  return holds_.hold(lock, region_, pages);
+}
+
+Status Space::release(PageRange pages) {
+  const Lock lock(mutex_);
+  return holds_.release(*region_, pages);
+}
+
+void Space::compress(PageRange pages, uint8_t effort) {
+  Lock lock(mutex_);
+  compressor_.compress(lock, *region_, pages, effort);
+}
+
+void Space::compress_later(PageRange pages) {
+  Lock lock(mutex_);
+  if (backlog_.is_full()) return compressor_.compress(lock, *region_, pages, 0);
+  backlog_.add_seal(region_, pages);
+}
+
+size_t Space::flush(std::chrono::milliseconds patience) {
+  Lock lock(mutex_);
+  return backlog_.flush(lock, *region_, patience);
+}
+
+Result<uint64_t> Space::recompress(PageRange pages, uint8_t effort) {
+  Lock lock(mutex_);
+  return compressor_.recompress(lock, region_, pages, effort);
+}
+
+void Space::sleep(PageRange pages, Depth depth) {
+  Lock lock(mutex_);
+  compressor_.sleep(lock, *region_, pages, depth == Depth::kPool);
+}
+
+Status Space::wake(PageRange pages) {
+  Lock lock(mutex_);
+  return fetcher_.fetch(lock, region_, region_->with_padding(pages), Fetch::Purpose::kWake);
+}
+
+Status Space::read(uint64_t offset, MutableBytes out) const {
+  return lessor_.read(*region_, offset, out);
+}
+
+Result<PageLease> Space::lease(PageRange pages) const { return lessor_.lease(*region_, pages); }
 
 }  // namespace memx

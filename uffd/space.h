@@ -5,37 +5,22 @@
 #include <memory>
 
 #include "core/codec/codec.h"
+#include "uffd/table/census.h"
 #include "uffd/table/space_counters.h"
 
 namespace memx {
 
-struct Machinery;
+class Allocations;
+class Backlog;
+class Compressor;
+class Fetcher;
+class Holds;
+class Inspector;
+class Lessor;
+class Mapper;
 class PageLease;
+class PagerMutex;
 class Region;
-
-/// The pages of a range that are stored and not resident.
-struct StoredSummary {
-  uint64_t pages = 0;
-  /// Before deduplication.
-  uint64_t bytes = 0;
-  /// codec_family() of the first page for which that is not 0, and the number of such pages.
-  uint8_t first_family = 0;
-  uint64_t family_pages = 0;
-};
-
-/// Where the pages of a range are. Each counts once, in the first place that it is in.
-struct Census {
-  uint64_t resident_pages = 0;
-  uint64_t pool_pages = 0;
-  /// In the spill file, or only in the model's file.
-  uint64_t disk_pages = 0;
-  /// Allocated and never written.
-  uint64_t untouched_pages = 0;
-  /// What the pool's pages take, before deduplication.
-  uint64_t pool_bytes = 0;
-  /// The part of disk_pages that is in the spill file, and what it takes.
-  uint64_t spilled_pages = 0, spilled_bytes = 0;
-};
 
 /// Thread-safe, up to destruction, which unmaps. Ranges must lie inside the space. Pages of a heap
 /// that are not allocated are skipped, so any call but read() and lease() may race with free().
@@ -45,7 +30,20 @@ class Space {
   /// A page from outside counts as a compression; one that only changes its address does not.
   enum class Origin { kImported, kMoved };
 
-  Space(Machinery& machinery, std::shared_ptr<Region> region);
+  /// For Pager.
+  Space(std::shared_ptr<Region> region, PagerMutex& mutex, Mapper& mapper, Allocations& allocations,
+        Fetcher& fetcher, Backlog& backlog, Holds& holds, Compressor& compressor,
+        const Inspector& inspector, Lessor& lessor)
+      : region_(std::move(region)),
+        mutex_(mutex),
+        mapper_(mapper),
+        allocations_(allocations),
+        fetcher_(fetcher),
+        backlog_(backlog),
+        holds_(holds),
+        compressor_(compressor),
+        inspector_(inspector),
+        lessor_(lessor) {}
   Space(const Space&) = delete;
   ~Space();
 
@@ -106,8 +104,16 @@ class Space {
   Result<PageLease> lease(PageRange pages) const;
 
  private:
-  Machinery& machinery_;
-  std::shared_ptr<Region> region_;
+  const std::shared_ptr<Region> region_;
+  PagerMutex& mutex_;
+  Mapper& mapper_;
+  Allocations& allocations_;
+  Fetcher& fetcher_;
+  Backlog& backlog_;
+  Holds& holds_;
+  Compressor& compressor_;
+  const Inspector& inspector_;
+  Lessor& lessor_;
 };
 
 }  // namespace memx

@@ -22,20 +22,48 @@ def run_on(script, files, **env):
 
 
 class CheckLayers(unittest.TestCase):
-    def check(self, source):
-        headers = ["core/a.h", "uffd/b.h", "lib/c.h", "lib/include/memx.h", "tests/d.h"]
-        return run_on("check_layers.py", dict.fromkeys(headers, "") | {"uffd/x/y.cpp": source})
+    HEADERS = ["core/a.h", "core/sys/e.h", "uffd/b.h", "uffd/wiring.h", "lib/c.h", "tests/d.h"]
+    FOLDERS = ["backend", "policy", "table", "memory", "transfer", "reclaim", "serve"]
+
+    def check(self, text, source="uffd/y.cpp"):
+        headers = [*self.HEADERS, "lib/include/memx.h", *(f"uffd/{f}/a.h" for f in self.FOLDERS)]
+        return run_on("check_layers.py", dict.fromkeys(headers, "") | {source: text})
+
+    def assert_refuses(self, header, source):
+        code, output = self.check(f"\n#  include {header}\n", source)
+        self.assertEqual(code, 1)
+        self.assertRegex(output, f"^{source}:2: [a-z/]+ may not include")
 
     def test_accepts_lower_layers_its_own_and_the_system(self):
-        source = '#include "core/a.h"\n#include "uffd/b.h"\n#include <fmt/core.h>\n'
-        self.assertEqual(self.check(source), (0, ""))
+        headers = ['"core/a.h"', '"uffd/b.h"', '"uffd/serve/a.h"', "<fmt/core.h>"]
+        self.assertEqual(self.check("".join(f"#include {h}\n" for h in headers)), (0, ""))
 
     def test_refuses_what_is_above_however_it_is_spelled(self):
-        for header in ['"lib/c.h"', "<lib/c.h>", '"../../lib/c.h"', '"memx.h"', '"tests/d.h"']:
+        for header in ['"lib/c.h"', "<lib/c.h>", '"../lib/c.h"', '"memx.h"', '"tests/d.h"']:
             with self.subTest(header):
-                code, output = self.check(f"\n#  include {header}\n")
-                self.assertEqual(code, 1)
-                self.assertIn("uffd/x/y.cpp:2: uffd/ may not include", output)
+                self.assert_refuses(header, "uffd/y.cpp")
+
+    def test_each_folder_of_the_pager_sees_only_those_below(self):
+        for lower, upper in zip(self.FOLDERS, self.FOLDERS[1:], strict=False):
+            with self.subTest(upper):
+                self.assert_refuses(f'"uffd/{upper}/a.h"', f"uffd/{lower}/deep/y.cpp")
+        self.assert_refuses('"../b.h"', "uffd/serve/y.cpp")
+        text = "".join(f'#include "uffd/{folder}/a.h"\n' for folder in self.FOLDERS)
+        self.assertEqual(self.check(text, "uffd/serve/y.cpp"), (0, ""))
+
+    def test_a_new_folder_of_the_pager_needs_a_place(self):
+        code, output = self.check("", "uffd/attic/y.cpp")
+        self.assertEqual(code, 1)
+        self.assertIn("uffd/attic/ has no place", output)
+
+    def test_a_policy_cannot_reach_the_kernel(self):
+        self.assertEqual(self.check('#include "core/a.h"', "uffd/policy/y.cpp"), (0, ""))
+        self.assert_refuses('"core/sys/e.h"', "uffd/policy/y.cpp")
+        self.assert_refuses('"uffd/backend/a.h"', "uffd/policy/y.cpp")
+
+    def test_only_the_pager_sees_the_wiring(self):
+        self.assertEqual(self.check('#include "uffd/wiring.h"', "uffd/pager.cpp"), (0, ""))
+        self.assert_refuses('"uffd/wiring.h"', "uffd/space.cpp")
 
 
 class CountTests(unittest.TestCase):

@@ -1,7 +1,11 @@
 soak = executable(
   'soak',
-  files('block.cpp', 'child.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
-  dependencies: [memx_dep, capsule_dep, support_dep],
+  files('audit.cpp', 'block.cpp', 'child.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
+  # The library's own objects, since it does not export the audit.
+  objects: memx_lib.extract_all_objects(recursive: false),
+  include_directories: public_include,
+  link_args: lib_wrap_args,
+  dependencies: [gpu_dep, support_dep],
   override_options: ['optimization=1'],
 )
 

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <thread>
 
+#include "tests/soak/audit.h"
 #include "tests/soak/child.h"
 
 namespace memx::soak {
@@ -47,6 +48,7 @@ class Worker {
         {"sleep or wake a context", 0.3, &Worker::sleep_or_wake_context},
         {"trim", 0.3, &Worker::trim},
         {"change the budget", 1, &Worker::change_budget},
+        {"audit", 2, &Worker::audit},
         {"fork", 1.5, &Worker::fork},
     });
     static_assert(kAll.size() <= kMostOperations);
@@ -281,6 +283,11 @@ class Worker {
     const int error = memx_set_budget(mebibytes[below(std::size(mebibytes))] * kMiB);
     if (error == EBUSY) return false;
     require(error, "memx_set_budget");
+    return true;
+  }
+
+  bool audit() {
+    audit_pager();
     return true;
   }
 

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "capsule/build.h"
+#include "tests/soak/audit.h"
 #include "tests/support/weights.h"
 
 namespace memx::soak {
@@ -57,6 +58,7 @@ void World::compare_all(Pulse& pulse, const char* activity) const {
   };
   for (const auto& block : blocks) compare(*block);
   compare(*shared_model);
+  audit_pager();
 }
 
 void World::put_to_sleep() const {
@@ -73,6 +75,7 @@ void World::free_all() const {
   require(memx_runtime_seal_flush(nullptr), "seal_flush");
   require(memx_runtime_trim(0, nullptr), "trim");
   require(memx_runtime_context_destroy(context), "context_destroy");
+  audit_pager();
   const memx_counters_t left = counters();
   if (left.managed_bytes + left.resident_bytes + left.pool_bytes + left.spilled_bytes > 0) {
     Ledger::get().report_error(fmt::format(

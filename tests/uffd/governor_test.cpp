@@ -23,7 +23,7 @@ class GovernorTest : public testing::Test {
 
   ScratchDir root;
   Budget budget;
-  Governor governor{budget, MemoryProbe(root.path())};
+  Governor governor{budget, MemoryProbe(root.path()), Clock::steady()};
 };
 
 TEST_F(GovernorTest, TheDefaultFollowsWhatOthersTake) {

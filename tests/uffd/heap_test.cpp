@@ -10,6 +10,8 @@
 namespace memx::test {
 namespace {
 
+using std::chrono::seconds;
+
 class Heap : public PagerTest {};
 MEMX_ON_ALL_PATHS(Heap);
 
@@ -50,45 +52,45 @@ TEST_P(Heap, AnIsolatedTouchRestoresOnePage) {
 }
 
 TEST_P(Heap, IdlePagesAreCompressedButNotPinnedOrIncompressibleOnes) {
-  start(64 * kMiB);
+  start(64 * kMiB, fake_clock);
   const auto heap = heap_of(30 * kPageSize);
   ASSERT_OK(heap->pin({0, 10}));
   fill(*heap, bf16_weights(30 * kPageSize, 3));
   std::byte* noise = heap->data() + 20 * kPageSize;
   std::memcpy(noise, random_bytes(10 * kPageSize, 4).data(), 10 * kPageSize);
-  ASSERT_TRUE(eventually([&] { return heap->summarize({10, 10}).pages == 10; }));
+  let_pass(std::chrono::milliseconds(400));
+  EXPECT_EQ(stored_pages(*heap), 0U) << "it takes two looks";
+  let_pass(seconds(1));
+  EXPECT_EQ(heap->summarize({10, 10}).pages, 10U);
   EXPECT_EQ(stored_pages(*heap), 10U);
 
   std::memset(noise, 0, 10 * kPageSize);
   heap->unpin({0, 10});
-  EXPECT_TRUE(eventually([&] { return stored_pages(*heap) == 30; }));
+  let_pass(seconds(1));
+  EXPECT_EQ(stored_pages(*heap), 30U);
   EXPECT_GE(heap->counters().duplicates, 9U);
 }
 
 TEST_P(Heap, AHotPageDoesNotKeepItsNeighboursResident) {
-  start(64 * kMiB);
+  start(64 * kMiB, fake_clock);
   const auto heap = heap_of(kFrameSize);
   fill(*heap, bf16_weights(kFrameSize, 5));
   auto* counter = reinterpret_cast<volatile uint64_t*>(heap->data());
   uint64_t expected = *counter;
-  EXPECT_TRUE(eventually([&] {
+  let_pass(seconds(2), [&] {
     *counter = *counter + 1;
     ++expected;
-    return heap->summarize({1, kPagesPerFrame - 1}).pages == kPagesPerFrame - 1;
-  }));
+  });
+  EXPECT_EQ(heap->summarize({1, kPagesPerFrame - 1}).pages, kPagesPerFrame - 1);
   EXPECT_EQ(*counter, expected);
 }
 
 TEST_P(Heap, TheSweepBacksOffFromPagesThatComeStraightBack) {
-  start(64 * kMiB);
+  start(64 * kMiB, fake_clock);
   const auto heap = heap_of(kPageSize);
   fill(*heap, bf16_weights(kPageSize, 6));
   // Without backing off it would go twice a second, or ten times in all.
-  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(5);
-  while (std::chrono::steady_clock::now() < end) {
-    touch(heap->data());
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  let_pass(seconds(5), [&] { touch(heap->data()); });
   EXPECT_THAT(heap->counters().compressed.pages, testing::AllOf(testing::Ge(1U), testing::Le(5U)));
 }
 
@@ -121,7 +123,8 @@ TEST_P(Heap, WithTheDiskFullNothingIsLostAndAllocationIsRefused) {
   expect_in_child([&] {
     const rlimit small{4 * kMiB, RLIM_INFINITY};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
-    start(kMinimumBudget);
+    fake_clock.run();
+    start(kMinimumBudget, fake_clock);
     const std::vector<std::byte> data = random_bytes(48 * kMiB, 9);
     const auto heap = heap_of(data.size());
     fill(*heap, data);
@@ -131,7 +134,8 @@ TEST_P(Heap, WithTheDiskFullNothingIsLostAndAllocationIsRefused) {
 
     const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &unlimited), 0);
-    EXPECT_TRUE(eventually([&] { return pager->stats().used_bytes <= kMinimumBudget; }));
+    let_pass(seconds(2));
+    EXPECT_LE(pager->stats().used_bytes, kMinimumBudget);
     EXPECT_OK(pager->check_room());
     EXPECT_TRUE(holds_bytes(heap->data(), data));
   });
@@ -189,7 +193,7 @@ TEST_P(Heap, AScanOfIncompressiblePagesThatWereSpilledApartStaysWithinTheBudget)
 TEST_P(Heap, ManyWritersWithManyHandlersStayWithinTheBudget) {
   Settings many = settings(128 * kMiB);
   many.threads = 16;
-  pager = must(Pager::create(many));
+  start(many);
   const std::vector<std::byte> data = random_bytes(32 * kMiB, 13);
   const auto heap = heap_of(16 * 24 * kMiB);
   on_threads(16, [&](size_t thread) {

@@ -2,7 +2,14 @@ subdir('spill')
 
 suites += {
   'policy': {
-    'sources': files('frame_slots_test.cpp', 'governor_test.cpp', 'policy_test.cpp', 'region_test.cpp'),
+    'sources': files(
+      'audit_test.cpp',
+      'frame_slots_test.cpp',
+      'governor_test.cpp',
+      'policy_test.cpp',
+      'region_test.cpp',
+      'victim_order_test.cpp',
+    ),
     'dependencies': [uffd_dep],
   },
   'pager': {

@@ -7,6 +7,7 @@
 
 #include "capsule/build.h"
 #include "tests/support/expect.h"
+#include "tests/support/fake_clock.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/weights.h"
 #include "uffd/pager.h"
@@ -39,7 +40,35 @@ class PagerTest : public testing::TestWithParam<Path> {
             .io = GetParam() == Path::kMove ? Settings::Io::kAuto : Settings::Io::kPread};
   }
 
-  void start(uint64_t budget) { pager = must(Pager::create(settings(budget))); }
+  void TearDown() override {
+    if (pager) pager->audit();
+  }
+
+  /// The pager is audited every few milliseconds, whatever it is doing.
+  void start(const Settings& chosen, Clock& clock = Clock::steady()) {
+    auditor_ = {};
+    pager = must(Pager::create(chosen, clock));
+    auditor_ = std::jthread([this](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        pager->audit();
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      }
+    });
+  }
+  void start(uint64_t budget, Clock& clock = Clock::steady()) { start(settings(budget), clock); }
+
+  /// Moves `fake_clock` on in small steps, and calls `each_step` before each.
+  template <class Step>
+  void let_pass(Duration time, Step each_step) {
+    constexpr std::chrono::milliseconds kStep{50};
+    for (; time > Duration::zero(); time -= kStep) {
+      each_step();
+      fake_clock.advance(kStep);
+    }
+  }
+  void let_pass(Duration time) {
+    let_pass(time, [] {});
+  }
 
   /// A heap with one allocation of `size` bytes.
   std::unique_ptr<Space> heap_of(size_t size, Hint hint = {Element::kBf16, Role::kKvCache}) {
@@ -56,7 +85,11 @@ class PagerTest : public testing::TestWithParam<Path> {
   }
 
   ScratchDir dir;
+  FakeClock fake_clock;
   std::unique_ptr<Pager> pager;
+
+ private:
+  std::jthread auditor_;
 };
 
 inline std::string path_name(const testing::TestParamInfo<Path>& test) {
@@ -119,7 +152,7 @@ struct OpenModel {
   std::unique_ptr<Space> space;
 };
 
-/// Waits for background work, far longer than it should ever take.
+/// Waits for work on the disk, far longer than it should ever take.
 template <class Condition>
 bool eventually(Condition condition) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);

@@ -6,10 +6,10 @@
 #include <numeric>
 #include <random>
 
-#include "uffd/table/page_mask.h"
 #include "uffd/policy/access_order.h"
 #include "uffd/policy/keep_policy.h"
 #include "uffd/policy/shares.h"
+#include "uffd/table/page_mask.h"
 
 namespace memx {
 namespace {

@@ -1,6 +1,7 @@
 #include "uffd/table/region.h"
 
 #include "tests/support/expect.h"
+#include "tests/uffd/plain_kind.h"
 
 namespace memx::test {
 namespace {
@@ -16,7 +17,10 @@ TEST(Region, HalfOfA500GbModelIsKeptInFewRuns) {
   Result<sys::Mapping> addresses =
       sys::Mapping::create(kFrames * kFrameSize, kFrameSize, sys::Mapping::Access::kNone);
   if (!addresses.ok()) GTEST_SKIP() << addresses.status().message();
-  Region region(1, *std::move(addresses), nullptr, false, kMostRuns);
+  PlainKind kind;
+  PagerMutex mutex;
+  const Lock lock(mutex);
+  Region region(1, kind, *std::move(addresses), nullptr, false, kMostRuns);
   Deaf listener;
   KeepPolicy policy(listener, true);
   policy.set_quotas(kFrames / 2, 0);

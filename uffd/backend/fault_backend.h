@@ -21,9 +21,16 @@ class FaultBackend {
   virtual const char* name() const = 0;
   /// Whether pages can be moved at all.
   virtual bool moves() const = 0;
-  /// Null for userfaultfd. With signals every run of pages is a mapping of the kernel's, only a
-  /// frame that was moved in whole can be moved out, and faults do not tell writes from reads.
+  /// Null unless runs_are_mappings().
   virtual MapCount* mappings() = 0;
+  /// As with signals: every run of pages is a mapping of the kernel's, and those are limited.
+  bool runs_are_mappings() { return mappings() != nullptr; }
+  /// Whether loads should be whole frames, and those that stay should merge with their neighbours.
+  bool crowded() { return runs_are_mappings() && mappings()->crowded(); }
+  /// If not, only a frame that was moved in whole can be moved out.
+  bool moves_single_pages() { return moves() && !runs_are_mappings(); }
+  /// Whether Fault::write_protected can be believed.
+  bool tells_writes() { return !runs_are_mappings(); }
 
   /// Becomes readable when faults arrive.
   virtual int descriptor() const = 0;

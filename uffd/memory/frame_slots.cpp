@@ -39,7 +39,7 @@ void FrameSlots::make_room_for_new_page() {
 }
 
 std::byte* FrameSlots::take(State state, Node node) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (state == State::kSpare && stack(state, node).empty()) make_room_for_new_page();
   if (stack(state, node).empty()) state = State::kEmpty;
   Stack& slots = stack(state, node);
@@ -54,7 +54,7 @@ std::byte* FrameSlots::take(State state, Node node) {
 }
 
 void FrameSlots::give(std::byte* slot, State state, Node node) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (shared_.erase(slot) > 0 && state == State::kSpare) {
     sys::discard({slot, kFrameSize});
     state = State::kEmpty;
@@ -67,7 +67,7 @@ void FrameSlots::give(std::byte* slot, State state, Node node) {
 }
 
 bool FrameSlots::has_spare(Node node) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return !stacks_[static_cast<size_t>(node)][static_cast<size_t>(State::kSpare)].empty();
 }
 
@@ -75,18 +75,20 @@ size_t FrameSlots::spare_count() const { return spare_count_; }
 
 uint64_t FrameSlots::trim(size_t keep, Node favoured) {
   uint64_t freed = 0;
-  for (size_t step = 1; step <= stacks_.size() && spare_count_ > keep; ++step) {
-    const auto node = static_cast<Node>((static_cast<size_t>(favoured) + step) % stacks_.size());
-    std::unique_lock lock(mutex_);
+  const size_t nodes = numa_.node_count();
+  for (size_t step = 1; step <= nodes && spare_count_ > keep; ++step) {
+    const auto node = static_cast<Node>((static_cast<size_t>(favoured) + step) % nodes);
+    const MutexLock lock(mutex_);
     for (Stack& spares = stack(State::kSpare, node); spare_count_ > keep && !spares.empty();) {
       std::byte* slot = spares.back();
       spares.pop_back();
       --spare_count_;
-      lock.unlock();
-      sys::discard({slot, kFrameSize});
-      budget_.refund(Budget::Use::kBuffers, kFrameSize);
+      {
+        const MutexUnlock unlock(mutex_);
+        sys::discard({slot, kFrameSize});
+        budget_.refund(Budget::Use::kBuffers, kFrameSize);
+      }
       freed += kFrameSize;
-      lock.lock();
       stack(State::kEmpty, node).push_back(slot);
     }
   }
@@ -95,7 +97,7 @@ uint64_t FrameSlots::trim(size_t keep, Node favoured) {
 
 void FrameSlots::before_fork() {
   trim(0);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const sys::Mapping& arena : arenas_) {
     for (size_t offset = 0; offset < arena.size(); offset += kFrameSize)
       shared_.insert(arena.data() + offset);
@@ -114,7 +116,7 @@ std::byte* FrameSlots::take_segment(Node node) {
   if (segment == nullptr) return nullptr;
   budget_.charge(Budget::Use::kPool, kFrameSize);
   // A page that a frame has left here is a mapping of its own, and a large pool has too many.
-  if (const MapCount* mappings = backend_.mappings(); mappings != nullptr && mappings->crowded()) {
+  if (backend_.crowded()) {
     const MutableBytes bytes(segment, kFrameSize);
     sys::map_afresh(bytes);
     sys::use_huge_pages(bytes, true);

@@ -1,12 +1,12 @@
 // Frame-sized places outside managed memory, and the recycling of their huge pages.
 #pragma once
 
-#include <mutex>
 #include <set>
 #include <vector>
 
 #include "core/budget.h"
 #include "core/host/numa.h"
+#include "core/mutex.h"
 #include "core/pool/pool.h"
 #include "core/sys/memory.h"
 #include "uffd/backend/fault_backend.h"
@@ -47,19 +47,19 @@ class FrameSlots final : public SegmentSource {
  private:
   using Stack = std::vector<std::byte*>;
 
-  Stack& stack(State state, Node node) {
+  Stack& stack(State state, Node node) MEMX_REQUIRES(mutex_) {
     return stacks_[static_cast<size_t>(node)][static_cast<size_t>(state)];
   }
-  Status grow(Node node);
-  void make_room_for_new_page();
+  Status grow(Node node) MEMX_REQUIRES(mutex_);
+  void make_room_for_new_page() MEMX_REQUIRES(mutex_);
 
   FaultBackend& backend_;
   const Numa& numa_;
   Budget& budget_;
-  mutable std::mutex mutex_;
-  std::vector<sys::Mapping> arenas_;
-  std::vector<std::array<Stack, 3>> stacks_;
-  std::set<std::byte*> shared_;
+  mutable Mutex mutex_;
+  std::vector<sys::Mapping> arenas_ MEMX_GUARDED_BY(mutex_);
+  std::vector<std::array<Stack, 3>> stacks_ MEMX_GUARDED_BY(mutex_);
+  std::set<std::byte*> shared_ MEMX_GUARDED_BY(mutex_);
   std::atomic<size_t> spare_count_ = 0;
 };
 

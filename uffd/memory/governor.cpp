@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/must_finish.h"
-#include "uffd/pager.h"
 
 namespace memx {
 namespace {
@@ -13,17 +12,18 @@ constexpr uint64_t kLongestStep = 64 * kMiB;
 }  // namespace
 
 Status Governor::set_wish(std::optional<uint64_t> bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   wish_ = bytes;
   return apply(false);
 }
 
 void Governor::refresh(bool stalling) {
-  const std::lock_guard lock(mutex_);
   // If the facts cannot be read just now, the last limit stands.
-  if (!MustFinish::unless_out_of_memory([&] { (void)apply(stalling); })) {
-    checkpoint_ = budget_.used() + kLongestStep;
-  }
+  const bool done = MustFinish::unless_out_of_memory([&] {
+    const MutexLock lock(mutex_);
+    (void)apply(stalling);
+  });
+  if (!done) checkpoint_ = budget_.used() + kLongestStep;
 }
 
 Status Governor::apply(bool stalling) {
@@ -37,7 +37,7 @@ Status Governor::apply(bool stalling) {
   }
 
   // With plenty available, the stalls are those of some other cgroup.
-  const auto now = std::chrono::steady_clock::now();
+  const Time now = clock_.now();
   if (stalling && facts->available < facts->limit / 4) {
     squeezed_limit_ = std::max(kMinimumBudget, used - used / 8);
     squeezed_until_ = now + std::chrono::seconds(10);

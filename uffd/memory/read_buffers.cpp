@@ -30,7 +30,7 @@ ReadBuffers::Buffer::~Buffer() {
   if (mapping_.size() == 0) return;
   const size_t size_class = class_of(mapping_.size());
   const auto keep = [&] {
-    const std::lock_guard lock(owner_->mutex_);
+    const MutexLock lock(owner_->mutex_);
     owner_->idle_[size_class].push_back(std::move(mapping_));
   };
   if (size_class == kClasses || !MustFinish::unless_out_of_memory(keep)) {
@@ -41,13 +41,13 @@ ReadBuffers::Buffer::~Buffer() {
 size_t ReadBuffers::cost_of(size_t size) const {
   if (size == 0) return 0;
   const size_t size_class = class_of(size);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return size_class < kClasses && !idle_[size_class].empty() ? 0 : capacity_for(size);
 }
 
 Result<ReadBuffers::Buffer> ReadBuffers::take(size_t size) {
   if (const size_t size_class = class_of(size); size_class < kClasses) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (std::vector<sys::Mapping>& idle = idle_[size_class]; !idle.empty()) {
       Buffer buffer(this, std::move(idle.back()));
       idle.pop_back();
@@ -66,7 +66,7 @@ Result<ReadBuffers::Buffer> ReadBuffers::take(size_t size) {
 }
 
 bool ReadBuffers::has_idle() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::any_of(idle_.begin(), idle_.end(), [](const auto& idle) { return !idle.empty(); });
 }
 
@@ -74,7 +74,7 @@ uint64_t ReadBuffers::trim(size_t count) {
   std::vector<sys::Mapping> doomed;
   uint64_t freed = 0;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (auto idle = idle_.rbegin(); idle != idle_.rend(); ++idle) {
       for (; doomed.size() < count && !idle->empty(); idle->pop_back()) {
         freed += idle->back().size();

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <array>
-#include <mutex>
 #include <vector>
 
 #include "core/budget.h"
+#include "core/mutex.h"
 #include "core/sys/memory.h"
 
 namespace memx {
@@ -53,8 +53,8 @@ class ReadBuffers {
   static size_t capacity_for(size_t size);
 
   Budget& budget_;
-  mutable std::mutex mutex_;
-  std::array<std::vector<sys::Mapping>, kClasses> idle_;
+  mutable Mutex mutex_;
+  std::array<std::vector<sys::Mapping>, kClasses> idle_ MEMX_GUARDED_BY(mutex_);
 };
 
 }  // namespace memx

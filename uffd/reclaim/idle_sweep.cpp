@@ -1,9 +1,5 @@
 #include "uffd/reclaim/idle_sweep.h"
 
-#include "core/checksum.h"
-#include "uffd/transfer/eviction.h"
-#include "uffd/machinery.h"
-
 namespace memx {
 namespace {
 
@@ -20,127 +16,149 @@ constexpr std::array<milliseconds, 8> kBackoff{
 constexpr milliseconds kWatchDelay{4};
 constexpr milliseconds kStampDelay{25};
 
-PageMask sweepable(const Frame& frame) { return frame.present - frame.pinned - frame.held; }
-
-PageMask excused(const Frame& frame, Time now) {
-  return (now < frame.sweep.bounced_until ? frame.bounced : PageMask()) |
-         (now < frame.sweep.prefetched_until ? frame.prefetched : PageMask());
-}
+PageMask sweepable(const Frame& frame) MEMX_LOCKED { return frame.evictable() - frame.pinned(); }
 
 }  // namespace
 
+PageMask IdleSweep::excused(const Frame& frame, Time now) {
+  return (now < frame.sweep.bounced_until_ ? frame.sweep.bounced_ : PageMask()) |
+         (now < frame.prefetched_until() ? frame.prefetched() : PageMask());
+}
+
 void IdleSweep::schedule(Frame& frame, Time due) {
-  due_.erase({frame.sweep.due, &frame});
-  frame.sweep.due = due;
+  due_.erase({frame.sweep.due_, &frame});
+  frame.sweep.due_ = due;
   if (due == Time::max()) return;
   due_.insert({due, &frame});
-  machinery_.keeper.wake_by(due);
+  alarm_.wake_by(due);
 }
 
 void IdleSweep::notice(Frame& frame) {
-  const Time due = Clock::now() + kIdleAge;
-  if (due < frame.sweep.due) schedule(frame, due);
+  const Time due = clock_.now() + kIdleAge;
+  if (due < frame.sweep.due_) schedule(frame, due);
 }
 
 void IdleSweep::loaded(Frame& frame, PageMask demanded) {
-  Frame::Sweep& sweep = frame.sweep;
-  const Time now = Clock::now();
-  if (now - sweep.compressed_at >= kStraightBack) {
-    frame.bounced -= demanded;
-    if (frame.bounced.none()) sweep.bounces = 0;
+  SweepNotes& notes = frame.sweep;
+  const Time now = clock_.now();
+  if (now - notes.compressed_at_ >= kStraightBack) {
+    notes.bounced_ -= demanded;
+    if (notes.bounced_.none()) notes.bounces_ = 0;
   } else if (demanded.any()) {
-    if (now >= sweep.bounced_until) {
-      const bool repeated = (frame.bounced & demanded).any();
-      sweep.bounces = static_cast<uint8_t>(
-          repeated ? std::min<size_t>(sweep.bounces + 1, kBackoff.size() - 1) : 0);
-      sweep.bounced_until = now + kBackoff[sweep.bounces];
+    if (now >= notes.bounced_until_) {
+      const bool repeated = (notes.bounced_ & demanded).any();
+      notes.bounces_ = static_cast<uint8_t>(
+          repeated ? std::min<size_t>(notes.bounces_ + 1, kBackoff.size() - 1) : 0);
+      notes.bounced_until_ = now + kBackoff[notes.bounces_];
     }
-    frame.bounced |= demanded;
+    notes.bounced_ |= demanded;
   }
   notice(frame);
 }
 
-void IdleSweep::written(Frame& frame) {
-  if (!frame.region.is_heap()) return;
-  frame.sweep.written = true;
-  const milliseconds delay = kWatchDelay * static_cast<int64_t>(due_.size());
-  schedule(frame, Clock::now() + std::max(delay, kIdleAge));
+void IdleSweep::erased(Frame& frame, PageMask pages) {
+  frame.sweep.bounced_ -= pages;
+  if (frame.present().none()) schedule(frame, Time::max());
+}
+
+void IdleSweep::unwatch(Lock& lock, Frame& frame, std::optional<Time> faulted_at) {
+  table_.claim(frame, faulted_at);
+  {
+    const PageMask present = frame.present();
+    const Unlocked unlocked(lock);
+    moves_.write_protect(frame, present, false);
+  }
+  frame.unwatch();
+  if (frame.region.kind().swept()) {
+    frame.sweep.written_ = true;
+    const milliseconds delay = kWatchDelay * static_cast<int64_t>(due_.size());
+    schedule(frame, clock_.now() + std::max(delay, kIdleAge));
+  }
+  table_.release(lock, frame);
 }
 
 PageMask IdleSweep::watch(Lock& lock, Frame& frame, PageMask pages) {
-  const Time now = Clock::now();
+  const Time now = clock_.now();
   const bool stamp =
-      std::exchange(frame.sweep.written, false) &&
-      now - frame.sweep.stamped_at >= kStampDelay * static_cast<int64_t>(due_.size());
-  machinery_.claim(frame);
-  if (stamp && !frame.stamps) frame.stamps = std::make_unique<PerPage<uint64_t>>();
-  const PageMask stamped = frame.stamped;
+      std::exchange(frame.sweep.written_, false) &&
+      now - frame.sweep.stamped_at_ >= kStampDelay * static_cast<int64_t>(due_.size());
+  table_.claim(frame);
+  PerPage<uint64_t>* stamps = stamp ? &frame.open_stamps() : nullptr;
+  const PageMask stamped = frame.stamped();
   PageMask unchanged;
   {
     const Unlocked unlocked(lock);
-    pages.for_each_run(frame.address,
-                       [&](MutableBytes run) { machinery_.backend->write_protect(run, true); });
+    moves_.write_protect(frame, pages, true);
     for (const size_t page : stamp ? pages : PageMask()) {
-      const uint64_t sum =
-          checksum(frame.bytes().subspan(page * kPageSize, kPageSize), machinery_.stamp_seed);
-      if (std::exchange((*frame.stamps)[page], sum) == sum && stamped.has(page)) {
+      const uint64_t sum = stamper_.stamp(frame.bytes().subspan(page * kPageSize, kPageSize));
+      if (std::exchange((*stamps)[page], sum) == sum && stamped.has(page)) {
         unchanged |= PageMask::only(page);
       }
     }
   }
-  frame.watched |= pages;
+  frame.watch(pages);
   if (stamp) {
-    machinery_.residency.drop_blobs(frame, pages - unchanged);
-    frame.stamped |= pages;
-    frame.sweep.stamped_at = now;
+    accounts_.drop_blobs(frame, pages - unchanged);
+    frame.stamp(pages);
+    frame.sweep.stamped_at_ = now;
   }
-  machinery_.release(lock, frame);
+  table_.release(lock, frame);
   return unchanged;
 }
 
 bool IdleSweep::step(Lock& lock) {
-  const Time now = Clock::now();
+  const Time now = clock_.now();
   if (next_due() > now) return false;
   Frame& frame = *due_.begin()->second;
-  const std::shared_ptr<Region> region = machinery_.region_at(frame.address);
-  cancel(frame);
+  const std::shared_ptr<Region> region = table_.region_at(frame.address);
+  schedule(frame, Time::max());
 
   PageMask idle;
-  if (frame.parked != nullptr) {
+  if (frame.parked()) {
     // Read ahead for a scan that has stopped.
-    if (now - frame.loaded_at >= kStraightBack) idle = frame.present;
-  } else if (!frame.busy) {
+    if (now - frame.loaded_at() >= kStraightBack) idle = frame.present();
+  } else if (!frame.busy()) {
     const PageMask eligible = sweepable(frame) - excused(frame, now);
-    idle = eligible & frame.watched;
-    if (const PageMask fresh = eligible - frame.watched; fresh.any()) {
+    idle = eligible & frame.watched();
+    if (const PageMask fresh = eligible - frame.watched(); fresh.any()) {
       const PageMask unchanged = watch(lock, frame, fresh);
       // A write meanwhile has lifted the protection, and spoils only what that alone had shown.
-      idle = unchanged | (idle & frame.watched);
+      idle = unchanged | (idle & frame.watched());
     }
-    idle -= frame.stubborn;
+    idle -= frame.stubborn();
   }
   if (region->closed) return true;
   idle &= sweepable(frame);
-  if (!frame.busy && (frame.parked == nullptr ? idle.any() : idle.full())) {
-    if (frame.parked == nullptr) frame.sweep.compressed_at = Clock::now();
-    evict(machinery_, lock, frame, {.pages = idle, .only_if_smaller = true});
+  if (!frame.busy() && (frame.parked() ? idle.full() : idle.any())) {
+    if (!frame.parked()) frame.sweep.compressed_at_ = clock_.now();
+    recycler_.evict(lock, frame, {.pages = idle, .only_if_smaller = true});
   }
   if (!region->closed) schedule_next_look(frame);
   return true;
 }
 
 void IdleSweep::schedule_next_look(Frame& frame) {
-  const Time now = Clock::now();
-  const PageMask open = sweepable(frame) - (frame.stubborn & frame.watched);
-  // written() has chosen a time already.
-  if (frame.sweep.written && frame.sweep.due != Time::max()) return;
-  if (frame.busy || (open - excused(frame, now)).any()) return notice(frame);
+  const Time now = clock_.now();
+  const PageMask open = sweepable(frame) - (frame.stubborn() & frame.watched());
+  // unwatch() has chosen a time already.
+  if (frame.sweep.written_ && frame.sweep.due_ != Time::max()) return;
+  if (frame.busy() || (open - excused(frame, now)).any()) return notice(frame);
   if (open.none()) return;
-  Time due = frame.sweep.due;
-  for (const Time end : {frame.sweep.bounced_until, frame.sweep.prefetched_until}) {
+  Time due = frame.sweep.due_;
+  for (const Time end : {frame.sweep.bounced_until_, frame.prefetched_until()}) {
     if (end > now) due = std::min(due, end);
   }
   schedule(frame, due);
+}
+
+void IdleSweep::audit() const {
+  size_t scheduled = 0;
+  table_.for_each_frame([&](Frame& frame) MEMX_LOCKED {
+    if (frame.sweep.due_ == Time::max()) return;
+    MEMX_CHECK(due_.contains({frame.sweep.due_, &frame}));
+    ++scheduled;
+  });
+  MEMX_CHECK(scheduled == due_.size());
 }
 
 }  // namespace memx

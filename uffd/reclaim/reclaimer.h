@@ -1,20 +1,12 @@
 // Makes room under the budget.
 #pragma once
 
-#include "uffd/table/lock.h"
-#include "uffd/memory/residency.h"
+#include "uffd/memory/need.h"
+#include "uffd/reclaim/map_relief.h"
+#include "uffd/reclaim/recycler.h"
+#include "uffd/reclaim/victims.h"
 
 namespace memx {
-
-struct Machinery;
-
-/// Memory that is about to be taken.
-struct Need {
-  uint64_t resident_bytes = 0;
-  /// Those bytes are a whole frame, which a spare one of this node can provide.
-  std::optional<Node> frame_on;
-  size_t buffer_size = 0;
-};
 
 enum class Urgency {
   /// Gets only what is free or easy to free.
@@ -31,26 +23,37 @@ enum class Room {
   kNone,
 };
 
-/// Those who need memory evict for themselves, which slows a writer to the speed of encoding. Only
-/// the keeper writes to disk. Guarded by the pager's mutex.
+/// Those who need memory evict for themselves, which slows a writer to the speed of encoding.
 class Reclaimer {
  public:
-  explicit Reclaimer(Machinery& machinery) : machinery_(machinery) {}
+  Reclaimer(const FrameTable& table, const Budget& budget, Governor& governor, FrameSlots& slots,
+            ReadBuffers& buffers, Pool& pool, Allotment& allotment, const Victims& victims,
+            Recycler& recycler, Spiller& spiller, MapRelief& map_relief, Alarm& alarm,
+            PagerCounters& counters, const Clock& clock)
+      : table_(table),
+        budget_(budget),
+        governor_(governor),
+        slots_(slots),
+        buffers_(buffers),
+        pool_(pool),
+        allotment_(allotment),
+        victims_(victims),
+        recycler_(recycler),
+        spiller_(spiller),
+        map_relief_(map_relief),
+        alarm_(alarm),
+        counters_(counters),
+        clock_(clock) {}
 
   /// One step towards room. A demand that nothing can be evicted for goes over the budget.
-  Room make_room(Lock& lock, const Need& need, Urgency urgency);
+  Room make_room(Lock& lock, const Need& need, Urgency urgency) MEMX_LOCKED;
   /// For a calling thread: returns, with the mutex held since the check, when there is room.
-  void wait_for_room(Lock& lock, const Need& need);
+  void wait_for_room(Lock& lock, const Need& need) MEMX_LOCKED;
 
   /// The keeper's step: spills if that is wanted, or frees memory ahead of need. False if idle.
-  bool relieve(Lock& lock);
-  /// Unmaps the kept frames that the policy wants to see the use of.
-  void probe(Lock& lock);
-  /// Frees the spare frames that no load is likely to want.
-  void limit_spares(Lock& lock);
+  bool relieve(Lock& lock) MEMX_LOCKED;
 
-  Status check_room() const;
-  void forget_spill_failure();
+  Status check_room() const MEMX_LOCKED;
 
  private:
   uint64_t cost_of(const Need& need) const;
@@ -58,20 +61,27 @@ class Reclaimer {
   bool is_uncommitted(const Need& need) const;
   bool recycles(const Need& need) const;
   bool fits(const Need& need) const;
-  Residency::Moment moment() const;
-  Room free_some(Lock& lock, const Need& need, Urgency urgency);
-  Room take(Lock& lock, const Residency::Victim& victim);
-  bool is_hopeless();
-  void spill(Lock& lock);
+  Room free_some(Lock& lock, const Need& need, Urgency urgency) MEMX_LOCKED;
+  Room take(Lock& lock, const Victim& victim) MEMX_LOCKED;
+  bool is_hopeless() MEMX_LOCKED;
 
-  Machinery& machinery_;
-  size_t storing_ = 0;
-  bool spill_wanted_ = false;
-  bool spilling_ = false;
-  Status spill_failure_;
-  Time spill_retry_at_;
-  std::optional<Time> starved_since_;
-  Time next_warning_;
+  const FrameTable& table_;
+  const Budget& budget_;
+  Governor& governor_;
+  FrameSlots& slots_;
+  ReadBuffers& buffers_;
+  Pool& pool_;
+  Allotment& allotment_;
+  const Victims& victims_;
+  Recycler& recycler_;
+  Spiller& spiller_;
+  MapRelief& map_relief_;
+  Alarm& alarm_;
+  PagerCounters& counters_;
+  const Clock& clock_;
+  size_t storing_ MEMX_GUARDED = 0;
+  std::optional<Time> starved_since_ MEMX_GUARDED;
+  Time next_warning_ MEMX_GUARDED;
 };
 
 }  // namespace memx

@@ -1,58 +1,56 @@
 // What happens when a thread touches a page that is not there.
 #pragma once
 
-#include <map>
-
-#include "uffd/backend/fault_backend.h"
-#include "uffd/table/lock.h"
-#include "uffd/table/readers.h"
-#include "uffd/table/region.h"
+#include "uffd/reclaim/idle_sweep.h"
+#include "uffd/serve/read_ahead.h"
 
 namespace memx {
 
-struct Machinery;
-
 /// Never waits: a fault whose frame is claimed is woken when the claim ends, and one that finds no
-/// room is queued. Guarded by the pager's mutex, which handle() takes.
+/// room is queued.
 class FaultHandler {
  public:
-  explicit FaultHandler(Machinery& machinery) : machinery_(machinery) {}
+  FaultHandler(FrameTable& table, FaultBackend& backend, Readers& readers, Residency& residency,
+               FrameMoves& moves, DecoderPace& pace, Allotment& allotment, IdleSweep& sweep,
+               Alarm& alarm, Admission& admission, FaultQueue& queue, PagerCounters& counters,
+               const Clock& clock)
+      : table_(table),
+        backend_(backend),
+        readers_(readers),
+        residency_(residency),
+        moves_(moves),
+        pace_(pace),
+        allotment_(allotment),
+        sweep_(sweep),
+        alarm_(alarm),
+        admission_(admission),
+        queue_(queue),
+        counters_(counters),
+        clock_(clock) {}
 
-  void handle(const Fault& fault, Node node);
-
-  bool has_queue() const { return !queue_.empty(); }
-  /// Has the queue looked at again.
-  void memory_may_be_free();
-  /// For a forked child, which has none of the threads that wait.
-  void clear_queue() { queue_.clear(); }
+  void handle(const Fault& fault, Node node) MEMX_UNLOCKED;
+  /// The queue's server.
+  void serve_queue() MEMX_UNLOCKED;
 
  private:
-  struct Request {
-    std::shared_ptr<Region> region;
-    Frame* frame;
-    size_t page;
-    pid_t thread;
-    Node node;
-    Time since;
-    /// The pages around the fault that come with it.
-    PageMask window;
-    bool in_stream = false;
-  };
-
-  void handle_write(Lock& lock, const Request& request);
-  /// Learns from the fault, and chooses the window.
-  void follow_model(Request& request, Reader::Stream& stream);
-  void follow_heap(Request& request, Reader::Stream& stream);
+  void handle_write(Lock& lock, const Miss& miss) MEMX_LOCKED;
   /// Whether the fault has been dealt with. If not, the mutex has been held since its last look.
-  bool serve(Lock& lock, const Request& request, bool first_in_line);
-  void run_ahead(Lock& lock, const Request& request, const AccessOrder::Trail& trail);
-  void wake_in_vain(Lock& lock, const Request& request);
-  void serve_queue();
+  bool serve(Lock& lock, const Miss& miss, bool first_in_line) MEMX_LOCKED;
+  void wake_in_vain(Lock& lock, const Miss& miss) MEMX_LOCKED;
 
-  Machinery& machinery_;
-  /// By ticket.
-  std::multimap<uint64_t, Request> queue_;
-  bool serving_queue_ = false;
+  FrameTable& table_;
+  FaultBackend& backend_;
+  Readers& readers_;
+  Residency& residency_;
+  FrameMoves& moves_;
+  DecoderPace& pace_;
+  Allotment& allotment_;
+  IdleSweep& sweep_;
+  Alarm& alarm_;
+  Admission& admission_;
+  FaultQueue& queue_;
+  PagerCounters& counters_;
+  const Clock& clock_;
 };
 
 }  // namespace memx

@@ -1,98 +1,101 @@
 #include "uffd/serve/fetch.h"
 
-#include "uffd/transfer/frame_moves.h"
-#include "uffd/transfer/load.h"
-#include "uffd/machinery.h"
+#include "uffd/serve/strategy.h"
 
 namespace memx {
+namespace {
 
-Fetch::Fetch(Machinery& machinery, std::shared_ptr<Region> region, PageRange pages, Purpose purpose)
-    : machinery_(machinery),
-      region_(std::move(region)),
-      pages_(pages),
-      purpose_(purpose),
-      node_(machinery.numa.current_node()),
-      next_frame_(pages.first / kPagesPerFrame) {
-  const Shares& shares = machinery.divide_budget(Clock::now());
-  if (region_->is_heap()) {
-    allowance_ = shares.owned_limit;
-  } else {
-    allowance_ = purpose == Purpose::kWake ? shares.kept_frames * kFrameSize : shares.ring / 2;
-  }
-  allowance_ = std::max<uint64_t>(allowance_, kFrameSize);
+using Purpose = Fetch::Purpose;
+
+bool is_prefetch(Purpose purpose) {
+  return purpose == Purpose::kPrefetch || purpose == Purpose::kBackgroundPrefetch;
 }
 
-PageMask Fetch::wanted(const Frame& frame) const {
+}  // namespace
+
+PageMask Fetch::wanted(const Frame& frame, bool whole_frames) const {
   const PageMask pages = PageMask::of(pages_, frame.index) & region_->usable_pages(frame.index);
-  if (purpose_ == Purpose::kHold) return (pages & frame.held) - frame.present - frame.poisoned;
-  if (purpose_ == Purpose::kWake) return pages & frame.slept & frame.restorable();
-  // Models move in whole frames, where the budget allows.
-  const bool whole =
-      !region_->is_heap() && machinery_.residency.shares().window_pages == kPagesPerFrame;
-  return (whole ? PageMask::all() : pages) & frame.restorable();
+  if (purpose_ == Purpose::kHold) {
+    return (pages & frame.held()) - frame.present() - frame.poisoned();
+  }
+  if (purpose_ == Purpose::kWake) return pages & frame.slept() & frame.restorable();
+  return (whole_frames ? PageMask::all() : pages) & frame.restorable();
 }
 
 uint64_t Fetch::cost_of(const Frame& frame, PageMask pages) const {
   if (purpose_ == Purpose::kHold) return 0;
-  const bool has_place = !region_->is_heap() && purpose_ != Purpose::kWake &&
-                         (frame.kept() || machinery_.residency.policy().has_room());
+  const bool has_place =
+      purpose_ != Purpose::kWake && RegionStrategy::of(*region_).has_place(frame);
   return has_place ? 0 : pages.bytes();
 }
 
-bool Fetch::advance(Lock& lock) {
-  const bool background = purpose_ == Purpose::kBackgroundPrefetch;
-  const bool prefetch = background || purpose_ == Purpose::kPrefetch;
-  while (pages_.count > 0 && next_frame_ * kPagesPerFrame < pages_.end() && !region_->closed) {
-    Frame* frame =
-        region_->is_heap() ? region_->find_frame(next_frame_) : &region_->frame(next_frame_);
-    machinery_.divide_budget(Clock::now());
-    if (frame != nullptr && (frame->busy || under_way_ > machinery_.residency.shares().read_ahead))
-      return false;
-    if (frame != nullptr && frame->parked != nullptr) {
-      settle(machinery_, lock, *frame);
-      continue;
-    }
-    const PageMask pages = frame != nullptr ? wanted(*frame) : PageMask();
-    if (pages.none()) {
-      ++next_frame_;
-      continue;
-    }
-    const uint64_t cost = cost_of(*frame, pages);
-    if (cost > allowance_) break;
+std::shared_ptr<Fetch> Fetcher::prepare(std::shared_ptr<Region> region, PageRange pages,
+                                        Purpose purpose) {
+  const RegionStrategy::FetchTerms terms =
+      RegionStrategy::of(*region).fetch_terms(allotment_.divide(), purpose == Purpose::kWake);
+  return std::make_shared<Fetch>(std::move(region), pages, purpose, numa_.current_node(),
+                                 std::max<uint64_t>(terms.allowance, kFrameSize));
+}
 
-    const auto done = [self = shared_from_this(), frame, pages, prefetch](const Status& status) {
-      --self->under_way_;
-      if (self->failure_.ok()) self->failure_ = status;
-      if (!prefetch) return;
-      frame->prefetched |= pages & frame->present;
-      frame->sweep.prefetched_until = Clock::now() + std::chrono::seconds(1);
-      if (self->purpose_ == Purpose::kBackgroundPrefetch)
-        self->machinery_.keeper.wake_by(Time::min());
-    };
-    ++under_way_;
-    const Room room = start_load(machinery_, lock, *frame,
-                                 {.pages = pages,
-                                  .node = node_,
-                                  .urgency = background ? Urgency::kSpeculative : Urgency::kDemand,
-                                  .ahead = prefetch && !region_->is_heap(),
-                                  .force_keep = purpose_ == Purpose::kWake && !region_->is_heap(),
-                                  .run_here = !background && pages_.count <= kPagesPerFrame,
-                                  .done = done});
-    if (room == Room::kEnough) {
-      allowance_ -= cost;
-      ++next_frame_;
+bool Fetcher::advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) {
+  Region& region = *fetch->region_;
+  const PageRange range = fetch->pages_;
+  const bool background = fetch->purpose_ == Purpose::kBackgroundPrefetch;
+  const bool waking = fetch->purpose_ == Purpose::kWake;
+  while (range.count > 0 && fetch->next_frame_ * kPagesPerFrame < range.end() && !region.closed) {
+    Frame* frame = region.frame_unless_blank(fetch->next_frame_);
+    const Shares& shares = allotment_.divide();
+    if (frame != nullptr && (frame->busy() || fetch->under_way_ > shares.read_ahead)) return false;
+    if (frame != nullptr && frame->parked()) {
+      moves_.settle(lock, *frame);
       continue;
     }
-    --under_way_;
-    if (room == Room::kNone) return background && under_way_ == 0;
+    const RegionStrategy::FetchTerms terms = RegionStrategy::of(region).fetch_terms(shares, waking);
+    const PageMask pages =
+        frame != nullptr ? fetch->wanted(*frame, terms.whole_frames) : PageMask();
+    if (pages.none()) {
+      ++fetch->next_frame_;
+      continue;
+    }
+    const uint64_t cost = fetch->cost_of(*frame, pages);
+    if (cost > fetch->allowance_) break;
+
+    const auto done = [this, fetch, frame, pages](const Status& status)
+                          MEMX_LOCKED { arrived(*fetch, *frame, pages, status); };
+    ++fetch->under_way_;
+    const Room room =
+        admission_.load(lock, *frame,
+                        {.pages = pages,
+                         .node = fetch->node_,
+                         .ahead = is_prefetch(fetch->purpose_) && terms.prefetch_is_ahead,
+                         .run_here = !background && range.count <= kPagesPerFrame,
+                         .done = done},
+                        background ? Urgency::kSpeculative : Urgency::kDemand, waking);
+    if (room == Room::kEnough) {
+      fetch->allowance_ -= cost;
+      ++fetch->next_frame_;
+      continue;
+    }
+    --fetch->under_way_;
+    if (room == Room::kNone) return background && fetch->under_way_ == 0;
   }
   return true;
 }
 
-Status Fetch::complete(Lock& lock) {
-  while (!advance(lock)) machinery_.changed.wait_for(lock, Keeper::kRetryDelay);
-  machinery_.changed.wait(lock, [&] { return under_way_ == 0; });
-  return failure_;
+void Fetcher::arrived(Fetch& fetch, Frame& frame, PageMask pages, const Status& status) {
+  --fetch.under_way_;
+  if (fetch.failure_.ok()) fetch.failure_ = status;
+  if (!is_prefetch(fetch.purpose_)) return;
+  frame.mark_prefetched(pages, clock_.now() + std::chrono::seconds(1));
+  if (fetch.purpose_ == Purpose::kBackgroundPrefetch) alarm_.wake_now();
+}
+
+Status Fetcher::fetch(Lock& lock, std::shared_ptr<Region> region, PageRange pages,
+                      Purpose purpose) {
+  const std::shared_ptr<Fetch> request = prepare(std::move(region), pages, purpose);
+  while (!advance(lock, request)) lock.wait_for(Lock::kRetryDelay);
+  while (request->under_way_ > 0) lock.wait();
+  return request->failure_;
 }
 
 }  // namespace memx

@@ -1,16 +1,13 @@
 // Loading a range on request, a few frames at a time.
 #pragma once
 
-#include "uffd/table/lock.h"
-#include "uffd/table/region.h"
+#include "uffd/serve/admission.h"
 
 namespace memx {
 
-struct Machinery;
-
-/// Stops early rather than evict what it has loaded itself, unless it is for a hold. Guarded by
-/// the pager's mutex.
-class Fetch : public std::enable_shared_from_this<Fetch> {
+/// One request. It stops early rather than evict what it has loaded itself, unless it is for a
+/// hold.
+class Fetch {
  public:
   enum class Purpose {
     /// Stored pages, which are then marked as prefetched.
@@ -24,27 +21,62 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
     kHold,
   };
 
-  Fetch(Machinery& machinery, std::shared_ptr<Region> region, PageRange pages, Purpose purpose);
-
-  /// Starts loads until it would have to wait. True once there are no more to start.
-  bool advance(Lock& lock);
-  /// Runs to the end. Returns the first failure.
-  Status complete(Lock& lock);
+  Fetch(std::shared_ptr<Region> region, PageRange pages, Purpose purpose, Node node,
+        uint64_t allowance)
+      : region_(std::move(region)),
+        pages_(pages),
+        purpose_(purpose),
+        node_(node),
+        next_frame_(pages.first / kPagesPerFrame),
+        allowance_(allowance) {}
 
  private:
-  PageMask wanted(const Frame& frame) const;
-  /// How much of the allowance loading these would take.
-  uint64_t cost_of(const Frame& frame, PageMask pages) const;
+  friend class Fetcher;
 
-  Machinery& machinery_;
+  PageMask wanted(const Frame& frame, bool whole_frames) const MEMX_LOCKED;
+  /// How much of the allowance loading these would take.
+  uint64_t cost_of(const Frame& frame, PageMask pages) const MEMX_LOCKED;
+
   const std::shared_ptr<Region> region_;
   const PageRange pages_;
   const Purpose purpose_;
   const Node node_;
-  uint64_t next_frame_;
-  uint64_t allowance_;
-  size_t under_way_ = 0;
-  Status failure_;
+  uint64_t next_frame_ MEMX_GUARDED;
+  uint64_t allowance_ MEMX_GUARDED;
+  size_t under_way_ MEMX_GUARDED = 0;
+  Status failure_ MEMX_GUARDED;
+};
+
+class Fetcher {
+ public:
+  Fetcher(const Numa& numa, FrameMoves& moves, Allotment& allotment, Alarm& alarm,
+          Admission& admission, const Clock& clock)
+      : numa_(numa),
+        moves_(moves),
+        allotment_(allotment),
+        alarm_(alarm),
+        admission_(admission),
+        clock_(clock) {}
+
+  /// For the node of the calling thread.
+  std::shared_ptr<Fetch> prepare(std::shared_ptr<Region> region, PageRange pages,
+                                 Fetch::Purpose purpose) MEMX_LOCKED;
+  /// Starts loads until it would have to wait. True once there are no more to start.
+  bool advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) MEMX_LOCKED;
+
+  /// Prepares a request and runs it to the end. Returns the first failure.
+  Status fetch(Lock& lock, std::shared_ptr<Region> region, PageRange pages, Fetch::Purpose purpose)
+      MEMX_LOCKED;
+
+ private:
+  void arrived(Fetch& fetch, Frame& frame, PageMask pages, const Status& status) MEMX_LOCKED;
+
+  const Numa& numa_;
+  FrameMoves& moves_;
+  Allotment& allotment_;
+  Alarm& alarm_;
+  Admission& admission_;
+  const Clock& clock_;
 };
 
 }  // namespace memx

@@ -1,126 +1,95 @@
-// A space's pins and holds.
-#include "uffd/transfer/frame_moves.h"
-#include "uffd/machinery.h"
-#include "uffd/space.h"
+#include "uffd/serve/holds.h"
+
+#include "uffd/serve/strategy.h"
 
 namespace memx {
-namespace {
 
-/// Calls `action(frame, pages)` for the usable pages of each frame, once that is neither claimed,
-/// parked nor watching them. Stops at the first failure.
 template <class Action>
-Status for_each_open_frame(Machinery& machinery, Lock& lock, Region& region, PageRange range,
-                           Action action) {
+Status Holds::for_each_open_frame(Lock& lock, Region& region, PageRange range, Action action) {
   for (uint64_t index = range.first / kPagesPerFrame;
        range.count > 0 && index * kPagesPerFrame < range.end(); ++index) {
     Frame& frame = region.frame(index);
     const PageMask pages = PageMask::of(range, index);
-    for (settle(machinery, lock, frame); (frame.watched & pages).any();
-         settle(machinery, lock, frame)) {
-      unwatch(machinery, lock, frame);
+    for (moves_.settle(lock, frame); (frame.watched() & pages).any(); moves_.settle(lock, frame)) {
+      sweep_.unwatch(lock, frame);
     }
     MEMX_TRY(action(frame, pages & region.usable_pages(index)));
-    machinery.residency.refile(frame);
+    accounts_.refile(frame);
   }
   return {};
 }
 
-void drop_holds(Machinery& machinery, Region& region, PageRange range) {
-  region.for_each_frame(range, [&](Frame& frame, PageMask pages) {
-    PageMask ended;
-    for (const size_t page : frame.held& pages) {
-      if (--(*frame.hold_counts)[page] == 0) ended |= PageMask::only(page);
-    }
-    if (ended.none()) return;
-    frame.held -= ended;
-    machinery.held_bytes -= ended.bytes();
-    machinery.residency.refile(frame);
-    if (region.is_heap()) return machinery.sweep.notice(frame);
-    if (frame.held.none() && frame.present.any()) {
-      machinery.divide_budget(Clock::now());
-      machinery.residency.policy().miss(frame);
-    }
+void Holds::drop_holds(Region& region, PageRange range) {
+  region.for_each_frame(range, [&](Frame& frame, PageMask pages) MEMX_LOCKED {
+    if (frame.release_holds(pages).none()) return;
+    accounts_.refile(frame);
+    RegionStrategy::of(region).holds_ended(frame);
   });
-  machinery.faults.memory_may_be_free();
+  queue_.memory_may_be_free();
 }
 
-}  // namespace
-
-Status Space::pin(PageRange pages) {
-  Lock lock(machinery_.mutex);
-  MEMX_TRY(for_each_open_frame(machinery_, lock, *region_, pages, [](Frame& frame, PageMask here) {
-    frame.prefetched |= here - frame.pinned;
-    frame.pinned |= here;
-    frame.sealing -= here;
+Status Holds::pin(Lock& lock, const std::shared_ptr<Region>& region, PageRange pages) {
+  const auto pin_frame = [](Frame& frame, PageMask here) MEMX_LOCKED {
+    frame.pin(here);
     return Status();
-  }));
-  return std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kRestore)
-      ->complete(lock);
+  };
+  MEMX_TRY(for_each_open_frame(lock, *region, pages, pin_frame));
+  return fetcher_.fetch(lock, region, pages, Fetch::Purpose::kRestore);
 }
 
-void Space::unpin(PageRange pages) {
-  const Lock lock(machinery_.mutex);
-  region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
-    if ((frame.pinned & here).none()) return;
-    frame.pinned -= here;
-    machinery_.residency.refile(frame);
-    if (frame.present.any()) machinery_.sweep.notice(frame);
+void Holds::unpin(Region& region, PageRange pages) {
+  region.for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    if ((frame.pinned() & here).none()) return;
+    frame.unpin(here);
+    accounts_.refile(frame);
+    if (frame.present().any()) sweep_.notice(frame);
   });
 }
 
-Status Space::hold(PageRange pages) {
-  Lock lock(machinery_.mutex);
-  MEMX_TRY(machinery_.map_relief.make_room_to_hold(lock).in(region_->name()));
+Status Holds::hold(Lock& lock, const std::shared_ptr<Region>& region, PageRange pages) {
+  MEMX_TRY(map_relief_.make_room_to_hold(lock).in(region->name()));
   PageRange counted{pages.first, 0};
-  Status status =
-      for_each_open_frame(machinery_, lock, *region_, pages, [&](Frame& frame, PageMask here) {
-        const uint64_t held = machinery_.held_bytes + (here - frame.held).bytes();
-        if (held > machinery_.held_bytes &&
-            held > machinery_.most_held(machinery_.budget.limit())) {
-          return fail(ENOMEM,
-                      "{}: holding {} would leave no room to work in the budget of {}; hold less "
-                      "at a time, or raise MEMX_BUDGET",
-                      region_->name(), format_size(pages.count * kPageSize),
-                      format_size(machinery_.budget.limit()));
-        }
-        machinery_.held_bytes = held;
-        if (!frame.hold_counts) frame.hold_counts = std::make_unique<PerPage<uint32_t>>();
-        for (const size_t page : here) ++(*frame.hold_counts)[page];
-        frame.held |= here;
-        if (frame.kept()) machinery_.residency.policy().forget(frame);
-        counted.count = std::min(frame.first_page() + kPagesPerFrame, pages.end()) - pages.first;
-        return Status();
-      });
-  if (status.ok()) {
-    status =
-        std::make_shared<Fetch>(machinery_, region_, pages, Fetch::Purpose::kHold)->complete(lock);
-  }
-  // A thread that faulted there may have had the frame read ahead, and left parked.
-  region_->for_each_frame(counted, [&](Frame& frame, PageMask here) {
-    settle(machinery_, lock, frame);
-    // Once a device has pinned part of a huge page, it can be neither split nor freed.
-    if (frame.huge && !frame.held.full()) {
-      sys::split_huge_page(frame.bytes().first(kPageSize));
-      frame.huge = false;
+  const auto hold_frame = [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    const uint64_t more = (here - frame.held()).bytes();
+    if (more > 0 && accounts_.held_bytes() + more > allotment_.most_held(budget_.limit())) {
+      return fail(ENOMEM,
+                  "{}: holding {} would leave no room to work in the budget of {}; hold less "
+                  "at a time, or raise MEMX_BUDGET",
+                  region->name(), format_size(pages.count * kPageSize),
+                  format_size(budget_.limit()));
     }
-    if (status.ok() && (here & frame.poisoned).any()) {
-      status = fail(EIO, "{}: page {} is damaged", region_->name(),
-                    frame.first_page() + (here & frame.poisoned).first());
+    frame.hold(here);
+    residency_.unkeep(frame);
+    counted.count = std::min(frame.first_page() + kPagesPerFrame, pages.end()) - pages.first;
+    return Status();
+  };
+  Status status = for_each_open_frame(lock, *region, pages, hold_frame);
+  if (status.ok()) status = fetcher_.fetch(lock, region, pages, Fetch::Purpose::kHold);
+  // A thread that faulted there may have had the frame read ahead, and left parked.
+  region->for_each_frame(counted, [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    moves_.settle(lock, frame);
+    // Once a device has pinned part of a huge page, it can be neither split nor freed.
+    if (frame.huge() && !frame.held().full()) {
+      sys::split_huge_page(frame.bytes().first(kPageSize));
+      frame.split_huge_page();
+    }
+    if (const PageMask damaged = here & frame.poisoned(); status.ok() && damaged.any()) {
+      status =
+          fail(EIO, "{}: page {} is damaged", region->name(), frame.first_page() + damaged.first());
     }
   });
-  if (!status.ok()) drop_holds(machinery_, *region_, counted);
+  if (!status.ok()) drop_holds(*region, counted);
   return status;
 }
 
-Status Space::release(PageRange pages) {
-  const Lock lock(machinery_.mutex);
+Status Holds::release(Region& region, PageRange pages) {
   uint64_t held = 0;
-  region_->for_each_frame(
-      pages, [&](const Frame& frame, PageMask here) { held += (frame.held & here).count(); });
+  region.for_each_frame(pages, [&](const Frame& frame, PageMask here)
+                                   MEMX_LOCKED { held += (frame.held() & here).count(); });
   if (held != pages.count) {
-    return fail(EINVAL, "{}: cannot release a range that is not held", region_->name());
+    return fail(EINVAL, "{}: cannot release a range that is not held", region.name());
   }
-  drop_holds(machinery_, *region_, pages);
+  drop_holds(region, pages);
   return {};
 }
 

@@ -2,121 +2,250 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <list>
 #include <memory>
 #include <vector>
 
+#include "core/clock.h"
 #include "core/pool/pool.h"
-#include "uffd/table/page_mask.h"
 #include "uffd/policy/keep_policy.h"
+#include "uffd/table/lock.h"
+#include "uffd/table/page_mask.h"
 
 namespace memx {
 
+class Frame;
 class Region;
 struct Reader;
-
-using Clock = std::chrono::steady_clock;
-using Time = Clock::time_point;
 
 template <class T>
 using PerPage = std::array<T, kPagesPerFrame>;
 
-/// Guarded by the pager's mutex. Work that takes long runs without it, under a claim on the frame
-/// (`busy`). Only the claimant changes the frame's page tables, `present`, `parked`, `in_file`,
-/// `watched`, owned blobs and stamps; `pinned` and `held` gain pages only while there is no claim.
-///
+/// A frame with present pages is in one of these.
+enum class FrameQueue : uint8_t {
+  /// Model frames that KeepPolicy keeps.
+  kKept,
+  /// In the ring, used.
+  kPassing,
+  /// In the ring, loaded in advance.
+  kAhead,
+  /// Heap frames, by their latest fault.
+  kRecent,
+  /// Model frames with a hold; heap frames with only pinned or held pages.
+  kGuarded,
+  kNone,
+};
+
+// What a frame carries for others. Only its owner can read each of these.
+
+class Filing {
+  friend class Accounts;
+
+  FrameQueue queue_ = FrameQueue::kNone;
+  bool kept_ = false;
+  std::list<Frame*>::iterator position_;
+  uint64_t load_number_ = 0;
+  /// What the sums include for this frame.
+  uint64_t resident_bytes_ = 0, held_bytes_ = 0, table_bytes_ = 0, stored_pages_ = 0;
+};
+
+class SweepNotes {
+  friend class IdleSweep;
+
+  /// Came straight back after the idle sweep took it.
+  PageMask bounced_;
+  Time due_ = Time::max();
+  Time compressed_at_, stamped_at_, bounced_until_;
+  uint8_t bounces_ = 0;
+  bool written_ = false;
+};
+
+class Visitors {
+  friend class Readers;
+  friend class Stalls;
+
+  /// Once for each of a reader's latest faults that was here.
+  std::vector<const Reader*> readers_;
+  /// Threads to wake when the claim ends.
+  uint32_t stalled_ = 0;
+};
+
 /// A page's bytes are in memory if it is present; else in its blob; else in the file; else zeros.
 /// A present page of writable memory that also has a blob or is in the file is stamped, and that
-/// copy is still good exactly if the page still has that checksum.
-struct Frame : KeepPolicy::Entry {
-  /// The queues of Residency.
-  enum class Queue : uint8_t { kKept, kPassing, kAhead, kRecent, kGuarded, kNone };
-
-  Frame(Region& owner, uint32_t frame_index, std::byte* start, uint32_t rank_number)
-      : Entry(rank_number), region(owner), index(frame_index), address(start) {}
-
-  uint64_t first_page() const { return uint64_t{index} * kPagesPerFrame; }
-  MutableBytes bytes() const { return {address, kFrameSize}; }
-  bool mapped() const { return present.full() && parked == nullptr; }
-  PageMask has_copy() const { return stored | in_file; }
-  PageMask restorable() const { return has_copy() - present - poisoned; }
-  /// Blobs that only save reading the file. They may be dropped under another's claim.
-  PageMask cached() const { return stored & in_file; }
+/// copy is still good exactly if the page still has that checksum. audit() has all the rules.
+///
+/// Work that takes long runs without the mutex, under a claim on the frame (FrameTable::claim).
+/// Only the claimant changes the frame's page tables, owned blobs and stamps. After a move that
+/// needs no claim, Accounts::refile() brings the sums up to date; the end of a claim does so
+/// itself.
+class Frame : public KeepPolicy::Entry {
+ public:
+  Frame(Region& owner, uint32_t frame_index, std::byte* start, uint32_t rank_number,
+        PageMask in_file)
+      : Entry(rank_number), region(owner), index(frame_index), address(start) {
+    pages_.in_file = in_file;
+  }
 
   Region& region;
   const uint32_t index;
   std::byte* const address;
+  uint64_t first_page() const { return uint64_t{index} * kPagesPerFrame; }
+  MutableBytes bytes() const { return {address, kFrameSize}; }
 
-  PageMask present;
+  PageMask present() const MEMX_LOCKED { return pages_.present; }
   /// Has a blob.
-  PageMask stored;
+  PageMask stored() const MEMX_LOCKED { return pages_.stored; }
   /// Not known to differ from the model's file.
-  PageMask in_file;
-  PageMask stamped;
-  PageMask pinned;
-  PageMask held;
+  PageMask in_file() const MEMX_LOCKED { return pages_.in_file; }
+  PageMask stamped() const MEMX_LOCKED { return pages_.stamped; }
+  PageMask pinned() const MEMX_LOCKED { return pages_.pinned; }
+  PageMask held() const MEMX_LOCKED { return pages_.held; }
   /// Damaged, and marked so in the page tables.
-  PageMask poisoned;
+  PageMask poisoned() const MEMX_LOCKED { return pages_.poisoned; }
   /// Its latest load failed.
-  PageMask suspect;
+  PageMask suspect() const MEMX_LOCKED { return pages_.suspect; }
   /// Write-protected to learn whether it is idle.
-  PageMask watched;
+  PageMask watched() const MEMX_LOCKED { return pages_.watched; }
   /// Would not compress, and is not known to have changed since.
-  PageMask stubborn;
-  /// Came straight back after the idle sweep took it.
-  PageMask bounced;
+  PageMask stubborn() const MEMX_LOCKED { return pages_.stubborn; }
   /// Restored on request, and not yet seen in use.
-  PageMask prefetched;
+  PageMask prefetched() const MEMX_LOCKED { return pages_.prefetched; }
   /// Waits for Space::compress_later().
-  PageMask sealing;
+  PageMask sealing() const MEMX_LOCKED { return pages_.sealing; }
   /// Taken by Space::sleep().
-  PageMask slept;
+  PageMask slept() const MEMX_LOCKED { return pages_.slept; }
   /// Present since a fork. The kernel would not move it, even once the other process has gone.
-  PageMask shared;
+  PageMask shared() const MEMX_LOCKED { return pages_.shared; }
+
+  PageMask has_copy() const MEMX_LOCKED { return stored() | in_file(); }
+  PageMask restorable() const MEMX_LOCKED { return has_copy() - present() - poisoned(); }
+  PageMask evictable() const MEMX_LOCKED { return present() - held(); }
+  /// Blobs that only save reading the file. They may be dropped under another's claim.
+  PageMask cached() const MEMX_LOCKED { return stored() & in_file(); }
+  BlobId blob(size_t page) const MEMX_LOCKED { return (*blobs_)[page]; }
+
+  bool busy() const MEMX_LOCKED { return busy_; }
+  /// The slot where all pages wait, present but unmapped, so that their next touch is seen.
+  std::byte* parked_in() const MEMX_LOCKED { return parked_in_; }
+  bool parked() const MEMX_LOCKED { return parked_in_ != nullptr; }
+  bool mapped() const MEMX_LOCKED { return present().full() && !parked(); }
+  /// The load in progress is to end with the frame parked.
+  bool to_park() const MEMX_LOCKED { return to_park_; }
+  /// One huge page, which is worth recycling.
+  bool huge() const MEMX_LOCKED { return huge_; }
+  /// Loaded in advance, and not yet known to have been used.
+  bool ahead() const MEMX_LOCKED { return ahead_; }
+  /// Heap memory that goes through the ring.
+  bool passing() const MEMX_LOCKED { return passing_; }
+  Node node() const MEMX_LOCKED { return node_; }
+  Time loaded_at() const MEMX_LOCKED { return loaded_at_; }
+  /// Eviction leaves it alone until then, after a device refused to let go of it.
+  Time retry_at() const MEMX_LOCKED { return retry_at_; }
+  /// The idle sweep leaves prefetched pages alone until then.
+  Time prefetched_until() const MEMX_LOCKED { return prefetched_until_; }
+
+  // Moves for the claimant.
+
+  struct Arrival {
+    PageMask loaded, failed, stamped, poisoned;
+    std::byte* parked_in;
+    bool huge;
+    Time time;
+  };
+  struct Departure {
+    /// Pages that have left, and those that were tried and stay.
+    PageMask gone, staying;
+    /// Those that stay are write-protected.
+    bool watched;
+    bool huge;
+  };
+
+  /// `node` counts only if no page is present.
+  void begin_load(Node node, bool ahead) MEMX_LOCKED;
+  void plan_to_park() MEMX_LOCKED;
+  void end_load(const Arrival& arrival) MEMX_LOCKED;
+  /// The pages were found to have been written, and have no blobs.
+  void part_from_file(PageMask pages) MEMX_LOCKED;
+  void end_eviction(const Departure& departure) MEMX_LOCKED;
+  void bar_eviction(Time until) MEMX_LOCKED { retry_at_ = until; }
+  void park(std::byte* slot) MEMX_LOCKED;
+  void unpark(bool huge) MEMX_LOCKED;
+  void watch(PageMask pages) MEMX_LOCKED;
+  /// All pages may be written again.
+  void unwatch() MEMX_LOCKED;
+  /// The claimant may use these without the mutex, until its claim ends.
+  PerPage<uint64_t>& open_stamps() MEMX_LOCKED;
+  void stamp(PageMask pages) MEMX_LOCKED;
+  void unstamp(PageMask pages) MEMX_LOCKED;
+  /// The pages, which have no blobs, are as if they had never been touched, pinned or held.
+  void erase(PageMask pages) MEMX_LOCKED;
+
+  // Moves for a frame without a claim.
+
+  void set_passing(bool passing) MEMX_LOCKED;
+  void pin(PageMask pages) MEMX_LOCKED;
+  /// Holds nest.
+  void hold(PageMask pages) MEMX_LOCKED;
+  void split_huge_page() MEMX_LOCKED;
+  void mark_slept(PageMask pages) MEMX_LOCKED;
+  void share_with_child() MEMX_LOCKED;
+  /// Returns the pages that were poisoned.
+  PageMask forget_poison() MEMX_LOCKED;
+
+  // Moves for any time.
+
+  /// A thread wants the frame that is being loaded.
+  void cancel_parking() MEMX_LOCKED { to_park_ = false; }
+  /// Returns whether it was ahead().
+  bool mark_used() MEMX_LOCKED { return std::exchange(ahead_, false); }
+  void unpin(PageMask pages) MEMX_LOCKED { pages_.pinned -= pages; }
+  /// Returns the pages whose last hold has ended.
+  PageMask release_holds(PageMask pages) MEMX_LOCKED;
+  void mark_prefetched(PageMask pages, Time until) MEMX_LOCKED;
+  /// Returns how many were prefetched().
+  size_t mark_accessed(PageMask pages) MEMX_LOCKED;
+  void begin_sealing(PageMask pages) MEMX_LOCKED { pages_.sealing |= pages; }
+  void end_sealing(PageMask pages) MEMX_LOCKED { pages_.sealing -= pages; }
+
+  // Moves for Accounts, which counts what they change.
+
+  void attach_blob(size_t page, BlobId id) MEMX_LOCKED;
+  BlobId detach_blob(size_t page) MEMX_LOCKED;
+  /// Frees the tables that no page needs. Returns the size of the others.
+  uint64_t trim_tables() MEMX_LOCKED;
+
+  /// Aborts if the record contradicts itself.
+  void audit() const MEMX_LOCKED;
+
+  Filing filing MEMX_GUARDED;
+  SweepNotes sweep MEMX_GUARDED;
+  Visitors visitors MEMX_GUARDED;
+
+ private:
+  friend class FrameTable;
+  void begin_claim() MEMX_LOCKED;
+  void end_claim() MEMX_LOCKED;
+
+  struct {
+    PageMask present, stored, in_file, stamped, pinned, held, poisoned, suspect, watched, stubborn,
+        prefetched, sealing, slept, shared;
+  } pages_ MEMX_GUARDED;
 
   /// Allocated while the matching mask has pages.
-  std::unique_ptr<PerPage<BlobId>> blobs;
-  std::unique_ptr<PerPage<uint64_t>> stamps;
-  std::unique_ptr<PerPage<uint32_t>> hold_counts;
+  std::unique_ptr<PerPage<BlobId>> blobs_ MEMX_GUARDED;
+  std::unique_ptr<PerPage<uint64_t>> stamps_ MEMX_GUARDED;
+  std::unique_ptr<PerPage<uint32_t>> hold_counts_ MEMX_GUARDED;
 
-  /// The slot where all pages wait, present but unmapped, so that their next touch is seen.
-  std::byte* parked = nullptr;
-  Node node{};
-  bool busy = false;
-  /// Mapped as one huge page, which is worth recycling.
-  bool huge = false;
-  /// The load in progress is to end with the frame parked.
-  bool to_park = false;
-  /// Loaded in advance, and not yet known to have been used.
-  bool ahead = false;
-  /// Heap memory that goes through the ring.
-  bool passing = false;
-
-  /// Threads to wake when the claim ends.
-  uint32_t blocked = 0;
-  /// Once for each of a reader's latest faults that was here.
-  std::vector<const Reader*> readers;
-  Time loaded_at;
-  /// Eviction leaves it alone until then, after a device refused to let go of it.
-  Time retry_at;
-
-  // Residency's.
-  Queue queue = Queue::kNone;
-  std::list<Frame*>::iterator position;
-  uint64_t load_number = 0;
-  struct Counted {
-    uint64_t resident = 0, stored_pages = 0, tables = 0;
-    bool kept = false;
-  } counted;
-
-  // IdleSweep's.
-  struct Sweep {
-    Time due = Time::max();
-    Time compressed_at, stamped_at, bounced_until, prefetched_until;
-    uint8_t bounces = 0;
-    bool written = false;
-  } sweep;
+  std::byte* parked_in_ MEMX_GUARDED = nullptr;
+  Time loaded_at_ MEMX_GUARDED;
+  Time retry_at_ MEMX_GUARDED;
+  Time prefetched_until_ MEMX_GUARDED;
+  Node node_ MEMX_GUARDED = {};
+  bool busy_ MEMX_GUARDED = false;
+  bool huge_ MEMX_GUARDED = false;
+  bool to_park_ MEMX_GUARDED = false;
+  bool ahead_ MEMX_GUARDED = false;
+  bool passing_ MEMX_GUARDED = false;
 };
 
 }  // namespace memx

@@ -1,35 +1,23 @@
 #include "uffd/table/readers.h"
 
-#include "uffd/table/region.h"
-
 namespace memx {
 namespace {
 
-void end_use(const Reader& reader, Reader::Use& use) {
-  if (use.frame == nullptr) return;
-  std::vector<const Reader*>& readers = use.frame->readers;
-  readers.erase(std::find(readers.begin(), readers.end(), &reader));
-  use = {};
-}
-
 // A thread that waits for a slow disk has not had its chance yet.
-bool in_grace(const Reader& reader, Time now) {
+bool in_grace(const Reader& reader, Time now) MEMX_LOCKED {
   const Frame* latest = reader.uses[0].frame;
   if (latest == nullptr) return false;
-  return latest->blocked > 0 ||
-         now - std::max(reader.last_fault, latest->loaded_at) < Readers::kGrace;
+  return Stalls::waiting_for(*latest) > 0 ||
+         now - std::max(reader.last_fault, latest->loaded_at()) < Readers::kGrace;
 }
 
 }  // namespace
 
-Reader::Stream& Reader::stream_for(const Region& region, uint64_t page) {
-  auto* found = std::find_if(streams.begin(), streams.end(), [&](const Stream& stream) {
-    return stream.region == region.number() &&
-           (!region.is_heap() || stream.next_page == page || stream.last_page == page);
-  });
-  if (found == streams.end()) *--found = {.region = region.number(), .trail = {}};
-  std::rotate(streams.begin(), found, found + 1);
-  return streams.front();
+void Readers::end_use(const Reader& reader, Reader::Use& use) {
+  if (use.frame == nullptr) return;
+  std::vector<const Reader*>& readers = use.frame->visitors.readers_;
+  readers.erase(std::find(readers.begin(), readers.end(), &reader));
+  use = {};
 }
 
 Reader& Readers::get(pid_t thread, Time now) {
@@ -77,12 +65,12 @@ void Readers::note_use(Reader& reader, Frame& frame, size_t page, PageMask pages
   end_use(reader, *oldest);
   std::rotate(reader.uses.begin(), oldest, oldest + 1);
   reader.uses[0] = {&frame, page, pages};
-  frame.readers.push_back(&reader);
+  frame.visitors.readers_.push_back(&reader);
 }
 
 PageMask Readers::spared(const Frame& frame, Time now) {
   PageMask pages;
-  for (const Reader* reader : frame.readers) {
+  for (const Reader* reader : frame.visitors.readers_) {
     if (!in_grace(*reader, now)) continue;
     for (const Reader::Use& use : std::span(reader->uses).first(reader->struggling > 0 ? 4 : 2)) {
       if (use.frame == &frame) pages |= use.pages;
@@ -97,6 +85,20 @@ void Readers::forget(const Region& region) {
       if (use.frame != nullptr && &use.frame->region == &region) end_use(reader, use);
     }
   }
+}
+
+void Readers::audit(const FrameTable& table) const {
+  std::unordered_map<const Frame*, std::vector<const Reader*>> expected;
+  for (const auto& [thread, reader] : readers_) {
+    for (const Reader::Use& use : reader.uses) {
+      if (use.frame != nullptr) expected[use.frame].push_back(&reader);
+    }
+  }
+  table.for_each_frame([&](const Frame& frame) MEMX_LOCKED {
+    MEMX_CHECK(std::ranges::is_permutation(frame.visitors.readers_, expected[&frame]));
+    expected.erase(&frame);
+  });
+  MEMX_CHECK(expected.empty());
 }
 
 }  // namespace memx

@@ -5,8 +5,8 @@
 
 #include <unordered_map>
 
-#include "uffd/table/frame.h"
 #include "uffd/policy/access_order.h"
+#include "uffd/table/frame_table.h"
 
 namespace memx {
 
@@ -28,8 +28,16 @@ struct Reader {
     PageMask pages;
   };
 
-  /// The stream that a fault continues, or else a new one in place of the oldest.
-  Stream& stream_for(const Region& region, uint64_t page);
+  /// The region's stream that `continues` accepts, or else a new one in place of the oldest.
+  template <class Test>
+  Stream& stream_in(uint32_t region, Test continues) {
+    auto* found = std::find_if(streams.begin(), streams.end(), [&](const Stream& stream) {
+      return stream.region == region && continues(stream);
+    });
+    if (found == streams.end()) *--found = {.region = region, .trail = {}};
+    std::rotate(streams.begin(), found, found + 1);
+    return streams.front();
+  }
 
   /// Latest first. One instruction can need four pages at once.
   std::array<Use, 4> uses;
@@ -48,31 +56,36 @@ struct Reader {
   std::array<Stream, 4> streams;
 };
 
-/// The threads that have faulted in the last few seconds. Guarded by the pager's mutex.
+/// The threads that have faulted in the last few seconds.
 class Readers {
  public:
   /// How long a thread's latest pages are spared after it has got them.
   static constexpr std::chrono::milliseconds kGrace{20};
 
   /// Valid until the mutex is released.
-  Reader& get(pid_t thread, Time now);
-  size_t count() const { return readers_.size(); }
+  Reader& get(pid_t thread, Time now) MEMX_LOCKED;
+  size_t count() const MEMX_LOCKED { return readers_.size(); }
 
   /// Gives the reader its place in the queue for memory. A turn lasts for several faults, so that
   /// an instruction gets all its pages however many threads wait.
-  uint64_t ticket_for(Reader& reader);
+  uint64_t ticket_for(Reader& reader) MEMX_LOCKED;
 
   /// The reader faulted at `page` and is given `pages`.
-  static void note_use(Reader& reader, Frame& frame, size_t page, PageMask pages);
+  static void note_use(Reader& reader, Frame& frame, size_t page, PageMask pages) MEMX_LOCKED;
   /// The pages that a thread may be about to use.
-  static PageMask spared(const Frame& frame, Time now);
+  static PageMask spared(const Frame& frame, Time now) MEMX_LOCKED;
 
-  void forget(const Region& region);
+  void forget(const Region& region) MEMX_LOCKED;
+
+  /// Aborts unless the readers' uses and the frames' visitors name each other.
+  void audit(const FrameTable& table) const MEMX_LOCKED;
 
  private:
-  std::unordered_map<pid_t, Reader> readers_;
-  Time next_pruning_;
-  uint64_t last_ticket_ = 0;
+  static void end_use(const Reader& reader, Reader::Use& use) MEMX_LOCKED;
+
+  std::unordered_map<pid_t, Reader> readers_ MEMX_GUARDED;
+  Time next_pruning_ MEMX_GUARDED;
+  uint64_t last_ticket_ MEMX_GUARDED = 0;
 };
 
 }  // namespace memx

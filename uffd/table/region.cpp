@@ -4,27 +4,34 @@
 
 namespace memx {
 
-Region::Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> image, bool writable,
-               uint64_t most_runs)
+Region::Region(uint32_t number, RegionKind& kind, sys::Mapping mapping,
+               std::unique_ptr<Image> image, bool writable, uint64_t most_runs)
     : order(image ? mapping.size() / kFrameSize : 0),
       number_(number),
+      kind_(kind),
       mapping_(std::move(mapping)),
       bytes_(mapping_.bytes()),
       image_(std::move(image)),
       writable_(writable),
       frames_per_rank_(1 + bytes_.size() / kFrameSize / most_runs) {
-  if (is_heap()) return;
+  if (!image_) return;
+  allocations_[0] = {all_pages().count, {}};
   managed_pages_ = image_->page_count();
   fixed_footprint_ += image_->footprint() + bytes_.size() / kFrameSize * sizeof(uint64_t);
   for (const Tensor& tensor : image_->tensors()) {
     if (tensor.size < kPageSize) continue;
     const PageRange pages = PageRange::covering(tensor.offset, tensor.size);
-    extents_[pages.first] = {pages.count, {element_of(tensor.dtype), Role::kWeight}};
+    tensors_[pages.first] = {pages.count, {element_of(tensor.dtype), Role::kWeight}};
   }
 }
 
 std::string_view Region::name() const {
-  return is_heap() ? std::string_view("managed memory") : image_->path();
+  return image_ ? image_->path() : std::string_view("managed memory");
+}
+
+PageRange Region::with_padding(PageRange pages) const {
+  if (!image_ || pages.end() < image_->page_count()) return pages;
+  return {pages.first, all_pages().end() - pages.first};
 }
 
 uint64_t Region::footprint() const {
@@ -33,8 +40,8 @@ uint64_t Region::footprint() const {
   // Measured: an extent and the library's records of that allocation.
   constexpr size_t kAllocationSize = 550;
   return fixed_footprint_ + frames_.capacity() * sizeof(void*) +
-         frame_count_ * (sizeof(Frame) + 3 * kNodeSize) +
-         extents_.size() * (is_heap() ? kAllocationSize : kNodeSize);
+         frame_count_ * (sizeof(Frame) + 3 * kNodeSize) + tensors_.size() * kNodeSize +
+         allocations_.size() * kAllocationSize;
 }
 
 Frame& Region::frame(uint64_t index) {
@@ -46,8 +53,7 @@ Frame& Region::frame(uint64_t index) {
     const auto run = static_cast<uint32_t>(index / frames_per_rank_);
     frames_[index] =
         std::make_unique<Frame>(*this, static_cast<uint32_t>(index), &bytes_[index * kFrameSize],
-                                number_ * kRankOffset + run);
-    if (!is_heap()) frames_[index]->in_file = PageMask::all();
+                                number_ * kRankOffset + run, image_ ? PageMask::all() : PageMask());
     ++frame_count_;
   }
   return *frames_[index];
@@ -58,47 +64,45 @@ Frame* Region::find_frame(uint64_t index) const {
 }
 
 void Region::add_allocation(PageRange pages, Hint hint) {
-  MEMX_CHECK(is_heap() && pages.end() <= all_pages().end() && !allocation_at(pages.first));
-  extents_[pages.first] = {pages.count, hint};
+  MEMX_CHECK(pages.end() <= all_pages().end() && !allocation_at(pages.first));
+  allocations_[pages.first] = {pages.count, hint};
   managed_pages_ += pages.count;
 }
 
 void Region::remove_allocation(PageRange pages) {
-  MEMX_CHECK(is_heap() && allocation_at(pages.first) == pages);
-  extents_.erase(pages.first);
+  MEMX_CHECK(!image_ && allocation_at(pages.first) == pages);
+  allocations_.erase(pages.first);
   managed_pages_ -= pages.count;
 }
 
 std::optional<PageRange> Region::allocation_at(uint64_t page) const {
-  if (!is_heap()) return all_pages();
-  auto extent = extents_.upper_bound(page);
-  if (extent == extents_.begin()) return std::nullopt;
+  auto extent = allocations_.upper_bound(page);
+  if (extent == allocations_.begin()) return std::nullopt;
   --extent;
   const PageRange pages{extent->first, extent->second.page_count};
   return page < pages.end() ? std::optional(pages) : std::nullopt;
 }
 
 template <class Action>
-void Region::for_each_extent(uint64_t frame_index, Action action) const {
+void Region::for_each_extent(const Extents& extents, uint64_t frame_index, Action action) {
   const uint64_t first = frame_index * kPagesPerFrame;
-  auto extent = extents_.upper_bound(first);
-  if (extent != extents_.begin()) --extent;
-  for (; extent != extents_.end() && extent->first < first + kPagesPerFrame; ++extent) {
+  auto extent = extents.upper_bound(first);
+  if (extent != extents.begin()) --extent;
+  for (; extent != extents.end() && extent->first < first + kPagesPerFrame; ++extent) {
     action(PageMask::of({extent->first, extent->second.page_count}, frame_index),
            extent->second.hint);
   }
 }
 
 PageMask Region::usable_pages(uint64_t frame_index) const {
-  if (!is_heap()) return PageMask::all();
   PageMask usable;
-  for_each_extent(frame_index, [&](PageMask pages, Hint) { usable |= pages; });
+  for_each_extent(allocations_, frame_index, [&](PageMask pages, Hint) { usable |= pages; });
   return usable;
 }
 
 PerPage<Hint> Region::hints(uint64_t frame_index) const {
   PerPage<Hint> hints{};
-  for_each_extent(frame_index, [&](PageMask pages, Hint hint) {
+  for_each_extent(image_ ? tensors_ : allocations_, frame_index, [&](PageMask pages, Hint hint) {
     for (const size_t page : pages) hints[page] = hint;
   });
   return hints;

@@ -6,18 +6,17 @@
 
 namespace memx {
 
-/// Guarded by the pager's mutex.
 class Stalls {
  public:
   /// A thread that faulted at `since` waits for the frame.
-  void begin(Frame& frame, Time since) {
+  void begin(Frame& frame, Time since) MEMX_LOCKED {
     if (waiters_.empty()) any_since_ = std::max(any_since_, since);
     waiters_.push_back({&frame, since});
-    ++frame.blocked;
+    ++frame.visitors.stalled_;
   }
 
   /// Its waiters are woken. Until `read_until` they were waiting for the disk.
-  void end(Frame& frame, Time now, Time read_until) {
+  void end(Frame& frame, Time now, Time read_until) MEMX_LOCKED {
     std::erase_if(waiters_, [&](const Waiter& waiter) {
       if (waiter.frame != &frame) return false;
       const std::chrono::nanoseconds stall = now - waiter.since;
@@ -26,10 +25,11 @@ class Stalls {
       ++histogram.counts[StallHistogram::bucket_of(stall.count())];
       return true;
     });
-    frame.blocked = 0;
+    frame.visitors.stalled_ = 0;
     if (waiters_.empty()) any_ += now - std::exchange(any_since_, now);
   }
 
+  static size_t waiting_for(const Frame& frame) MEMX_LOCKED { return frame.visitors.stalled_; }
   size_t threads() const { return waiters_.size(); }
   /// The time in which at least one thread was waiting.
   std::chrono::nanoseconds any(Time now) const {

@@ -1,12 +1,12 @@
 // Taking pages out of memory without losing a write.
 #pragma once
 
-#include "uffd/table/frame.h"
-#include "uffd/table/lock.h"
+#include "uffd/memory/governor.h"
+#include "uffd/table/pager_counters.h"
+#include "uffd/transfer/frame_moves.h"
+#include "uffd/transfer/stamper.h"
 
 namespace memx {
-
-struct Machinery;
 
 struct Eviction {
   /// Present and not held; all of a parked frame.
@@ -20,8 +20,41 @@ struct Eviction {
   uint8_t effort = 0;
 };
 
-/// Claims the frame, which must be free. Pages that a device is using stay. Returns the number of
-/// pages encoded.
-size_t evict(Machinery& machinery, Lock& lock, Frame& frame, const Eviction& order);
+class Evictor {
+ public:
+  Evictor(FrameTable& table, FaultBackend& backend, const Budget& budget, Governor& governor,
+          FrameSlots& slots, Pool& pool, Accounts& accounts, FrameMoves& moves, Stamper stamper,
+          PagerCounters& counters, const Clock& clock)
+      : table_(table),
+        backend_(backend),
+        budget_(budget),
+        governor_(governor),
+        slots_(slots),
+        pool_(pool),
+        accounts_(accounts),
+        moves_(moves),
+        stamper_(stamper),
+        counters_(counters),
+        clock_(clock) {}
+
+  /// Claims the frame, which must be free. Pages that a device is using stay. A huge page that
+  /// leaves becomes a spare. Returns the number of pages encoded.
+  size_t evict(Lock& lock, Frame& frame, const Eviction& order) MEMX_LOCKED;
+
+ private:
+  class Steps;
+
+  FrameTable& table_;
+  FaultBackend& backend_;
+  const Budget& budget_;
+  Governor& governor_;
+  FrameSlots& slots_;
+  Pool& pool_;
+  Accounts& accounts_;
+  FrameMoves& moves_;
+  const Stamper stamper_;
+  PagerCounters& counters_;
+  const Clock& clock_;
+};
 
 }  // namespace memx

@@ -1,48 +1,65 @@
-// Changes to a frame's page tables that keep its bytes in memory.
+// Changes to a frame's page tables that neither encode nor decode.
 #pragma once
 
-#include "uffd/table/frame.h"
-#include "uffd/table/lock.h"
+#include "uffd/memory/frame_slots.h"
+#include "uffd/memory/residency.h"
 
 namespace memx {
 
-struct Machinery;
+class FrameMoves {
+ public:
+  struct SlotMapping {
+    /// These two describe the slot's memory.
+    Node node;
+    bool huge;
+    /// Write-protect a frame that is otherwise writable.
+    bool watch;
+    /// The frame is meant to stay.
+    bool lasting;
+  };
 
-// These run under the caller's claim and without the mutex.
+  FrameMoves(FrameTable& table, FaultBackend& backend, FrameSlots& slots, const Pool& pool,
+             Accounts& accounts, Residency& residency)
+      : table_(table),
+        backend_(backend),
+        slots_(slots),
+        pool_(pool),
+        accounts_(accounts),
+        residency_(residency) {}
 
-struct SlotMapping {
-  /// Describes the slot's memory.
-  bool huge;
-  bool protect;
-  /// The frame is meant to stay.
-  bool lasting;
+  // These are for the frame's claimant.
+
+  /// Maps all of `slot` at the frame, which has no pages, and gives the slot back. Returns whether
+  /// the frame is one huge page.
+  bool map_slot(const Frame& frame, std::byte* slot, SlotMapping how) MEMX_UNLOCKED;
+  /// Moves pages to the same offsets of an empty slot. Returns those that went.
+  PageMask move_out(const Frame& frame, PageMask pages, std::byte* slot) MEMX_UNLOCKED;
+  /// Frees pages, of the frame's `mapped` ones.
+  void discard(const Frame& frame, PageMask pages, PageMask mapped);
+  void write_protect(const Frame& frame, PageMask pages, bool on);
+  /// Frees the memory of pages, mapped or parked, and their poison. Leaves the record as it is.
+  void free_pages(Lock& lock, const Frame& frame, PageMask pages) MEMX_LOCKED;
+
+  /// Whether move_out() would take these pages, unless a device is using them.
+  bool can_move_out(const Frame& frame, PageMask pages) const MEMX_LOCKED;
+
+  // These claim the frame, which must be free.
+
+  /// Unmaps a mapped frame but keeps its memory. False if that cannot be done without copying.
+  bool park(Lock& lock, Frame& frame) MEMX_LOCKED;
+  /// `faulted_at` is given for a thread to be woken.
+  void unpark(Lock& lock, Frame& frame, std::optional<Time> faulted_at = {}) MEMX_LOCKED;
+
+  /// Waits until the frame is neither claimed nor parked.
+  void settle(Lock& lock, Frame& frame) MEMX_LOCKED;
+
+ private:
+  FrameTable& table_;
+  FaultBackend& backend_;
+  FrameSlots& slots_;
+  const Pool& pool_;
+  Accounts& accounts_;
+  Residency& residency_;
 };
-
-/// Maps all of `slot` at the frame, which has no pages, and gives the slot back. Returns whether
-/// the frame is one huge page.
-bool map_slot(Machinery& machinery, const Frame& frame, std::byte* slot, SlotMapping how);
-
-/// Moves pages to the same offsets of an empty slot. Returns those that went.
-PageMask move_out(Machinery& machinery, const Frame& frame, PageMask pages, std::byte* slot);
-
-/// Frees pages, of the frame's `mapped` ones.
-void discard_pages(Machinery& machinery, const Frame& frame, PageMask pages, PageMask mapped);
-
-// These claim the frame, which must be free. `faulted_at` is given for a thread to be woken.
-
-/// Unmaps a mapped frame but keeps its memory. False if that cannot be done without copying.
-bool park(Machinery& machinery, Lock& lock, Frame& frame);
-void unpark(Machinery& machinery, Lock& lock, Frame& frame, std::optional<Time> faulted_at = {});
-/// Ends the idle sweep's write protection.
-void unwatch(Machinery& machinery, Lock& lock, Frame& frame, std::optional<Time> faulted_at = {});
-
-/// Waits until the frame is neither claimed nor parked.
-void settle(Machinery& machinery, Lock& lock, Frame& frame);
-
-/// Whether move_out() would take these pages, unless a device is using them.
-bool can_move_out(const Machinery& machinery, const Frame& frame, PageMask pages);
-
-/// Whether a frame will leave again soon, so that copies of its pages are worth their memory.
-bool keeps_copies(const Frame& frame);
 
 }  // namespace memx

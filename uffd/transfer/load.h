@@ -3,7 +3,13 @@
 
 #include <functional>
 
-#include "uffd/reclaim/reclaimer.h"
+#include "uffd/memory/need.h"
+#include "uffd/memory/read_buffers.h"
+#include "uffd/transfer/disk.h"
+#include "uffd/transfer/frame_moves.h"
+#include "uffd/transfer/page_sources.h"
+#include "uffd/transfer/stamper.h"
+#include "uffd/transfer/worker_pool.h"
 
 namespace memx {
 
@@ -18,7 +24,6 @@ struct LoadOrder {
   /// Usable, and neither present nor poisoned.
   PageMask pages;
   Node node{};
-  Urgency urgency = Urgency::kDemand;
   std::optional<Waiter> waiter = {};
   /// Part of a sequential scan of a heap.
   bool in_stream = false;
@@ -26,17 +31,65 @@ struct LoadOrder {
   bool ahead = false;
   /// For all pages of a frame: leave it parked, unless a thread asks for it meanwhile.
   bool park = false;
-  /// A model's frame is to be kept even if another must go.
-  bool force_keep = false;
   /// If no read is needed, the calling thread does the work.
   bool run_here = false;
   /// Called with the mutex held, just before the claim ends.
   std::function<void(const Status&)> done = {};
 };
 
-/// Starts the load if there is room, which gives kEnough; the mutex may then have been released.
-/// The frame must be free, and the caller must have a reference to its region. Damaged pages stay
-/// missing, and a waiter whose page is one of them gets SIGBUS, unless that is its first failure.
-Room start_load(Machinery& machinery, Lock& lock, Frame& frame, const LoadOrder& order);
+/// Reads, decodes and maps. Damaged pages stay missing, and a waiter whose page is one of them gets
+/// SIGBUS, unless that is its first failure.
+class Loader {
+ public:
+  /// Good for as long as the mutex stays held.
+  struct Plan {
+    PageSources sources;
+    Need need;
+  };
+
+  Loader(FrameTable& table, FaultBackend& backend, Budget& budget, FrameSlots& slots,
+         ReadBuffers& buffers, Pool& pool, const Spill& spill, Accounts& accounts, Disk& disk,
+         WorkerPool& workers, FrameMoves& moves, Stamper stamper, const Clock& clock)
+      : table_(table),
+        backend_(backend),
+        budget_(budget),
+        slots_(slots),
+        buffers_(buffers),
+        pool_(pool),
+        spill_(spill),
+        accounts_(accounts),
+        disk_(disk),
+        workers_(workers),
+        moves_(moves),
+        stamper_(stamper),
+        clock_(clock),
+        decode_meter_(clock) {}
+
+  Plan plan(const Frame& frame, const LoadOrder& order) const MEMX_LOCKED;
+  /// Takes the memory that the plan needs, for which the caller has made room. The frame must be
+  /// free, and the caller must have a reference to its region.
+  void start(Lock& lock, Frame& frame, const LoadOrder& order, Plan plan) MEMX_LOCKED;
+
+  /// The speed of one core at decoding frames of models.
+  const RateMeter& decode_meter() const { return decode_meter_; }
+
+ private:
+  class Load;
+
+  FrameTable& table_;
+  FaultBackend& backend_;
+  Budget& budget_;
+  FrameSlots& slots_;
+  ReadBuffers& buffers_;
+  Pool& pool_;
+  const Spill& spill_;
+  Accounts& accounts_;
+  Disk& disk_;
+  WorkerPool& workers_;
+  FrameMoves& moves_;
+  const Stamper stamper_;
+  const Clock& clock_;
+  RateMeter decode_meter_;
+};
 
 }  // namespace memx

@@ -9,11 +9,11 @@ namespace memx {
 PageSources::PageSources(Pool& pool, const Frame& frame, PageMask pages)
     : image_(frame.region.image()),
       first_page_(frame.first_page()),
-      leased_(pages & frame.stored),
+      leased_(pages & frame.stored()),
       from_file_(only_in_file(frame, pages)) {
   PerPage<BlobId> ids;
   size_t count = 0;
-  for (const size_t page : leased_) ids[count++] = (*frame.blobs)[page];
+  for (const size_t page : leased_) ids[count++] = frame.blob(page);
   lease_ = pool.open(std::span(ids).first(count));
   for (const size_t page : leased_) {
     if (std::holds_alternative<Pool::OnDisk>(place(page))) spilled_ |= PageMask::only(page);
@@ -24,8 +24,8 @@ PageMask PageSources::only_in_file(const Frame& frame, PageMask pages) {
   const Image* image = frame.region.image();
   if (image == nullptr) return {};
   // The last frame reaches past the image, and is zeros there.
-  return (pages & frame.in_file & PageMask::of({0, image->page_count()}, frame.index)) -
-         frame.stored;
+  return (pages & frame.in_file() & PageMask::of({0, image->page_count()}, frame.index)) -
+         frame.stored();
 }
 
 size_t PageSources::usual_buffer_size() const {

@@ -2,19 +2,19 @@
 #pragma once
 
 #include "capsule/image.h"
-#include "uffd/table/frame.h"
 #include "uffd/memory/spill/spill.h"
+#include "uffd/table/frame.h"
 
 namespace memx {
 
-/// Keeps the pages readable as they were at construction, which alone needs the pager's mutex.
+/// Keeps the pages readable as they were at construction.
 /// The frame's region must outlive it. Const calls are thread-safe.
 class PageSources {
  public:
-  PageSources(Pool& pool, const Frame& frame, PageMask pages);
+  PageSources(Pool& pool, const Frame& frame, PageMask pages) MEMX_LOCKED;
 
   /// Those of `pages` that have no blob, and that the model's file has.
-  static PageMask only_in_file(const Frame& frame, PageMask pages);
+  static PageMask only_in_file(const Frame& frame, PageMask pages) MEMX_LOCKED;
 
   /// Pages in the model's file or the spill file.
   PageMask on_disk() const { return from_file_ | spilled_; }

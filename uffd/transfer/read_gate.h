@@ -3,7 +3,8 @@
 #include <atomic>
 #include <deque>
 #include <functional>
-#include <mutex>
+
+#include "core/mutex.h"
 
 namespace memx {
 
@@ -19,33 +20,32 @@ class ReadGate {
 
   /// Calls `start` now, or from a later leave(). The read must end with a leave() of its own.
   void enter(Start start) {
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     waiting_.push_back(std::move(start));
-    admit(lock);
+    admit();
   }
 
   void leave() {
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     --in_flight_;
-    admit(lock);
+    admit();
   }
 
  private:
-  void admit(std::unique_lock<std::mutex>& lock) {
+  void admit() MEMX_REQUIRES(mutex_) {
     while (!waiting_.empty() && in_flight_ < limit_) {
       const Start start = std::move(waiting_.front());
       waiting_.pop_front();
       ++in_flight_;
-      lock.unlock();
+      const MutexUnlock unlock(mutex_);
       start();
-      lock.lock();
     }
   }
 
   std::atomic<size_t> limit_ = 1;
-  std::mutex mutex_;
-  std::deque<Start> waiting_;
-  size_t in_flight_ = 0;
+  Mutex mutex_;
+  std::deque<Start> waiting_ MEMX_GUARDED_BY(mutex_);
+  size_t in_flight_ MEMX_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memx

@@ -36,7 +36,7 @@ Status WorkerPool::start(unsigned threads, FaultHandler handler) {
 
 void WorkerPool::stop() {
   for (Group& group : groups_) {
-    const std::lock_guard lock(group.mutex);
+    const MutexLock lock(group.mutex);
     group.stopping = true;
     group.poller.ring();
     group.lead_wanted.notify_all();
@@ -48,7 +48,7 @@ void WorkerPool::stop() {
 
 void WorkerPool::pause() {
   for (Group& group : groups_) {
-    const std::lock_guard lock(group.mutex);
+    const MutexLock lock(group.mutex);
     group.paused = true;
   }
 }
@@ -56,7 +56,7 @@ void WorkerPool::pause() {
 void WorkerPool::resume() {
   for (Group& group : groups_) {
     {
-      const std::lock_guard lock(group.mutex);
+      const MutexLock lock(group.mutex);
       group.paused = false;
     }
     // Faults that came meanwhile are not announced again.
@@ -65,14 +65,12 @@ void WorkerPool::resume() {
 }
 
 // A task can post to a group that has been looked at, so they are all locked together.
-bool WorkerPool::idle() {
-  std::vector<std::unique_lock<std::mutex>> locks;
-  for (Group& group : groups_) {
-    locks.emplace_back(group.mutex);
-    if (group.leading || group.handling + group.helping > 0) return false;
-    if (!group.urgent.empty() || !group.background.empty()) return false;
-  }
-  return true;
+bool WorkerPool::idle_from(size_t first_group) {
+  if (first_group == groups_.size()) return true;
+  Group& group = groups_[first_group];
+  const MutexLock lock(group.mutex);
+  return !group.leading && group.handling + group.helping == 0 && group.urgent.empty() &&
+         group.background.empty() && idle_from(first_group + 1);
 }
 
 // Their destructors would wait for threads that are not here, so the objects are left behind.
@@ -85,11 +83,14 @@ void WorkerPool::forget_threads() {
 
 void WorkerPool::post(Node node, Priority priority, Task task) {
   Group& group = groups_[static_cast<size_t>(node)];
-  std::unique_lock lock(group.mutex);
-  (priority == Priority::kUrgent ? group.urgent : group.background).push_back(std::move(task));
-  const bool leading = group.leading;
-  const bool helpers_may = needs_help(group);
-  lock.unlock();
+  bool leading = false;
+  bool helpers_may = false;
+  {
+    const MutexLock lock(group.mutex);
+    (priority == Priority::kUrgent ? group.urgent : group.background).push_back(std::move(task));
+    leading = group.leading;
+    helpers_may = needs_help(group);
+  }
   if (priority == Priority::kUrgent) return group.poller.ring();
   if (!leading) group.lead_wanted.notify_one();
   if (helpers_may) group.help_wanted.notify_one();
@@ -97,14 +98,14 @@ void WorkerPool::post(Node node, Priority priority, Task task) {
 
 bool WorkerPool::decoders_idle(Node node) {
   Group& group = groups_[static_cast<size_t>(node)];
-  const std::lock_guard lock(group.mutex);
+  const MutexLock lock(group.mutex);
   return !group.leading && group.helping == 0 && group.background.empty();
 }
 
 void WorkerPool::limit_background(size_t tasks) {
   if (background_limit_.exchange(tasks) >= tasks) return;
   for (Group& group : groups_) {
-    const std::lock_guard lock(group.mutex);
+    const MutexLock lock(group.mutex);
     if (needs_help(group)) group.help_wanted.notify_one();
   }
 }
@@ -118,59 +119,58 @@ size_t WorkerPool::background_threads(size_t limit) const {
 void WorkerPool::lead(Group& group) {
   numa_.run_on(group.node);
   pid_t avoiding = 0;
-  std::chrono::steady_clock::time_point next_look;
-  std::unique_lock lock(group.mutex);
+  Time next_look;
+  MutexLock lock(group.mutex);
   for (;;) {
-    group.lead_wanted.wait(lock, [&] { return group.stopping || !group.background.empty(); });
+    while (!group.stopping && group.background.empty()) group.lead_wanted.wait(lock);
     if (group.stopping) return;
     const pid_t avoided = avoided_;
-    if (const auto now = std::chrono::steady_clock::now();
-        avoided != avoiding || (avoided != 0 && now >= next_look)) {
-      lock.unlock();
+    if (avoided != avoiding || (avoided != 0 && clock_.now() >= next_look)) {
+      const MutexUnlock unlock(group.mutex);
       avoiding = avoided;
       MustFinish::unless_out_of_memory([&] { numa_.run_apart_from(avoided, group.node); });
-      next_look = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
-      lock.lock();
-      if (group.background.empty()) continue;
+      next_look = clock_.now() + std::chrono::milliseconds(2);
     }
+    if (group.background.empty()) continue;
     group.leading = true;
-    run_background(group, lock);
+    run_background(group);
     group.leading = false;
   }
 }
 
 void WorkerPool::help(Group& group) {
   numa_.run_on(group.node);
-  std::unique_lock lock(group.mutex);
+  MutexLock lock(group.mutex);
   for (;;) {
-    group.help_wanted.wait(lock, [&] { return group.stopping || needs_help(group); });
+    while (!group.stopping && !needs_help(group)) group.help_wanted.wait(lock);
     if (group.stopping) return;
     ++group.helping;
-    run_background(group, lock);
+    run_background(group);
     --group.helping;
   }
 }
 
-void WorkerPool::run_background(Group& group, std::unique_lock<std::mutex>& lock) {
+void WorkerPool::run_background(Group& group) {
   Task task = std::move(group.background.front());
   group.background.pop_front();
   if (needs_help(group)) group.help_wanted.notify_one();
-  lock.unlock();
+  const MutexUnlock unlock(group.mutex);
   std::exchange(task, nullptr)();
   // The scheduler often wakes a reader or a handler on this very core, and would let it wait.
   std::this_thread::yield();
-  lock.lock();
 }
 
 void WorkerPool::handle(Group& group) {
   numa_.run_on(group.node);
-  std::unique_lock lock(group.mutex);
+  const MutexLock lock(group.mutex);
   while (!group.stopping) {
     Task task;
     if (group.urgent.empty()) {
-      lock.unlock();
-      const bool faults_came = group.poller.wait();
-      lock.lock();
+      bool faults_came = false;
+      {
+        const MutexUnlock unlock(group.mutex);
+        faults_came = group.poller.wait();
+      }
       if (!faults_came || group.paused) continue;
     } else {
       task = std::move(group.urgent.front());
@@ -179,9 +179,10 @@ void WorkerPool::handle(Group& group) {
       if (!group.urgent.empty()) group.poller.ring();
     }
     ++group.handling;
-    lock.unlock();
-    task ? std::exchange(task, nullptr)() : take_faults(group);
-    lock.lock();
+    {
+      const MutexUnlock unlock(group.mutex);
+      task ? std::exchange(task, nullptr)() : take_faults(group);
+    }
     --group.handling;
   }
   group.poller.ring();

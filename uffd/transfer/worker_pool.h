@@ -5,10 +5,11 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 
+#include "core/clock.h"
 #include "core/host/numa.h"
+#include "core/mutex.h"
 #include "core/sys/poller.h"
 #include "uffd/backend/fault_backend.h"
 
@@ -24,7 +25,8 @@ class WorkerPool {
   /// Runs on the node of the thread that faulted.
   using FaultHandler = std::function<void(const Fault&, Node)>;
 
-  WorkerPool(FaultBackend& backend, const Numa& numa) : backend_(backend), numa_(numa) {}
+  WorkerPool(FaultBackend& backend, const Numa& numa, const Clock& clock)
+      : backend_(backend), numa_(numa), clock_(clock) {}
   ~WorkerPool() { stop(); }
 
   /// Starts `threads` handlers in all, and as many decoders; 0 chooses by the cores. They take no
@@ -37,7 +39,7 @@ class WorkerPool {
   void pause();
   void resume();
   /// Whether nothing is queued or running.
-  bool idle();
+  bool idle() { return idle_from(0); }
   /// In a forked child of an idle pool. It can then be started again.
   void forget_threads();
 
@@ -62,33 +64,34 @@ class WorkerPool {
     const Node node;
     const sys::Poller poller;
     const size_t size;
-    std::mutex mutex;
-    std::deque<Task> urgent;
-    std::deque<Task> background;
+    Mutex mutex;
+    std::deque<Task> urgent MEMX_GUARDED_BY(mutex);
+    std::deque<Task> background MEMX_GUARDED_BY(mutex);
     /// One decoder leads: it takes a task whenever it is free, and it alone keeps off the reader's
     /// core. The others must be able to wake on that core when the reader stalls.
     std::condition_variable lead_wanted;
     std::condition_variable help_wanted;
-    bool leading = false;
-    size_t helping = 0;
-    size_t handling = 0;
-    bool paused = true;
-    bool stopping = false;
+    bool leading MEMX_GUARDED_BY(mutex) = false;
+    size_t helping MEMX_GUARDED_BY(mutex) = 0;
+    size_t handling MEMX_GUARDED_BY(mutex) = 0;
+    bool paused MEMX_GUARDED_BY(mutex) = true;
+    bool stopping MEMX_GUARDED_BY(mutex) = false;
   };
 
   void handle(Group& group);
   void take_faults(const Group& group);
   void lead(Group& group);
   void help(Group& group);
-  void run_background(Group& group, std::unique_lock<std::mutex>& lock);
-  /// Needs the group's mutex.
-  bool needs_help(const Group& group) const {
+  void run_background(Group& group) MEMX_REQUIRES(group.mutex);
+  bool idle_from(size_t first_group);
+  bool needs_help(const Group& group) const MEMX_REQUIRES(group.mutex) {
     const size_t left_for_lead = group.leading ? 0 : 1;
     return group.background.size() > left_for_lead && group.helping + 1 < background_limit_;
   }
 
   FaultBackend& backend_;
   const Numa& numa_;
+  const Clock& clock_;
   FaultHandler handler_;
   std::atomic<size_t> background_limit_ = 1;
   std::atomic<pid_t> avoided_ = 0;

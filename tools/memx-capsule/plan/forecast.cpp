@@ -8,9 +8,9 @@
 #include "core/sys/thread.h"
 #include "tools/memx-capsule/pass.h"
 #include "tools/memx-capsule/plan/scale_model.h"
-#include "uffd/table/frame.h"
 #include "uffd/pager.h"
 #include "uffd/policy/shares.h"
+#include "uffd/table/frame.h"
 
 namespace memx::tool {
 namespace {

@@ -6,8 +6,8 @@
 #include "tools/memx-capsule/interrupts.h"
 #include "tools/memx-capsule/plan/forecast.h"
 #include "tools/memx-capsule/plan/sample.h"
-#include "uffd/pager.h"
 #include "uffd/memory/spill/directories.h"
+#include "uffd/pager.h"
 
 namespace memx::tool {
 namespace {

@@ -1,0 +1,15 @@
+#include "tests/soak/audit.h"
+
+#include "core/fork_lock.h"
+#include "lib/process.h"
+
+namespace memx::soak {
+
+void audit_pager() {
+  const NoFork no_fork;
+  const Result<Pager*> pager = running_pager();
+  MEMX_CHECK(pager.ok() && *pager != nullptr);
+  (*pager)->audit();
+}
+
+}  // namespace memx::soak

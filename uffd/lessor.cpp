@@ -1,0 +1,96 @@
+#include "uffd/lessor.h"
+
+#include <cstring>
+
+#include "uffd/transfer/workbench.h"
+
+namespace memx {
+namespace {
+
+/// Bounds the time for which a lease takes the pager's mutex.
+constexpr uint64_t kMostFrames = 16;
+static_assert(kMostFrames * kPagesPerFrame <= UINT16_MAX);
+
+/// A holder may fault, and that fault may need the pool's memory. So each lease is sure of only
+/// these segments, and gets more only while all leases together stay within their share.
+constexpr size_t kSureSegments = 2;
+
+uint64_t share_in_frames(const Budget& budget) { return budget.limit() / 8 / kFrameSize; }
+
+/// Resident pages are not held, and a long lease in a small budget would see its last ones evicted.
+PageRange within_reach(PageRange pages, const Budget& budget) {
+  const uint64_t frames = std::clamp<uint64_t>(share_in_frames(budget), 1, kMostFrames);
+  return {pages.first,
+          std::min(pages.count, frames * kPagesPerFrame - pages.first % kPagesPerFrame)};
+}
+
+}  // namespace
+
+Result<PageLease> Lessor::lease(Region& region, PageRange wanted) {
+  MEMX_CHECK(wanted.count > 0);
+  MEMX_ASSIGN(PageLease lease, prepare(region, within_reach(wanted, budget_)));
+  if (lease.on_disk_) MEMX_TRY(fill_buffer(lease));
+  return lease;
+}
+
+Result<PageLease> Lessor::prepare(Region& region, PageRange wanted) {
+  Lock lock(mutex_);
+  for (;;) {
+    const Frame* frame = region.frame_unless_blank(wanted.first / kPagesPerFrame);
+    // Under a claim a page may be mapped, and written, before the frame's record says so.
+    if (frame != nullptr) FrameTable::wait_for_claim(lock, *frame);
+    PageLease lease(region.bytes().data(), wanted.first);
+    lease.take_blobs(
+        pool_.open(lease.list_pages(region, wanted), {.sure_segments = kSureSegments,
+                                                      .segments_of_all = share_in_frames(budget_),
+                                                      .spilled_pages = kPagesPerFrame}));
+    if (lease.pages_to_read().any()) lease.shorten(allotment_.divide().window_pages);
+    const PageMask to_read = lease.pages_to_read();
+    if (to_read.none()) return lease;
+
+    lease.on_disk_ = PageSources(pool_, *frame, to_read);
+    const Need need{.buffer_size = lease.on_disk_->usual_buffer_size()};
+    const Room room = reclaimer_.make_room(lock, need, Urgency::kDemand);
+    if (room == Room::kNone) lock.wait_for(Lock::kRetryDelay);
+    if (room != Room::kEnough) continue;
+    MEMX_ASSIGN(lease.buffer_, buffers_.take(need.buffer_size));
+    return lease;
+  }
+}
+
+Status Lessor::fill_buffer(PageLease& lease) {
+  PageSources& sources = *lease.on_disk_;
+  MEMX_TRY(sources.locate(spill_));
+  if (sources.buffer_size() > lease.buffer_.bytes().size()) {
+    MEMX_ASSIGN(lease.buffer_, buffers_.take(sources.buffer_size()));
+  }
+  MEMX_TRY(disk_.read_and_wait(sources.reads(lease.buffer_.bytes())));
+  return sources.check_reads();
+}
+
+Status Lessor::read(Region& region, uint64_t offset, MutableBytes out) {
+  Workbench& bench = Workbench::of_this_thread();
+  const auto copy_page = [&](const PageLease& leased, uint64_t page) -> Status {
+    const uint64_t start = std::max(offset, page * kPageSize);
+    const uint64_t end = std::min(offset + out.size(), (page + 1) * kPageSize);
+    const MutableBytes part = out.subspan(start - offset, end - start);
+    if (leased.form(page) == PageLease::Form::kResident) {
+      std::memmove(part.data(), region.bytes().data() + start, part.size());
+      return {};
+    }
+    MEMX_ASSIGN(const EncodedPage stored, leased.page(page, bench.scratch));
+    const bool whole = part.size() == kPageSize;
+    const PageOut plain(whole ? part.data() : bench.staging.data(), kPageSize);
+    MEMX_TRY(bench.decoder.decode(stored, plain).in(region.name()));
+    if (!whole) std::memcpy(part.data(), &plain[start % kPageSize], part.size());
+    return {};
+  };
+  const PageRange pages = PageRange::covering(offset, out.size());
+  for (uint64_t page = pages.first; page < pages.end();) {
+    MEMX_ASSIGN(const PageLease leased, lease(region, pages.from(page)));
+    for (; page < leased.pages().end(); ++page) MEMX_TRY(copy_page(leased, page));
+  }
+  return {};
+}
+
+}  // namespace memx

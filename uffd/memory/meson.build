@@ -1,0 +1,8 @@
+uffd_sources += files(
+  'accounts.cpp',
+  'frame_slots.cpp',
+  'governor.cpp',
+  'read_buffers.cpp',
+  'residency.cpp',
+)
+subdir('spill')

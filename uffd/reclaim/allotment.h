@@ -1,0 +1,52 @@
+// Divides the budget by what has been measured, and sets the limits that follow from that.
+#pragma once
+
+#include "uffd/memory/governor.h"
+#include "uffd/memory/residency.h"
+#include "uffd/transfer/decoder_pace.h"
+#include "uffd/transfer/disk.h"
+
+namespace memx {
+
+class Allotment {
+ public:
+  Allotment(const Budget& budget, Governor& governor, const Readers& readers,
+            const Accounts& accounts, Residency& residency, Disk& disk,
+            const RateMeter& decode_meter, DecoderPace& pace, const Clock& clock)
+      : budget_(budget),
+        governor_(governor),
+        readers_(readers),
+        accounts_(accounts),
+        residency_(residency),
+        disk_(disk),
+        decode_meter_(decode_meter),
+        pace_(pace),
+        clock_(clock) {}
+
+  const Shares& divide() MEMX_LOCKED { return divide(clock_.now()); }
+  const Shares& divide(Time now) MEMX_LOCKED;
+  /// As of the latest division.
+  const Shares& shares() const MEMX_LOCKED { return residency_.shares(); }
+
+  // These are thread-safe.
+
+  /// Kept free, since decoding or storing a frame takes memory before it frees any.
+  uint64_t reserve() const { return reserve_under(budget_.limit()); }
+  /// What may be held under `limit`, so that there is still room to work.
+  uint64_t most_held(uint64_t limit) const;
+
+ private:
+  uint64_t reserve_under(uint64_t limit) const { return pace_.most_decoders(limit) * kFrameSize; }
+
+  const Budget& budget_;
+  Governor& governor_;
+  const Readers& readers_;
+  const Accounts& accounts_;
+  Residency& residency_;
+  Disk& disk_;
+  const RateMeter& decode_meter_;
+  DecoderPace& pace_;
+  const Clock& clock_;
+};
+
+}  // namespace memx

@@ -1,0 +1,43 @@
+#include "uffd/reclaim/upkeep.h"
+
+#include "core/sys/segv.h"
+
+namespace memx {
+
+bool Upkeep::tidy_pool(Lock& lock) {
+  const uint64_t dead = pool_.dead_bytes();
+  stuck_dead_bytes_ = std::min(stuck_dead_bytes_, dead);
+  const uint64_t size = budget_.used(Budget::Use::kPool);
+  if (dead < stuck_dead_bytes_ + 2 * kFrameSize || dead < size / 4) return false;
+  size_t freed = 0;
+  {
+    const Unlocked unlocked(lock);
+    freed = pool_.compact(75, 4);
+  }
+  if (freed == 0) stuck_dead_bytes_ = dead;
+  recycler_.limit_spares(lock);
+  return true;
+}
+
+void Upkeep::each_second(Lock& lock, bool stalling) {
+  const Time now = clock_.now();
+  if (!stalling && now < next_second_) return;
+  next_second_ = now + std::chrono::seconds(1);
+  const uint64_t faults = counters_.faults;
+  const uint64_t reads = disk_.bytes_read();
+  bool quiet = std::exchange(faults_a_second_ago_, faults) == faults;
+  quiet &= std::exchange(reads_a_second_ago_, reads) == reads;
+
+  const Unlocked unlocked(lock);
+  governor_.refresh(stalling);
+  spill_.release_dead_space();
+  sys::restore_fault_handler();
+  if (quiet) recycler_.free_spares();
+}
+
+Time Upkeep::next_due() const {
+  const bool has_memory = !table_.regions().empty() || budget_.used(Budget::Use::kBuffers) > 0;
+  return has_memory ? next_second_ : Time::max();
+}
+
+}  // namespace memx

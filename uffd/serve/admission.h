@@ -1,0 +1,25 @@
+// The one way to a load: first room, then a place, then the transfer.
+#pragma once
+
+#include "uffd/reclaim/reclaimer.h"
+#include "uffd/transfer/load.h"
+
+namespace memx {
+
+class Admission {
+ public:
+  Admission(const Residency& residency, Loader& loader, Reclaimer& reclaimer)
+      : residency_(residency), loader_(loader), reclaimer_(reclaimer) {}
+
+  /// Starts the load if there is room, which gives kEnough; the mutex may then have been released.
+  /// The frame must be free, and the caller must have a reference to its region.
+  Room load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency urgency, bool waking = false)
+      MEMX_LOCKED;
+
+ private:
+  const Residency& residency_;
+  Loader& loader_;
+  Reclaimer& reclaimer_;
+};
+
+}  // namespace memx

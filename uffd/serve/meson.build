@@ -1,0 +1,16 @@
+uffd_sources += files(
+  'admission.cpp',
+  'allocations.cpp',
+  'backlog.cpp',
+  'compressor.cpp',
+  'eraser.cpp',
+  'fault_handler.cpp',
+  'fetch.cpp',
+  'heap_strategy.cpp',
+  'holds.cpp',
+  'inspector.cpp',
+  'keeper.cpp',
+  'mapper.cpp',
+  'model_strategy.cpp',
+  'read_ahead.cpp',
+)

@@ -1,0 +1,6 @@
+uffd_sources += files(
+  'frame.cpp',
+  'frame_table.cpp',
+  'readers.cpp',
+  'region.cpp',
+)

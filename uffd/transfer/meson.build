@@ -1,0 +1,11 @@
+uffd_sources += files(
+  'decoder_pace.cpp',
+  'disk.cpp',
+  'eviction.cpp',
+  'frame_moves.cpp',
+  'load.cpp',
+  'page_sources.cpp',
+  'stamper.cpp',
+  'workbench.cpp',
+  'worker_pool.cpp',
+)

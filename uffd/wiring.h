@@ -1,0 +1,102 @@
+// Builds the parts of a pager, lowest first, and gives each what it uses. Only Pager sees this.
+#pragma once
+
+#include "core/sys/thread.h"
+#include "uffd/lessor.h"
+#include "uffd/pager.h"
+#include "uffd/serve/allocations.h"
+#include "uffd/serve/compressor.h"
+#include "uffd/serve/fault_handler.h"
+#include "uffd/serve/heap_strategy.h"
+#include "uffd/serve/holds.h"
+#include "uffd/serve/inspector.h"
+#include "uffd/serve/keeper.h"
+#include "uffd/serve/mapper.h"
+#include "uffd/serve/model_strategy.h"
+
+namespace memx {
+
+struct Pager::Wiring final : private FrameTable::Listener {
+  Wiring(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings, Clock& its_clock);
+  ~Wiring();
+
+  /// Once, and again in a forked child.
+  Status start_threads();
+  Result<std::unique_ptr<Space>> open_space(RegionStrategy& strategy, uint64_t page_count,
+                                            std::unique_ptr<Image> image, bool writable);
+
+  Clock& clock;
+  const unsigned wanted_threads;
+  const Numa numa = Numa::probe();
+  const std::unique_ptr<FaultBackend> backend;
+
+  // table/
+  FrameTable table{*backend, clock, *this};
+  Readers readers;
+  PagerCounters counters;
+
+  // memory/
+  Budget budget;
+  Governor governor{budget, MemoryProbe(), clock};
+  FrameSlots slots{*backend, numa, budget};
+  ReadBuffers buffers{budget};
+  Pool pool{slots, numa.node_count()};
+  Spill spill{pool};
+  Accounts accounts{budget, pool};
+  Residency residency{budget, accounts, backend->moves()};
+
+  // transfer/
+  const Stamper stamper = Stamper::random();
+  Disk disk;
+  WorkerPool workers{*backend, numa, clock};
+  DecoderPace pace{sys::usable_cores(), budget, table, readers, workers};
+  FrameMoves moves{table, *backend, slots, pool, accounts, residency};
+  Loader loader{table,    *backend, budget,  slots, buffers, pool, spill,
+                accounts, disk,     workers, moves, stamper, clock};
+  Evictor evictor{table,    *backend, budget,  governor, slots, pool,
+                  accounts, moves,    stamper, counters, clock};
+
+  // reclaim/
+  Alarm alarm{clock};
+  Allotment allotment{budget, governor, readers, accounts, residency, disk, loader.decode_meter(),
+                      pace,   clock};
+  Recycler recycler{slots, buffers, accounts, residency, evictor, allotment, numa.node_count()};
+  Spiller spiller{pool, spill, alarm, clock};
+  Victims victims{accounts, residency, spiller};
+  MapRelief map_relief{table, backend->mappings(), recycler, clock};
+  Reclaimer reclaimer{table,   budget,   governor, slots,      buffers, pool,     allotment,
+                      victims, recycler, spiller,  map_relief, alarm,   counters, clock};
+  Prober prober{residency, moves, recycler, backend->moves(), clock};
+  IdleSweep sweep{table, accounts, moves, recycler, stamper, alarm, clock};
+  Upkeep upkeep{table, budget, governor, pool, spill, disk, recycler, counters, clock};
+
+  // serve/
+  Admission admission{residency, loader, reclaimer};
+  FaultQueue queue{workers, [this] { faults.serve_queue(); }};
+  ReadAhead read_ahead{table.mutex(), accounts,  residency, workers, pace,
+                       prober,        admission, queue,     counters};
+  HeapStrategy heaps{residency, sweep, read_ahead, clock};
+  ModelStrategy models{readers, residency, allotment, read_ahead};
+  FaultHandler faults{table, *backend, readers,   residency, moves,    pace, allotment,
+                      sweep, alarm,    admission, queue,     counters, clock};
+  Fetcher fetcher{numa, moves, allotment, alarm, admission, clock};
+  Backlog backlog{moves, recycler, alarm, fetcher};
+  Keeper keeper{table.mutex(), alarm, upkeep, sweep, map_relief, reclaimer, queue, backlog, clock};
+  Eraser eraser{table, accounts, residency, moves, sweep};
+  Mapper mapper{table, *backend, readers, accounts, recycler, alarm, eraser, clock};
+  Allocations allocations{numa,       budget,    pool,  accounts, recycler,
+                          map_relief, reclaimer, alarm, eraser};
+  Holds holds{budget, accounts, residency, moves, allotment, map_relief, sweep, queue, fetcher};
+  Compressor compressor{pool, moves, recycler, map_relief, fetcher};
+  Inspector inspector{table.mutex(), pool};
+  Lessor lessor{table.mutex(), budget, buffers, pool, spill, disk, allotment, reclaimer};
+
+ private:
+  void claim_ended(Frame& frame) MEMX_LOCKED override {
+    accounts.refile(frame);
+    queue.memory_may_be_free();
+  }
+  void stalls_ended() MEMX_LOCKED override { pace.update(); }
+};
+
+}  // namespace memx
