@@ -23,7 +23,11 @@
 
 namespace memx {
 
-class MEMX_CAPABILITY Mutex : public std::mutex {};
+class MEMX_CAPABILITY Mutex : public std::mutex {
+ public:
+  /// For a lambda that is called by a template which knows nothing of the mutex. Checks nothing.
+  void assume_held() const MEMX_LOCK_RULE(assert_capability(this)) {}
+};
 
 /// Fit for a std::condition_variable.
 class MEMX_SCOPED_LOCK MutexLock : public std::unique_lock<std::mutex> {

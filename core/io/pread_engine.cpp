@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <mutex>
 
 #include "core/io/request.h"
+#include "core/mutex.h"
 #include "core/sys/thread.h"
 
 namespace memx {
@@ -19,7 +19,7 @@ class PreadEngine final : public IoEngine {
 
   ~PreadEngine() override {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       stopping_ = true;
     }
     work_arrived_.notify_all();
@@ -27,7 +27,7 @@ class PreadEngine final : public IoEngine {
   }
 
   Status start() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return add_thread();
   }
 
@@ -36,7 +36,7 @@ class PreadEngine final : public IoEngine {
   void submit(Direction direction, std::vector<Transfer> transfers, Completion done) override {
     const size_t wake_ups = std::clamp<size_t>(transfers.size(), 1, kMostThreads);
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       RequestPart::enqueue(direction, transfers, std::move(done), queue_);
       const size_t wanted = std::min(busy_ + queue_.size(), kMostThreads);
       while (!stopping_ && threads_.size() < wanted) {
@@ -48,7 +48,7 @@ class PreadEngine final : public IoEngine {
   }
 
  private:
-  Status add_thread() {
+  Status add_thread() MEMX_REQUIRES(mutex_) {
     MEMX_ASSIGN(std::thread thread, sys::start_thread("memx-pread", [this] { serve(); }));
     threads_.push_back(std::move(thread));
     return {};
@@ -56,27 +56,28 @@ class PreadEngine final : public IoEngine {
 
   // What a completion submits during destruction is served by the thread that ran it.
   void serve() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (true) {
-      work_arrived_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+      while (!stopping_ && queue_.empty()) work_arrived_.wait(lock);
       if (queue_.empty()) return;
       RequestPart part = std::move(queue_.front());
       queue_.pop_front();
       ++busy_;
-      lock.unlock();
-      part.run_blocking();
-      lock.lock();
+      {
+        const MutexUnlock unlock(mutex_);
+        part.run_blocking();
+      }
       --busy_;
     }
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable work_arrived_;
-  std::deque<RequestPart> queue_;
+  std::deque<RequestPart> queue_ MEMX_GUARDED_BY(mutex_);
   /// Fixed once stopping_ is set.
-  std::vector<std::thread> threads_;
-  size_t busy_ = 0;
-  bool stopping_ = false;
+  std::vector<std::thread> threads_ MEMX_GUARDED_BY(mutex_);
+  size_t busy_ MEMX_GUARDED_BY(mutex_) = 0;
+  bool stopping_ MEMX_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace

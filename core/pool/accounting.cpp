@@ -19,7 +19,7 @@ Segment::Holes count_holes(const BlobTable& blobs, const Segment& segment) {
 }  // namespace
 
 uint64_t Pool::dead_bytes() const {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   uint64_t dead = 0;
   for (const Lane& lane : lanes_) {
     dead += round_down(lane.segments * kFrameSize - lane.live, kFrameSize);
@@ -33,12 +33,12 @@ uint64_t Pool::count_table_bytes() const {
 }
 
 uint64_t Pool::table_bytes() const {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return count_table_bytes();
 }
 
 Pool::Stats Pool::stats() const {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Stats stats{};
   stats.owned_segment_bytes = store(Kind::kOwned).segments_held * kFrameSize;
   stats.cache_segment_bytes = store(Kind::kCache).segments_held * kFrameSize;
@@ -98,7 +98,7 @@ void Pool::audit_segment(SegmentId id) const {
 }
 
 void Pool::audit() const {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<Lane> lanes(lanes_.size());
   std::array<Store, 2> stores;
   uint64_t pages = 0;
@@ -108,6 +108,7 @@ void Pool::audit() const {
   uint64_t reports = 0;
   uint64_t spilled_bytes = 0;
   segments_.for_each([&](SegmentId id) {
+    mutex_.assume_held();
     audit_segment(id);
     const Segment& segment = segments_[id];
     uint64_t count = 0;

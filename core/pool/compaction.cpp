@@ -32,30 +32,29 @@ bool is_movable(const Segment& segment) {
 }  // namespace
 
 size_t Pool::compact(unsigned occupancy_percent, size_t segment_limit) {
-  const Lock turn(maintenance_mutex_);
-  Lock lock(mutex_);
+  const MutexLock turn(maintenance_mutex_);
+  const MutexLock lock(mutex_);
   size_t freed = 0;
   for (size_t lane = 0; lane < lanes_.size() && freed < segment_limit; ++lane) {
     if (lanes_[lane].segments * kFrameSize - lanes_[lane].live < kFrameSize) continue;
-    freed += compact_lane(lock, lane, occupancy_percent, segment_limit - freed);
+    freed += compact_lane(lane, occupancy_percent, segment_limit - freed);
   }
   return freed * kFrameSize;
 }
 
-size_t Pool::compact_lane(Lock& lock, size_t lane, unsigned occupancy_percent,
-                          size_t segment_limit) {
+size_t Pool::compact_lane(size_t lane, unsigned occupancy_percent, size_t segment_limit) {
   const auto& by_age = stores_[lane % 2].by_age;
   const SegmentId& open = lanes_[lane].open;
 
   std::vector<Victim> victims;
   uint64_t victims_spare = 0;
-  const auto consider = [&](SegmentId id) {
+  const auto consider = [&](SegmentId id) MEMX_REQUIRES(mutex_) {
     const Segment& segment = segments_[id];
     if (segment.lane != lane || id == open || !is_sparse(segment, occupancy_percent)) return;
     victims.push_back({segment.serial, spare_bytes(segment)});
     victims_spare += spare_bytes(segment);
   };
-  const auto open_spare = [&]() -> uint64_t {
+  const auto open_spare = [&]() MEMX_REQUIRES(mutex_) -> uint64_t {
     if (open == SegmentId::kNone) return 0;
     const Segment& segment = segments_[open];
     return is_sparse(segment, occupancy_percent) ? spare_bytes(segment) : kFrameSize - segment.used;
@@ -78,9 +77,9 @@ size_t Pool::compact_lane(Lock& lock, size_t lane, unsigned occupancy_percent,
     if (id == open || !is_movable(segment)) continue;
 
     ++segment.memory_pins;
-    if (open != SegmentId::kNone) move_pages(lock, id, open);
+    if (open != SegmentId::kNone) move_pages(id, open);
     if (!segment.empty() && segment.memory_pins == 1) {
-      slide(lock, id);
+      slide(id);
       const SegmentId closed = std::exchange(lanes_[lane].open, id);
       if (closed != SegmentId::kNone) consider(closed);
     }
@@ -90,14 +89,14 @@ size_t Pool::compact_lane(Lock& lock, size_t lane, unsigned occupancy_percent,
   return freed;
 }
 
-void Pool::slide(Lock& lock, SegmentId id) {
+void Pool::slide(SegmentId id) {
   segments_[id].state = Segment::State::kSliding;
-  move_pages(lock, id, id);
+  move_pages(id, id);
   segments_[id].state = Segment::State::kInMemory;
   copy_ended_.notify_all();
 }
 
-void Pool::move_pages(Lock& lock, SegmentId from, SegmentId to) {
+void Pool::move_pages(SegmentId from, SegmentId to) {
   Segment& source = segments_[from];
   Segment& target = segments_[to];
 
@@ -115,11 +114,12 @@ void Pool::move_pages(Lock& lock, SegmentId from, SegmentId to) {
   ++target.memory_pins;
 
   // 2. Copy. Unless this is a slide, readers go on using the old places.
-  lock.unlock();
-  for (const Move& move : moves) {
-    std::memmove(target.memory + move.to, source.memory + move.from, move.size);
+  {
+    const MutexUnlock unlock(mutex_);
+    for (const Move& move : moves) {
+      std::memmove(target.memory + move.to, source.memory + move.from, move.size);
+    }
   }
-  lock.lock();
 
   // 3. Repoint the pages that are still alive. None has been added: the source is closed.
   BlobId id = source.first;

@@ -31,16 +31,17 @@ Pool::~Pool() {
 std::optional<Pool::Stored> Pool::put(EncodedPage page, Kind kind, Node node) {
   const size_t lane = lane_index(node, kind);
   const bool owned = kind == Kind::kOwned;
-  MEMX_CHECK(lane < lanes_.size() && page.bytes.size() <= kPageSize);
+  MEMX_CHECK(page.bytes.size() <= kPageSize);
   const auto size = static_cast<uint32_t>(page.bytes.size());
   if (page.codec == Codec::kZero) {
-    const Lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const bool known = stores_[static_cast<size_t>(kind)].zero_references++ > 0;
     return Stored{owned ? kOwnedZero : kCacheZero, owned && known, Codec::kZero, 0};
   }
   const uint64_t hash = owned ? hash_(page.bytes) : 0;
 
-  Lock lock(mutex_);
+  const MutexLock lock(mutex_);
+  MEMX_CHECK(lane < lanes_.size());
   if (const BlobId equal = owned ? find_equal(page, hash, lane) : BlobId::kNone;
       equal != BlobId::kNone) {
     ++blobs_[equal].references;
@@ -57,9 +58,10 @@ std::optional<Pool::Stored> Pool::put(EncodedPage page, Kind kind, Node node) {
   ++segment.memory_pins;
   ++segment.writers;
 
-  lock.unlock();
-  std::copy(page.bytes.begin(), page.bytes.end(), target);
-  lock.lock();
+  {
+    const MutexUnlock unlock(mutex_);
+    std::copy(page.bytes.begin(), page.bytes.end(), target);
+  }
 
   // No settle(): the new page keeps the segment alive.
   --segment.memory_pins;
@@ -71,7 +73,7 @@ std::optional<Pool::Stored> Pool::put(EncodedPage page, Kind kind, Node node) {
 }
 
 void Pool::release(std::span<const BlobId> ids) {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const BlobId id : ids) {
     if (id != BlobId::kNone) release_one(id);
   }
@@ -79,7 +81,7 @@ void Pool::release(std::span<const BlobId> ids) {
 
 Pool::Info Pool::info(BlobId id) const {
   if (is_zero(id)) return {Codec::kZero, 0, false};
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const Blob& blob = blobs_[id];
   return {blob.codec, blob.size, segments_[blob.segment].state == Segment::State::kSpilled};
 }
@@ -93,15 +95,14 @@ Pool::Lease Pool::open(std::span<const BlobId> ids, LeaseLimits limits) {
   size_t segments = 0;
   size_t spilled_pages = 0;
 
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (const BlobId id : ids) {
     if (is_zero(id)) {
       lease.places_.emplace_back(EncodedPage{});
       continue;
     }
     const Blob& blob = blobs_[id];
-    copy_ended_.wait(lock,
-                     [&] { return segments_[blob.segment].state != Segment::State::kSliding; });
+    while (segments_[blob.segment].state == Segment::State::kSliding) copy_ended_.wait(lock);
     MEMX_CHECK(blob.references > 0);
     Segment& segment = segments_[blob.segment];
     const Lease::Pin pin{blob.segment, segment.state == Segment::State::kSpilled};
@@ -122,7 +123,7 @@ Pool::Lease Pool::open(std::span<const BlobId> ids, LeaseLimits limits) {
 }
 
 void Pool::end_lease(std::span<const Lease::Pin> pins) {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto [id, on_disk] : pins) {
     Segment& segment = segments_[id];
     if (!on_disk) --leased_segments_;
@@ -140,6 +141,7 @@ Pool::Place Pool::place_of(const Blob& blob) const {
 
 BlobId Pool::find_equal(EncodedPage page, uint64_t hash, size_t lane) const {
   return duplicates_.find(hash, [&](BlobId id) {
+    mutex_.assume_held();
     const Blob& blob = blobs_[id];
     const Segment& segment = segments_[blob.segment];
     return segment.lane == lane && segment.state != Segment::State::kSliding &&

@@ -4,13 +4,13 @@
 #include <array>
 #include <condition_variable>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <variant>
 #include <vector>
 
 #include "core/checksum.h"
 #include "core/codec/codec.h"
+#include "core/mutex.h"
 #include "core/pool/duplicate_index.h"
 #include "core/pool/records.h"
 
@@ -171,8 +171,6 @@ class Pool {
   void audit() const;
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-
   /// The unspilled segments of one node and kind. Pages are appended to the open one.
   struct Lane {
     SegmentId open = SegmentId::kNone;
@@ -201,52 +199,55 @@ class Pool {
   }
   static Node node_of(const Segment& segment) { return static_cast<Node>(segment.lane / 2); }
   static bool is_owned(const Segment& segment) { return segment.lane % 2 == 0; }
-  Store& store_of(const Segment& segment) { return stores_[segment.lane % 2]; }
+  Store& store_of(const Segment& segment) MEMX_REQUIRES(mutex_) {
+    return stores_[segment.lane % 2];
+  }
   const Store& store(Kind kind) const { return stores_[static_cast<size_t>(kind)]; }
 
   void end_lease(std::span<const Lease::Pin> pins);
 
-  // All of these need mutex_. Those that take the lock release it while they copy.
-  BlobId find_equal(EncodedPage page, uint64_t hash, size_t lane) const;
-  Place place_of(const Blob& blob) const;
-  SegmentId segment_with_room(size_t lane, uint32_t footprint);
-  void link(BlobId id, SegmentId segment_id, uint32_t offset);
-  void unlink(BlobId id);
-  void release_one(BlobId id);
-  void leave_lane(SegmentId id);
+  BlobId find_equal(EncodedPage page, uint64_t hash, size_t lane) const MEMX_REQUIRES(mutex_);
+  Place place_of(const Blob& blob) const MEMX_REQUIRES(mutex_);
+  SegmentId segment_with_room(size_t lane, uint32_t footprint) MEMX_REQUIRES(mutex_);
+  void link(BlobId id, SegmentId segment_id, uint32_t offset) MEMX_REQUIRES(mutex_);
+  void unlink(BlobId id) MEMX_REQUIRES(mutex_);
+  void release_one(BlobId id) MEMX_REQUIRES(mutex_);
+  void leave_lane(SegmentId id) MEMX_REQUIRES(mutex_);
   /// Gives up what the segment no longer needs, perhaps its record. True if memory went back.
-  bool settle(SegmentId id);
-  size_t compact_lane(Lock& lock, size_t lane, unsigned occupancy_percent, size_t segment_limit);
-  void slide(Lock& lock, SegmentId id);
-  void move_pages(Lock& lock, SegmentId from, SegmentId to);
-  uint64_t count_table_bytes() const;
-  void audit_segment(SegmentId id) const;
+  bool settle(SegmentId id) MEMX_REQUIRES(mutex_);
+  // These three release the mutex while they copy.
+  size_t compact_lane(size_t lane, unsigned occupancy_percent, size_t segment_limit)
+      MEMX_REQUIRES(mutex_);
+  void slide(SegmentId id) MEMX_REQUIRES(mutex_);
+  void move_pages(SegmentId from, SegmentId to) MEMX_REQUIRES(mutex_);
+
+  uint64_t count_table_bytes() const MEMX_REQUIRES(mutex_);
+  void audit_segment(SegmentId id) const MEMX_REQUIRES(mutex_);
 
   SegmentSource& source_;
   uint64_t (*const hash_)(Bytes);
 
   /// Taken before mutex_ by compact() and begin_spill(), so that they never pick the same segment.
-  std::mutex maintenance_mutex_;
+  Mutex maintenance_mutex_;
 
-  /// Guards everything below.
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   /// Signalled when a slide ends, and when the last copy into an outgoing segment does.
   std::condition_variable copy_ended_;
-  BlobTable blobs_;
-  SegmentTable segments_;
+  BlobTable blobs_ MEMX_GUARDED_BY(mutex_);
+  SegmentTable segments_ MEMX_GUARDED_BY(mutex_);
   /// Holds every owned page that is in memory, from the moment it is completely copied.
-  DuplicateIndex duplicates_{blobs_};
-  std::vector<Lane> lanes_;
-  std::array<Store, 2> stores_;
+  DuplicateIndex duplicates_ MEMX_GUARDED_BY(mutex_) = DuplicateIndex(blobs_);
+  std::vector<Lane> lanes_ MEMX_GUARDED_BY(mutex_);
+  std::array<Store, 2> stores_ MEMX_GUARDED_BY(mutex_);
   /// Spilled segments with dead space to report, linked through `next_report`.
-  SegmentId first_report_ = SegmentId::kNone;
-  uint64_t next_serial_ = 0;
-  uint64_t outgoing_segments_ = 0;
+  SegmentId first_report_ MEMX_GUARDED_BY(mutex_) = SegmentId::kNone;
+  uint64_t next_serial_ MEMX_GUARDED_BY(mutex_) = 0;
+  uint64_t outgoing_segments_ MEMX_GUARDED_BY(mutex_) = 0;
   /// Segments in memory, counted once for each lease that pins them.
-  uint64_t leased_segments_ = 0;
-  uint64_t spilled_bytes_ = 0;
-  uint64_t released_copies_ = 0;
-  uint64_t released_bytes_ = 0;
+  uint64_t leased_segments_ MEMX_GUARDED_BY(mutex_) = 0;
+  uint64_t spilled_bytes_ MEMX_GUARDED_BY(mutex_) = 0;
+  uint64_t released_copies_ MEMX_GUARDED_BY(mutex_) = 0;
+  uint64_t released_bytes_ MEMX_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace memx

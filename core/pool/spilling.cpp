@@ -4,10 +4,10 @@
 namespace memx {
 
 std::vector<Pool::Outgoing> Pool::begin_spill(size_t segment_limit) {
-  const Lock turn(maintenance_mutex_);
-  Lock lock(mutex_);
+  const MutexLock turn(maintenance_mutex_);
+  MutexLock lock(mutex_);
   std::vector<Outgoing> picked;
-  const auto pick = [&](bool open) {
+  const auto pick = [&](bool open) MEMX_REQUIRES(mutex_) {
     for (const auto& [serial, id] : store(Kind::kOwned).by_age) {
       if (picked.size() == segment_limit) return;
       const Segment& segment = segments_[id];
@@ -32,13 +32,13 @@ std::vector<Pool::Outgoing> Pool::begin_spill(size_t segment_limit) {
     if (open == outgoing.segment) open = SegmentId::kNone;
   }
   for (const Outgoing& outgoing : picked) {
-    copy_ended_.wait(lock, [&] { return segments_[outgoing.segment].writers == 0; });
+    while (segments_[outgoing.segment].writers > 0) copy_ended_.wait(lock);
   }
   return picked;
 }
 
 void Pool::finish_spill(SegmentId id, DiskExtent extent) {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Segment& segment = segments_[id];
   MEMX_CHECK(segment.state == Segment::State::kOutgoing);
   for (BlobId blob = segment.first; blob != BlobId::kNone; blob = blobs_[blob].next) {
@@ -55,7 +55,7 @@ void Pool::finish_spill(SegmentId id, DiskExtent extent) {
 }
 
 void Pool::abort_spill(SegmentId id) {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Segment& segment = segments_[id];
   MEMX_CHECK(segment.state == Segment::State::kOutgoing);
   segment.state = Segment::State::kInMemory;
@@ -69,7 +69,7 @@ void Pool::abort_spill(SegmentId id) {
 }
 
 std::optional<Pool::DeadSpace> Pool::take_dead_disk_space() {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   while (first_report_ != SegmentId::kNone) {
     const SegmentId id = first_report_;
     Segment& segment = segments_[id];
@@ -95,12 +95,12 @@ std::optional<Pool::DeadSpace> Pool::take_dead_disk_space() {
 }
 
 bool Pool::has_dead_disk_space() const {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return first_report_ != SegmentId::kNone;
 }
 
 uint64_t Pool::spillable_segments() const {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return store(Kind::kOwned).by_age.size() - outgoing_segments_;
 }
 

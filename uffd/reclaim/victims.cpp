@@ -13,21 +13,22 @@ Victim copies_of(KeepPolicy::Entry* frame) {
 }  // namespace
 
 Victim Victims::excess(Time now) const {
-  return first_of(excess_victims(holdings(now), residency_.shares()), now);
+  return first_of(excess_victims(holdings(now, has_excess()), residency_.shares()), now);
 }
 
 Victim Victims::easy(Time now, bool for_read_ahead) const {
-  return first_of(easy_victims(holdings(now), residency_.shares(), for_read_ahead), now);
+  return first_of(easy_victims(holdings(now, has_excess()), residency_.shares(), for_read_ahead),
+                  now);
 }
 
-Victim Victims::any(Time now) const { return first_of(all_victims(holdings(now)), now); }
+Victim Victims::any(Time now) const { return first_of(all_victims(holdings(now, true)), now); }
 
-Holdings Victims::holdings(Time now) const {
+Holdings Victims::holdings(Time now, bool may_spill) const {
   return {.owned = accounts_.owned_bytes(),
           .owned_in_pool = accounts_.owned_pool_bytes(),
           .behind = accounts_.bytes_in(FrameQueue::kPassing, Side::kModels) +
                     accounts_.bytes_in(FrameQueue::kPassing, Side::kOwned),
-          .spillable_segments = spiller_.spillable_segments(now)};
+          .spillable_segments = may_spill ? spiller_.spillable_segments(now) : 0};
 }
 
 Victim Victims::first_of(const VictimOrder& order, Time now) const {

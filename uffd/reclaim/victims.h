@@ -26,7 +26,8 @@ class Victims {
   Victim any(Time now) const MEMX_LOCKED;
 
  private:
-  Holdings holdings(Time now) const MEMX_LOCKED;
+  /// Takes the pool's mutex only if `may_spill`.
+  Holdings holdings(Time now, bool may_spill) const MEMX_LOCKED;
   Victim first_of(const VictimOrder& order, Time now) const MEMX_LOCKED;
   Victim from(VictimSource source, Time now) const MEMX_LOCKED;
   Victim oldest_in(FrameQueue queue, Time now, bool with_pins) const MEMX_LOCKED;
