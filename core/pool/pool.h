@@ -202,7 +202,9 @@ class Pool {
   Store& store_of(const Segment& segment) MEMX_REQUIRES(mutex_) {
     return stores_[segment.lane % 2];
   }
-  const Store& store(Kind kind) const { return stores_[static_cast<size_t>(kind)]; }
+  const Store& store(Kind kind) const MEMX_REQUIRES(mutex_) {
+    return stores_[static_cast<size_t>(kind)];
+  }
 
   void end_lease(std::span<const Lease::Pin> pins);
 
