@@ -65,13 +65,13 @@ class BareHandler {
   explicit BareHandler(MutableBytes range) : kernel_(required(sys::Userfault::open())) {
     require(kernel_.watch(range, true));
     thread_ = std::jthread([this](const std::stop_token& stop) {
-      pollfd waiting{kernel_.fd(), POLLIN, 0};
+      pollfd waiting{kernel_.descriptor().get(), POLLIN, 0};
       while (!stop.stop_requested()) {
         sys::Fault fault{};
         if (::poll(&waiting, 1, 200) <= 0 || kernel_.read_faults({&fault, 1}) == 0) continue;
         uffdio_copy request{round_down(reinterpret_cast<uintptr_t>(fault.address), kPageSize),
                             reinterpret_cast<uintptr_t>(weights().data()), kPageSize, 0, 0};
-        if (::ioctl(kernel_.fd(), UFFDIO_COPY, &request) != 0)
+        if (::ioctl(kernel_.descriptor().get(), UFFDIO_COPY, &request) != 0)
           require(system_failure(errno, "UFFDIO_COPY"));
       }
     });

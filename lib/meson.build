@@ -17,6 +17,8 @@ export_map = meson.current_source_dir() / 'exports.map'
 lib_link_args = [
   # The pager's threads and fork hooks outlive any dlclose.
   '-Wl,-z,nodelete',
+  # The library's own calls must be bound before the guard redefines the C library's functions.
+  '-Wl,-z,now',
   '-Wl,--version-script=' + export_map,
   '-Wl,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t',
 ]
@@ -25,7 +27,7 @@ memx_lib = shared_library(
   'memx_runtime',
   lib_sources,
   include_directories: public_include,
-  dependencies: gpu_dep,
+  dependencies: [gpu_dep, guard_dep],
   link_args: lib_link_args,
   link_depends: export_map,
   version: meson.project_version(),

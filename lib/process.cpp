@@ -9,6 +9,7 @@
 #include "core/fork_lock.h"
 #include "core/must_finish.h"
 #include "core/sys/thread.h"
+#include "guard/guard.h"
 #include "lib/publisher.h"
 
 namespace memx {
@@ -25,6 +26,8 @@ constinit std::atomic<Pager*> dormant = nullptr;
 /// In a forked child: why it could not have the parent's pager.
 constinit std::atomic<const Status*> loss = nullptr;
 
+constinit std::atomic<bool> wants_guard = false;
+
 /// Guarded by process_mutex. Never destroyed, so that exit handlers can use it.
 std::map<std::string, std::string>& overrides() {
   static auto* const values = new std::map<std::string, std::string>;
@@ -34,8 +37,7 @@ std::map<std::string, std::string>& overrides() {
 void lose(Pager& inherited, const Status& cause) {
   loss = new Status(fail(ENOTSUP, "this forked process cannot use memx: {}", cause.message()));
   dormant = nullptr;
-  // A child that closes its descriptors is most likely about to call exec.
-  log(cause.code() == EBADF ? LogLevel::kInfo : LogLevel::kError, loss.load()->message());
+  log(LogLevel::kError, loss.load()->message());
   inherited.abandon();
 }
 
@@ -108,7 +110,17 @@ Result<std::unique_ptr<Pager>> start() {
   // A budget from a call has been checked already.
   MEMX_TRY(check_budget(settings.budget).in("MEMX_BUDGET"));
   set_log_level(settings.log);
+  wants_guard = settings.guard;
   return Pager::create(settings);
+}
+
+Status ensure_started() {
+  const std::lock_guard lock(process_mutex);
+  if (pager != nullptr) return {};
+  MEMX_ASSIGN(std::unique_ptr<Pager> started, start());
+  pager = started.release();
+  start_publisher(*pager);
+  return {};
 }
 
 Status change_running(Pager& running, const std::string& name, const Settings& wanted) {
@@ -130,12 +142,11 @@ Result<Pager*> running_pager() {
 
 Result<Pager*> process_pager() {
   MEMX_ASSIGN(Pager* const running, running_pager());
-  if (running != nullptr) return running;
-  const std::lock_guard lock(process_mutex);
-  if (pager == nullptr) {
-    MEMX_ASSIGN(std::unique_ptr<Pager> started, start());
-    pager = started.release();
-    start_publisher(*pager);
+  if (running == nullptr) MEMX_TRY(ensure_started());
+  if (wants_guard) {
+    if (const Status status = guard::install(*pager, running_pager); !status.ok()) {
+      return fail(status.code(), "{}; MEMX_GUARD=off runs without the guard", status.message());
+    }
   }
   return pager.load();
 }

@@ -61,10 +61,7 @@ int memx_set_budget(uint64_t bytes) {
       [&] { return memx::change_setting("budget", bytes == 0 ? "auto" : std::to_string(bytes)); });
 }
 
-void memx_restore_fault_handler() {
-  const memx::NoFork no_fork;
-  memx::sys::restore_fault_handler();
-}
+void memx_restore_fault_handler() { memx::sys::restore_fault_handler(); }
 
 int memx_get_counters(memx_counters_t* counters) {
   return memx::guarded([&]() -> Status {

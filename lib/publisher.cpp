@@ -172,7 +172,6 @@ constinit std::mutex start_mutex;
 constinit bool tried = false;
 constinit Publisher* publisher = nullptr;
 
-// Not left for later: by then the child may have closed the descriptor and reused its number.
 void forget_in_child() {
   delete std::exchange(publisher, nullptr);
   tried = false;

@@ -13,7 +13,7 @@ carried_lib = shared_library(
   'memx_runtime',
   name_suffix: 'so.' + meson.project_version().split('.')[0],
   objects: memx_lib.extract_all_objects(recursive: true),
-  dependencies: gpu_dep,
+  dependencies: [gpu_dep, guard_dep],
   link_args: lib_link_args,
   link_depends: export_map,
   install: true,

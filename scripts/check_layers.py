@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Lowest first. Tests, benchmarks and examples stand above them all.
-LAYERS = ["core", "capsule", "uffd", "gpu", "lib", "python", "tools"]
+LAYERS = ["core", "capsule", "uffd", "guard", "gpu", "lib", "python", "tools"]
 SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -49,7 +49,7 @@ lint() {
   check script-tests env MEMX_TEST_LLVM="$llvm" \
     python3 -B -m unittest discover --quiet -s scripts/tests -t scripts
   check layers python3 scripts/check_layers.py .
-  check headers with_files 'core/*.h' 'capsule/*.h' 'uffd/*.h' 'gpu/*.h' 'lib/*.h' \
+  check headers with_files 'core/*.h' 'capsule/*.h' 'uffd/*.h' 'guard/*.h' 'gpu/*.h' 'lib/*.h' \
     'lib/*.hpp' ':!core/codec/kernel_loops.h' -- compile_together
   check shellcheck with_files dev .ci/run '*.sh' -- shellcheck --external-sources
   check ruff with_files '*.py' -- "${RUFF[@]}" check --quiet

@@ -21,12 +21,14 @@ class FaultBackend {
   virtual const char* name() const = 0;
   /// Whether pages can be moved at all.
   virtual bool moves() const = 0;
+  /// Whether a system call that meets a missing page waits for it, and does not get EFAULT.
+  virtual bool serves_the_kernel() const = 0;
   /// Null for userfaultfd. With signals every run of pages is a mapping of the kernel's, only a
   /// frame that was moved in whole can be moved out, and faults do not tell writes from reads.
   virtual MapCount* mappings() = 0;
 
   /// Becomes readable when faults arrive.
-  virtual int descriptor() const = 0;
+  virtual const sys::Descriptor& descriptor() const = 0;
   /// Takes up to 16. Returns fewer than would fit when none is left.
   virtual size_t read_faults(std::span<Fault> faults) = 0;
 
@@ -54,11 +56,11 @@ class FaultBackend {
   virtual Status before_fork() = 0;
   virtual void after_fork_in_parent() = 0;
   virtual Status after_fork_in_child() = 0;
-  /// In a child, until resume(): sleeps until a thread has faulted, or that can no longer be seen.
+  /// In a child, until resume(): sleeps until a thread has faulted.
   virtual void await_fault() = 0;
   /// Makes it ready for use in a child.
   virtual Status resume() = 0;
-  /// In a child that cannot resume: wakes the threads that wait, and traps no more.
+  /// In a child that cannot resume: wakes the threads that wait.
   virtual void abandon() = 0;
 };
 

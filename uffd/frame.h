@@ -56,6 +56,8 @@ struct Frame : KeepPolicy::Entry {
   PageMask stamped;
   PageMask pinned;
   PageMask held;
+  /// One of its holds is from Space::lock().
+  PageMask locked;
   /// Damaged, and marked so in the page tables.
   PageMask poisoned;
   /// Its latest load failed.

@@ -107,6 +107,11 @@ void FrameSlots::before_fork() {
   }
 }
 
+void FrameSlots::unlock_arenas() {
+  const std::lock_guard lock(mutex_);
+  for (const sys::Mapping& arena : arenas_) sys::unlock(arena.bytes());
+}
+
 // Never refused for the budget's sake: a segment is taken in order to free a frame, and loads
 // leave a reserve for it.
 std::byte* FrameSlots::take_segment(Node node) {

@@ -40,6 +40,8 @@ class FrameSlots final : public SegmentSource {
 
   /// Frees the spare pages. Those in use are about to be shared, so they will not be recycled.
   void before_fork();
+  /// After mlockall().
+  void unlock_arenas();
 
   std::byte* take_segment(Node node) override;
   void return_segment(std::byte* segment, Node node) override;

@@ -1,5 +1,6 @@
 #include "uffd/keeper.h"
 
+#include "core/host/pressure.h"
 #include "core/sys/segv.h"
 #include "core/sys/thread.h"
 #include "uffd/eviction.h"
@@ -9,7 +10,7 @@
 namespace memx {
 
 Status Keeper::start() {
-  MEMX_ASSIGN(bell_, sys::Doorbell::create());
+  MEMX_ASSIGN(poller_, sys::Poller::create());
   MEMX_ASSIGN(thread_, sys::start_thread("memx-keeper", [this] { run(); }));
   return {};
 }
@@ -38,15 +39,15 @@ void Keeper::resume() {
 
 void Keeper::forget_thread() {
   std::construct_at(&thread_);
-  bell_.reset();
-  pressure_ = PressureWatch();
+  poller_.reset();
+  pressure_ = {};
   pausing_ = paused_ = false;
 }
 
 void Keeper::wake_by(Time time) {
   if (time >= wakes_at_) return;
   wakes_at_ = Time::min();
-  bell_->ring();
+  poller_->ring();
 }
 
 void Keeper::add_prefetch(std::shared_ptr<Fetch> fetch) {
@@ -65,7 +66,11 @@ size_t Keeper::pending_seals(const Region& region) const {
 }
 
 void Keeper::run() {
-  MustFinish::unless_out_of_memory([&] { pressure_ = PressureWatch::open(); });
+  MustFinish::unless_out_of_memory([&] {
+    pressure_ = open_pressure_watch();
+    // Without it a shortage is still noticed within a second.
+    if (pressure_.valid()) (void)poller_->watch(pressure_, sys::Poller::Event::kUrgent);
+  });
   bool stalling = false;
   Lock lock(machinery_.mutex);
   while (!stopping_) {
@@ -88,15 +93,12 @@ void Keeper::run() {
 
     wakes_at_ = next_wake();
     const auto timeout = wakes_at_ == Time::max()
-                             ? std::chrono::milliseconds(-1)
+                             ? sys::Poller::kForEver
                              : std::chrono::ceil<std::chrono::milliseconds>(
                                    std::max(wakes_at_ - Clock::now(), Clock::duration::zero()));
     {
       const Unlocked unlocked(lock);
-      stalling = pressure_.wait(bell_->fd(), timeout);
-      // Ringing first keeps the read that silences it from blocking.
-      bell_->ring();
-      bell_->wait();
+      stalling = poller_->wait(timeout);
     }
     wakes_at_ = Time::min();
   }

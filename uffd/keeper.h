@@ -4,8 +4,7 @@
 #include <deque>
 #include <thread>
 
-#include "core/host/pressure.h"
-#include "core/sys/doorbell.h"
+#include "core/sys/poller.h"
 #include "uffd/fetch.h"
 
 namespace memx {
@@ -53,8 +52,8 @@ class Keeper {
   Time next_wake() const;
 
   Machinery& machinery_;
-  std::optional<sys::Doorbell> bell_;
-  PressureWatch pressure_;
+  std::optional<sys::Poller> poller_;
+  sys::Descriptor pressure_;
   std::thread thread_;
   bool stopping_ = false;
   bool pausing_ = false;

@@ -1,7 +1,6 @@
 uffd_sources = files(
   'backend/mailbox.cpp',
   'backend/map_count.cpp',
-  'backend/served_ranges.cpp',
   'backend/signal_backend.cpp',
   'backend/userfault_backend.cpp',
   'eviction.cpp',

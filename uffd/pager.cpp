@@ -145,6 +145,10 @@ Result<uint64_t> Pager::spill_pool() {
   return freed;
 }
 
+bool Pager::serves_the_kernel() const { return machinery_->backend->serves_the_kernel(); }
+
+bool Pager::uses_signals() const { return machinery_->backend->mappings() != nullptr; }
+
 PagerStats Pager::stats() const {
   using Use = Budget::Use;
   Machinery& machinery = *machinery_;

@@ -1,6 +1,7 @@
 // The pager serves address spaces inside one memory budget. docs/architecture.md explains how.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "capsule/image.h"
@@ -78,7 +79,16 @@ class Pager {
   /// Moves the whole pool to disk. Returns the bytes of memory given back.
   Result<uint64_t> spill_pool();
 
+  /// Runs `lock_all`, a call of mlockall(), while no page is on its way, and then exempts the
+  /// pager's memory: the kernel neither frees locked pages nor moves them to unlocked addresses.
+  void stay_unlocked_through(const std::function<void()>& lock_all);
+  /// Undoes every Space::lock().
+  void unlock_spaces();
+
   PagerStats stats() const;
+  /// Whether a system call that meets a missing page waits for it, and does not get EFAULT.
+  bool serves_the_kernel() const;
+  bool uses_signals() const;
 
   /// For pthread_atfork, while no other call is under way. Threads that fault meanwhile wait.
   void before_fork();

@@ -43,6 +43,19 @@ void restore_protection(Machinery& machinery, Frame& frame) {
 
 }  // namespace
 
+void Pager::stay_unlocked_through(const std::function<void()>& lock_all) {
+  Machinery& machinery = *machinery_;
+  Lock lock(machinery.mutex);
+  // Each time, since another caller may have resumed them.
+  for (machinery.workers.pause(); machinery.claims > 0; machinery.workers.pause()) {
+    machinery.changed.wait(lock);
+  }
+  lock_all();
+  for (const auto& [start, region] : machinery.regions) sys::unlock(region->bytes());
+  machinery.slots.unlock_arenas();
+  machinery.workers.resume();
+}
+
 void Pager::before_fork() {
   Machinery& machinery = *machinery_;
   Lock lock(machinery.mutex);

@@ -7,8 +7,11 @@
 namespace memx {
 namespace {
 
+enum class Pins { kDrop, kKeep };
+
 /// Returns pages to the state in which they have never been touched.
-void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
+void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages,
+           Pins pins = Pins::kDrop) {
   pages.full() ? machinery.wait_for_claim(lock, frame) : settle(machinery, lock, frame);
   machinery.claim(frame);
   if (const PageMask mapped = pages & (frame.present | frame.poisoned); mapped.any()) {
@@ -29,8 +32,9 @@ void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
   machinery.residency.drop_blobs(frame, pages);
   machinery.held_bytes -= (frame.held & pages).bytes();
   for (const size_t page : frame.held& pages) (*frame.hold_counts)[page] = 0;
+  if (pins == Pins::kDrop) frame.pinned -= pages;
   for (PageMask* mask :
-       {&frame.present, &frame.pinned, &frame.held, &frame.poisoned, &frame.suspect, &frame.watched,
+       {&frame.present, &frame.locked, &frame.held, &frame.poisoned, &frame.suspect, &frame.watched,
         &frame.stubborn, &frame.bounced, &frame.prefetched, &frame.sealing, &frame.slept}) {
     *mask -= pages;
   }
@@ -44,9 +48,12 @@ void clear(Machinery& machinery, Lock& lock, Frame& frame, PageMask pages) {
 }  // namespace
 
 Space::Space(Machinery& machinery, std::shared_ptr<Region> region)
-    : machinery_(machinery), region_(std::move(region)) {}
+    : machinery_(machinery), region_(std::move(region)) {
+  all.add(region_->bytes(), *this);
+}
 
 Space::~Space() {
+  all.remove(region_->bytes());
   Lock lock(machinery_.mutex);
   Region& region = *region_;
   region.closed = true;
@@ -69,6 +76,9 @@ Space::~Space() {
 }
 
 std::byte* Space::data() const { return region_->bytes().data(); }
+size_t Space::size() const { return region_->bytes().size(); }
+bool Space::is_heap() const { return region_->is_heap(); }
+bool Space::writable() const { return region_->writable(); }
 
 SpaceCounters Space::counters() const {
   const Lock lock(machinery_.mutex);
@@ -132,6 +142,20 @@ void Space::free(PageRange pages) {
       pages, [&](Frame& frame, PageMask here) { clear(machinery_, lock, frame, here); });
   machinery_.map_relief.run(lock);
   machinery_.reclaimer.limit_spares(lock);
+}
+
+Status Space::zero(PageRange pages) {
+  Lock lock(machinery_.mutex);
+  bool held = false;
+  region_->for_each_frame(
+      pages, [&](const Frame& frame, PageMask here) { held = held || (frame.held & here).any(); });
+  if (held) return fail(EINVAL, "{}: cannot discard a range that is held", region_->name());
+  region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
+    clear(machinery_, lock, frame, here, Pins::kKeep);
+  });
+  machinery_.map_relief.run(lock);
+  machinery_.reclaimer.limit_spares(lock);
+  return {};
 }
 
 Status Space::adopt(uint64_t page, EncodedPage encoded, Origin origin) {

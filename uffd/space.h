@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/codec/codec.h"
+#include "core/range_list.h"
 #include "uffd/space_counters.h"
 
 namespace memx {
@@ -49,7 +50,13 @@ class Space {
   Space(const Space&) = delete;
   ~Space();
 
+  /// Those of the whole process.
+  static constinit inline RangeList<Space> all;
+
   std::byte* data() const;
+  size_t size() const;
+  bool is_heap() const;
+  bool writable() const;
   SpaceCounters counters() const;
   StoredSummary summarize(PageRange pages) const;
   /// Waits for no claim, and lets go of the pager every few frames.
@@ -59,6 +66,8 @@ class Space {
   void allocate(PageRange pages, Hint hint);
   /// Takes back exactly one allocation, with its memory, stored copies, pins and holds.
   void free(PageRange pages);
+  /// Makes pages of a heap untouched again. EINVAL, with nothing changed, if one is held.
+  Status zero(PageRange pages);
   /// Fills an untouched, allocated page from its encoding, which the caller has checked.
   Status adopt(uint64_t page, EncodedPage encoded, Origin origin);
 
@@ -81,6 +90,9 @@ class Space {
   Status hold(PageRange pages);
   /// EINVAL, with nothing released, unless all the pages are held.
   Status release(PageRange pages);
+  /// A hold that does not nest, for mlock().
+  Status lock(PageRange pages);
+  void unlock(PageRange pages);
 
   /// Compresses resident pages now, pinned ones too, but not held or incompressible ones.
   void compress(PageRange pages, uint8_t effort);

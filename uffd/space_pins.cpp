@@ -1,7 +1,7 @@
 // A space's pins and holds.
 #include "uffd/frame_moves.h"
 #include "uffd/machinery.h"
-#include "uffd/space.h"
+#include "uffd/pager.h"
 
 namespace memx {
 namespace {
@@ -25,23 +25,35 @@ Status for_each_open_frame(Machinery& machinery, Lock& lock, Region& region, Pag
   return {};
 }
 
-void drop_holds(Machinery& machinery, Region& region, PageRange range) {
-  region.for_each_frame(range, [&](Frame& frame, PageMask pages) {
-    PageMask ended;
-    for (const size_t page : frame.held& pages) {
-      if (--(*frame.hold_counts)[page] == 0) ended |= PageMask::only(page);
-    }
-    if (ended.none()) return;
-    frame.held -= ended;
-    machinery.held_bytes -= ended.bytes();
-    machinery.residency.refile(frame);
-    if (region.is_heap()) return machinery.sweep.notice(frame);
-    if (frame.held.none() && frame.present.any()) {
-      machinery.divide_budget(Clock::now());
-      machinery.residency.policy().miss(frame);
-    }
-  });
+void drop_holds(Machinery& machinery, Frame& frame, PageMask pages) {
+  PageMask ended;
+  for (const size_t page : frame.held& pages) {
+    if (--(*frame.hold_counts)[page] == 0) ended |= PageMask::only(page);
+  }
+  if (ended.none()) return;
+  frame.held -= ended;
+  frame.locked -= ended;
+  machinery.held_bytes -= ended.bytes();
+  machinery.residency.refile(frame);
   machinery.faults.memory_may_be_free();
+  if (frame.region.is_heap()) return machinery.sweep.notice(frame);
+  if (frame.held.none() && frame.present.any()) {
+    machinery.divide_budget(Clock::now());
+    machinery.residency.policy().miss(frame);
+  }
+}
+
+void drop_holds(Machinery& machinery, Region& region, PageRange range) {
+  region.for_each_frame(range,
+                        [&](Frame& frame, PageMask pages) { drop_holds(machinery, frame, pages); });
+}
+
+void drop_locks(Machinery& machinery, Region& region, PageRange range) {
+  region.for_each_frame(range, [&](Frame& frame, PageMask pages) {
+    pages = pages & frame.locked;
+    frame.locked -= pages;
+    drop_holds(machinery, frame, pages);
+  });
 }
 
 }  // namespace
@@ -122,6 +134,28 @@ Status Space::release(PageRange pages) {
   }
   drop_holds(machinery_, *region_, pages);
   return {};
+}
+
+Status Space::lock(PageRange pages) {
+  MEMX_TRY(hold(pages));
+  const Lock lock(machinery_.mutex);
+  region_->for_each_frame(pages, [&](Frame& frame, PageMask here) {
+    drop_holds(machinery_, frame, here & frame.locked);
+    frame.locked |= here & frame.held;
+  });
+  return {};
+}
+
+void Space::unlock(PageRange pages) {
+  const Lock lock(machinery_.mutex);
+  drop_locks(machinery_, *region_, pages);
+}
+
+void Pager::unlock_spaces() {
+  const Lock lock(machinery_->mutex);
+  for (const auto& [start, region] : machinery_->regions) {
+    drop_locks(*machinery_, *region, region->all_pages());
+  }
 }
 
 }  // namespace memx

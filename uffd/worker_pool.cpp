@@ -16,7 +16,8 @@ Status WorkerPool::start(unsigned threads, FaultHandler handler) {
   for (size_t number = 0; number < nodes; ++number) {
     const auto node = static_cast<Node>(number);
     const size_t by_cores = std::clamp<size_t>(numa_.cores_of(node), 2, kMostByDefault);
-    MEMX_ASSIGN(sys::Poller poller, sys::Poller::create(backend_.descriptor()));
+    MEMX_ASSIGN(sys::Poller poller, sys::Poller::create());
+    MEMX_TRY(poller.watch(backend_.descriptor()));
     groups_.emplace_back(node, std::move(poller),
                          threads == 0 ? by_cores : divide_up(threads, nodes));
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <mutex>
 
@@ -27,11 +28,18 @@ constexpr size_t kLongestAttempt = kGiB;
 constexpr std::chrono::milliseconds kRetryPause{1};
 constexpr unsigned kMostRetries = 100;
 
+/// liburing keeps the ring's number, and from version 2.2 a second copy of it.
+void set_number(auto& ring, int fd) {
+  ring.ring_fd = fd;
+  if constexpr (requires { ring.enter_ring_fd; }) ring.enter_ring_fd = fd;
+}
+
 // Only the engine's thread submits: the kernel cancels a thread's requests when it exits, and
 // interrupts it to complete them.
 class UringEngine final : public IoEngine {
  public:
-  explicit UringEngine(sys::Doorbell doorbell) : doorbell_(std::move(doorbell)) {
+  UringEngine(sys::Doorbell doorbell, sys::Poller poller)
+      : doorbell_(std::move(doorbell)), poller_(std::move(poller)) {
     for (unsigned slot = 0; slot < kSlots; ++slot) free_slots_.push_back(slot);
     unsent_.reserve(kRingEntries);
   }
@@ -42,17 +50,22 @@ class UringEngine final : public IoEngine {
         const std::lock_guard lock(mutex_);
         stopping_ = true;
       }
-      doorbell_.ring();
+      wake();
       thread_.join();
     }
-    if (has_ring_) io_uring_queue_exit(&ring_);
+    if (!has_ring_) return;
+    set_number(ring_, -1);
+    io_uring_queue_exit(&ring_);
   }
 
   Status start() {
-    if (const int error = -io_uring_queue_init(kRingEntries, &ring_, 0); error > 0) {
-      return system_failure(error, "cannot set up a ring");
-    }
-    has_ring_ = true;
+    descriptor_ = sys::Descriptor::from([this] {
+      errno = -io_uring_queue_init(kRingEntries, &ring_, 0);
+      has_ring_ = errno == 0;
+      return has_ring_ ? ring_.ring_fd : -1;
+    });
+    if (!descriptor_.valid()) return system_failure(errno, "cannot set up a ring");
+    MEMX_TRY(poller_.watch(descriptor_));
     io_uring_ring_dontfork(&ring_);
     MEMX_TRY(probe());
     MEMX_ASSIGN(thread_, sys::start_thread("memx-uring", [this] { serve(); }));
@@ -64,21 +77,27 @@ class UringEngine final : public IoEngine {
   void submit(Direction direction, std::vector<Transfer> transfers, Completion done) override {
     std::unique_lock lock(mutex_);
     RequestPart::enqueue(direction, transfers, std::move(done), queue_);
-    const bool wake = std::exchange(wants_doorbell_, false);
+    const bool sleeps = std::exchange(wants_doorbell_, false);
     lock.unlock();
-    if (wake) doorbell_.ring();
+    if (sleeps) wake();
   }
 
   void abandon() override {
-    const sys::Descriptor ring(ring_.ring_fd);
+    descriptor_ = {};
+    std::destroy_at(&poller_);
     std::destroy_at(&doorbell_);
   }
 
  private:
+  void wake() const { abandoned_ ? poller_.ring() : doorbell_.ring(); }
+
   // Sandboxes and kernels before 5.6 hand out rings that cannot read.
   Status probe() {
+    const sys::NumberPin pin;
+    set_number(ring_, descriptor_.get());
     doorbell_.ring();
-    io_uring_prep_read(io_uring_get_sqe(&ring_), doorbell_.fd(), rings_.data(), sizeof rings_, 0);
+    io_uring_prep_read(io_uring_get_sqe(&ring_), doorbell_.descriptor().get(), rings_.data(),
+                       sizeof rings_, 0);
     int answer = io_uring_submit(&ring_);
     io_uring_cqe* completion = nullptr;
     if (answer == 1) {
@@ -115,7 +134,7 @@ class UringEngine final : public IoEngine {
       prepare_transfer(slot);
     }
     if (!listening_ && !stopping_) {
-      add_entry(kDoorbellTag, IORING_OP_READ, doorbell_.fd(), rings_, 0);
+      add_entry(kDoorbellTag, IORING_OP_READ, &doorbell_.descriptor(), rings_, 0);
       listening_ = true;
     }
     // With every slot taken, new work has to wait for a completion anyway.
@@ -125,33 +144,35 @@ class UringEngine final : public IoEngine {
 
   bool in_flight() const { return listening_ || free_slots_.size() < kSlots; }
 
-  void add_entry(unsigned tag, int operation, int fd, MutableBytes buffer, uint64_t offset) {
+  void add_entry(unsigned tag, int operation, const sys::Descriptor* file, MutableBytes buffer,
+                 uint64_t offset) {
+    if (!pin_) pin_.emplace();
     io_uring_sqe* entry = io_uring_get_sqe(&ring_);
     MEMX_CHECK(entry != nullptr);
     const auto length = static_cast<unsigned>(std::min(buffer.size(), kLongestAttempt));
-    io_uring_prep_rw(operation, entry, fd, buffer.data(), length, offset);
+    io_uring_prep_rw(operation, entry, file != nullptr ? int{file->get()} : -1, buffer.data(),
+                     length, offset);
     entry->user_data = tag;
     unsent_.push_back(tag);
   }
 
   void prepare_transfer(unsigned slot) {
     const RequestPart& part = slots_[slot];
-    if (part.rest().empty()) return add_entry(slot, IORING_OP_NOP, -1, {}, 0);
+    if (part.rest().empty()) return add_entry(slot, IORING_OP_NOP, nullptr, {}, 0);
     const int operation = part.reads() ? IORING_OP_READ : IORING_OP_WRITE;
-    add_entry(slot, operation, part.file().fd(), part.rest(), part.offset());
+    add_entry(slot, operation, &part.file().descriptor(), part.rest(), part.offset());
   }
 
   /// A failure means that the ring is of no more use.
   Status send_and_wait() {
     // The kernel counts any wait inside the ring as iowait, even one for the doorbell alone.
     const bool is_idle = free_slots_.size() == kSlots;
+    if (!pin_) pin_.emplace();
+    set_number(ring_, descriptor_.get());
     int error = -io_uring_submit_and_wait(&ring_, is_idle ? 0 : 1);
     unsent_.erase(unsent_.begin(), unsent_.end() - io_uring_sq_ready(&ring_));
-    if (error <= 0 && is_idle && unsent_.empty()) {
-      error = sys::wait_until_readable(ring_.ring_fd).code();
-      // Again and again if the descriptor is no longer the ring's.
-      if (error == 0 && io_uring_cq_ready(&ring_) == 0) error = EAGAIN;
-    }
+    if (unsent_.empty()) pin_.reset();
+    if (error <= 0 && is_idle && !pin_ && io_uring_cq_ready(&ring_) == 0) poller_.wait();
     if (error <= 0) {
       retries_ = 0;
       return {};
@@ -189,6 +210,7 @@ class UringEngine final : public IoEngine {
   // without a call. The others it will never see.
   void abandon_ring() {
     abandoned_ = true;
+    pin_.reset();
     doorbell_.ring();
     while (in_flight()) {
       for (const unsigned tag : unsent_) {
@@ -212,7 +234,7 @@ class UringEngine final : public IoEngine {
       if (queue_.empty()) {
         if (stopping_) return;
         lock.unlock();
-        doorbell_.wait();
+        poller_.wait();
         continue;
       }
       RequestPart part = std::move(queue_.front());
@@ -223,6 +245,10 @@ class UringEngine final : public IoEngine {
   }
 
   const sys::Doorbell doorbell_;
+  /// Where the thread sleeps while no transfer is in the ring.
+  const sys::Poller poller_;
+  sys::Descriptor descriptor_;
+  std::atomic<bool> abandoned_ = false;
   std::thread thread_;
 
   std::mutex mutex_;
@@ -238,7 +264,8 @@ class UringEngine final : public IoEngine {
   /// Tags of the entries that the kernel has yet to take, oldest first.
   std::vector<unsigned> unsent_;
   unsigned retries_ = 0;
-  bool abandoned_ = false;
+  /// For the numbers in those entries.
+  std::optional<sys::NumberPin> pin_;
   /// Whether a read of the doorbell into rings_ is under way.
   bool listening_ = false;
   std::array<std::byte, sizeof(uint64_t)> rings_{};
@@ -248,7 +275,8 @@ class UringEngine final : public IoEngine {
 
 Result<std::unique_ptr<IoEngine>> create_uring_engine() {
   MEMX_ASSIGN(sys::Doorbell doorbell, sys::Doorbell::create());
-  auto engine = std::make_unique<UringEngine>(std::move(doorbell));
+  MEMX_ASSIGN(sys::Poller poller, sys::Poller::create());
+  auto engine = std::make_unique<UringEngine>(std::move(doorbell), std::move(poller));
   MEMX_TRY(engine->start());
   return engine;
 }

@@ -139,6 +139,10 @@ Status set_log(Settings& settings, std::string_view value) {
                 {{"off", kOff}, {"error", kError}, {"warning", kWarning}, {"info", kInfo}});
 }
 
+Status set_guard(Settings& settings, std::string_view value) {
+  return choose(settings.guard, Settings().guard, value, {{"on", true}, {"off", false}});
+}
+
 struct Field {
   std::string_view name;
   const char* variable;
@@ -150,6 +154,7 @@ constexpr Field kFields[] = {
     {"budget", "MEMX_BUDGET", set_budget},    {"spill_dir", "MEMX_SPILL_DIR", set_spill_dir},
     {"faults", "MEMX_FAULTS", set_faults},    {"io", "MEMX_IO", set_io},
     {"threads", "MEMX_THREADS", set_threads}, {"log", "MEMX_LOG", set_log},
+    {"guard", "MEMX_GUARD", set_guard},
 };
 
 Status assign(Settings& settings, const Field& field, std::string_view label,

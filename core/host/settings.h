@@ -24,6 +24,8 @@ struct Settings {
   /// 0: by the number of cores.
   unsigned threads = 0;
   LogLevel log = LogLevel::kWarning;
+  /// Whether the C library's calls are wrapped.
+  bool guard = true;
 
   /// Sets the field called `name`; an empty value or "auto" gives the default. A percentage is of
   /// MemoryFacts::limit. A failure changes nothing and lists what is accepted.

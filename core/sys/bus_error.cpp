@@ -1,14 +1,12 @@
 #include "core/sys/bus_error.h"
 
-#include <fmt/core.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <csignal>
 
 #include "core/sys/patience.h"
-#include "core/text.h"
+#include "core/sys/signal_masks.h"
 
 namespace memx::sys {
 namespace {
@@ -19,20 +17,11 @@ bool signal_thread(pid_t thread, int number) {
   return ::syscall(SYS_tgkill, ::getpid(), thread, number) == 0;
 }
 
-bool lists_sigbus(std::string_view status, std::string_view key) {
-  const size_t place = status.find(key);
-  uint64_t signals = 0;
-  if (place != std::string_view::npos) {
-    std::from_chars(&status[place] + key.size(), status.data() + status.size(), signals, 16);
-  }
-  return (signals >> (SIGBUS - 1) & 1) != 0;
-}
-
 Delivery delivery_to(pid_t thread) {
-  const Result<std::string> status = text::read(fmt::format("/proc/self/task/{}/status", thread));
-  if (!status.ok()) return signal_thread(thread, 0) ? Delivery::kNotYet : Delivery::kTaken;
-  if (!lists_sigbus(*status, "\nSigPnd:\t")) return Delivery::kTaken;
-  return lists_sigbus(*status, "\nSigBlk:\t") ? Delivery::kBlocked : Delivery::kNotYet;
+  const std::optional<ThreadSignals> signals = ThreadSignals::of(thread);
+  if (!signals) return signal_thread(thread, 0) ? Delivery::kNotYet : Delivery::kTaken;
+  if (!signals->is_pending(SIGBUS)) return Delivery::kTaken;
+  return signals->is_blocked(SIGBUS) ? Delivery::kBlocked : Delivery::kNotYet;
 }
 
 bool is_taken(pid_t thread) {

@@ -8,7 +8,7 @@ namespace memx::sys {
 
 void keep_descriptors_spare(int newest) {
   constexpr rlim_t kSpare = 512;
-  // The kernel gives out the lowest free number, so all below `newest` are taken.
+  // The kernel gives out the lowest free number, so few below `newest` are free.
   const rlim_t wanted = static_cast<rlim_t>(newest) + kSpare;
   rlimit limit{};
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;

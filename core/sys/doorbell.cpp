@@ -6,7 +6,7 @@
 namespace memx::sys {
 
 Result<Doorbell> Doorbell::create() {
-  Descriptor descriptor(::eventfd(0, EFD_CLOEXEC));
+  Descriptor descriptor = Descriptor::from([] { return ::eventfd(0, EFD_CLOEXEC); });
   if (!descriptor.valid()) return system_failure(errno, "cannot create an eventfd");
   return Doorbell(std::move(descriptor));
 }
@@ -14,12 +14,7 @@ Result<Doorbell> Doorbell::create() {
 // Not eventfd_write(), at which a thread can be cancelled.
 void Doorbell::ring() const {
   constexpr eventfd_t kOnce = 1;
-  ::syscall(SYS_write, fd(), &kOnce, sizeof kOnce);
-}
-
-void Doorbell::wait() const {
-  eventfd_t rings = 0;
-  ::eventfd_read(fd(), &rings);
+  ::syscall(SYS_write, int{descriptor_.get()}, &kOnce, sizeof kOnce);
 }
 
 }  // namespace memx::sys

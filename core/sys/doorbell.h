@@ -5,16 +5,14 @@
 
 namespace memx::sys {
 
-/// A descriptor that is readable from a ring() until the next wait(): an eventfd. Thread-safe.
+/// A descriptor that is readable from a ring() until it is read: an eventfd. Thread-safe.
 class Doorbell {
  public:
   static Result<Doorbell> create();
 
-  int fd() const { return descriptor_.get(); }
+  const Descriptor& descriptor() const { return descriptor_; }
   /// Async-signal-safe.
   void ring() const;
-  /// Sleeps until it has rung. May return early.
-  void wait() const;
 
  private:
   explicit Doorbell(Descriptor descriptor) : descriptor_(std::move(descriptor)) {}

@@ -28,7 +28,7 @@ bool switch_to_direct(int fd) {
 
 Result<File> File::open(const std::string& path, Caching caching) {
   // O_NONBLOCK keeps a FIFO from blocking the call before it can be refused.
-  Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor descriptor = Descriptor::open(path.c_str(), O_RDONLY | O_NONBLOCK);
   struct stat facts{};
   if (!descriptor.valid() || ::fstat(descriptor.get(), &facts) != 0 ||
       ::fcntl(descriptor.get(), F_SETFL, 0) != 0) {

@@ -40,7 +40,8 @@ class File {
   File(Descriptor descriptor, std::string path, bool direct)
       : descriptor_(std::move(descriptor)), path_(std::move(path)), direct_(direct) {}
 
-  int fd() const { return descriptor_.get(); }
+  const Descriptor& descriptor() const { return descriptor_; }
+  Descriptor::Number fd() const { return descriptor_.get(); }
   const std::string& path() const { return path_; }
   /// False also where kDirect was asked for and the file system lacks it.
   bool direct() const { return direct_; }

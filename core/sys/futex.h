@@ -9,5 +9,7 @@ namespace memx::sys {
 /// May return early.
 void sleep_while_equal(const std::atomic<uint32_t>& word, uint32_t value);
 void wake_sleepers(const std::atomic<uint32_t>& word);
+/// Sleeps for a moment. Keeps errno, and a thread cannot be cancelled there.
+void nap();
 
 }  // namespace memx::sys

@@ -17,12 +17,10 @@ class Import {
   Status redirect(void* replacement) const;
 
  private:
-  Import(void** slot, void* target, bool read_only)
-      : slot_(slot), target_(target), read_only_(read_only) {}
+  Import(const uintptr_t* slot, void* target) : slot_(slot), target_(target) {}
 
-  void** slot_;
+  const uintptr_t* slot_;
   void* target_;
-  bool read_only_;
 };
 
 }  // namespace memx::sys

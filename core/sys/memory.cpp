@@ -66,6 +66,8 @@ void unmap(MutableBytes range) {
   if (!range.empty() && ::munmap(range.data(), range.size()) != 0) discard(range);
 }
 
+void unlock(MutableBytes range) { ::munlock(range.data(), range.size()); }
+
 void use_huge_pages(MutableBytes range, bool huge) {
   advise(range, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }

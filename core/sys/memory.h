@@ -42,6 +42,9 @@ void discard(MutableBytes range);
 /// At vm.max_map_count the kernel cannot cut a hole. The addresses are then lost, but no memory.
 void unmap(MutableBytes range);
 
+/// Exempts the range from an earlier mlockall().
+void unlock(MutableBytes range);
+
 /// Backs the range with huge pages where the kernel has them, or never.
 void use_huge_pages(MutableBytes range, bool huge);
 

@@ -17,8 +17,8 @@ Result<uint64_t> peak_memory() {
 }
 
 Status reset_peak_memory() {
-  const Descriptor file(::open("/proc/self/clear_refs", O_WRONLY | O_CLOEXEC));
-  if (file.get() >= 0 && ::write(file.get(), "5", 1) == 1) return {};
+  const Descriptor file = Descriptor::open("/proc/self/clear_refs", O_WRONLY);
+  if (file.valid() && ::write(file.get(), "5", 1) == 1) return {};
   return system_failure(errno, "cannot write to /proc/self/clear_refs");
 }
 

@@ -12,7 +12,11 @@ namespace memx::sys {
 namespace {
 
 constexpr uint64_t kFlushInterval = 8 * kMiB;
-constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY;
+
+Descriptor open_in(const Folder& folder, const char* name, int flags, mode_t mode = 0) {
+  return Descriptor::from([&] { return ::openat(folder.fd(), name, flags | O_CLOEXEC, mode); });
+}
 
 // Linking by descriptor alone needs a privilege before Linux 6.10; this path needs none.
 std::string proc_path(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
@@ -54,14 +58,14 @@ Status naming_outcome(int error, const std::string& path) {
 }  // namespace
 
 Result<Folder> Folder::open(const std::string& path) {
-  Descriptor descriptor(::open(path.c_str(), kFolderFlags));
+  Descriptor descriptor = Descriptor::open(path.c_str(), kFolderFlags);
   if (!descriptor.valid()) return system_failure(errno, "cannot open the folder").in(path);
   return Folder(std::move(descriptor), path);
 }
 
 Result<Folder> Folder::child(const std::string& name) const {
   const std::string path = path_of(name);
-  Descriptor descriptor(::openat(fd(), name.c_str(), kFolderFlags | O_NOFOLLOW));
+  Descriptor descriptor = open_in(*this, name.c_str(), kFolderFlags | O_NOFOLLOW);
   if (descriptor.valid()) return Folder(std::move(descriptor), path);
   if (errno == ENOTDIR || errno == ELOOP) {
     return fail(ENOTDIR, "{}: is a link or a file where a folder is needed", path);
@@ -118,12 +122,11 @@ Result<PendingFile> PendingFile::create_in(Folder home, std::string path, Existi
   // Private at first, since a hidden name can be opened too.
   const mode_t mode = permissions ? 0600 : 0666;
   std::string hidden;
-  Descriptor descriptor(::openat(home.fd(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
+  Descriptor descriptor = open_in(home, ".", O_TMPFILE | O_RDWR, mode);
   if (!descriptor.valid() || ::access(proc_path(descriptor.get()).c_str(), F_OK) != 0) {
     hidden = fresh_hidden_name();
-    const int fd = ::openat(home.fd(), hidden.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
-    if (fd < 0) return system_failure(errno, "cannot create").in(path);
-    descriptor = Descriptor(fd);
+    descriptor = open_in(home, hidden.c_str(), O_CREAT | O_EXCL | O_RDWR, mode);
+    if (!descriptor.valid()) return system_failure(errno, "cannot create").in(path);
   }
   if (permissions) grant(descriptor.get(), *permissions);
   return PendingFile(std::move(home), std::move(hidden), existing,
@@ -183,7 +186,8 @@ Result<File> PendingFile::read_back() {
                  File::Caching::kDirect);
   MEMX_TRY(opened.status().in(path));
   // A second descriptor, so that messages name the output and not the way to it.
-  Descriptor descriptor(::fcntl(opened->fd(), F_DUPFD_CLOEXEC, 0));
+  Descriptor descriptor =
+      Descriptor::from([&] { return ::fcntl(opened->fd(), F_DUPFD_CLOEXEC, 0); });
   if (!descriptor.valid()) return system_failure(errno, "cannot open").in(path);
   return File(std::move(descriptor), path, opened->direct());
 }

@@ -36,7 +36,7 @@ class Folder {
   /// Makes the changes to its names durable.
   Status sync() const;
 
-  int fd() const { return descriptor_->get(); }
+  Descriptor::Number fd() const { return descriptor_->get(); }
   std::string path_of(const std::string& name) const;
 
  private:

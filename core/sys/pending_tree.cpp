@@ -137,7 +137,7 @@ Status PendingTree::place(Member& member) {
 void PendingTree::take_back(const Member& member) {
   const Result<Folder> opened = open(member.folder);
   if (!opened.ok()) return;
-  const int folder = opened->fd();
+  const Descriptor::Number folder = opened->fd();
   const std::string name = member.file.name();
   // Where the old file is gone for good, the new one is better than none.
   if (!member.replaces) ::unlinkat(folder, name.c_str(), 0);

@@ -1,24 +1,28 @@
 #pragma once
 
+#include <chrono>
+
 #include "core/status.h"
 #include "core/sys/descriptor.h"
 #include "core/sys/doorbell.h"
 
 namespace memx::sys {
 
-/// Sleeps until the descriptor can be read. May return early.
-Status wait_until_readable(int fd);
-
-/// Lets many threads sleep on one outside descriptor and a bell. Each event wakes one of them, the
-/// one that slept last, whose caches are warm. Thread-safe.
+/// Lets many threads sleep on outside descriptors and a bell. Each event wakes one of them, the one
+/// that slept last, whose caches are warm. Unlike poll(), it follows a descriptor whose number
+/// changes. Thread-safe.
 class Poller {
  public:
-  static Result<Poller> create(int watched_fd);
+  enum class Event { kReadable, kUrgent };
+  static constexpr std::chrono::milliseconds kForEver{-1};
+
+  static Result<Poller> create();
+  Status watch(const Descriptor& descriptor, Event event = Event::kReadable) const;
 
   void ring() const;
-  /// Sleeps until the bell rings or, which gives true, new data arrives on the descriptor. Data
-  /// that is left unread is not announced again.
-  bool wait() const;
+  /// Sleeps until the bell rings, the time passes or, which gives true, a watched event comes. Data
+  /// that is left unread is not announced again. May return early.
+  bool wait(std::chrono::milliseconds timeout = kForEver) const;
 
  private:
   Poller(Descriptor epoll, Doorbell bell) : epoll_(std::move(epoll)), bell_(std::move(bell)) {}

@@ -87,7 +87,7 @@ bool transplant(std::byte* to, MutableBytes from) { return remap(to, from, MREMA
 
 BackDoor BackDoor::open() {
   BackDoor door;
-  door.memory_ = Descriptor(::open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
+  door.memory_ = Descriptor::open("/proc/self/mem", O_WRONLY);
   const Result<Mapping> closed = Mapping::create(1, kDiskBlock, Mapping::Access::kNone);
   constexpr std::byte kMark{1};
   // Reading it back also shows that /proc is this process's own.
@@ -103,7 +103,7 @@ bool BackDoor::write(std::byte* to, Bytes from) const {
 
 uint64_t mapping_limit() {
   uint64_t limit = 65530;
-  const Descriptor file(::open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC));
+  const Descriptor file = Descriptor::open("/proc/sys/vm/max_map_count", O_RDONLY);
   std::array<char, 24> text{};
   const ssize_t size = file.valid() ? ::read(file.get(), text.data(), text.size()) : 0;
   if (size > 0) std::from_chars(text.data(), text.data() + size, limit);
@@ -111,7 +111,7 @@ uint64_t mapping_limit() {
 }
 
 bool for_each_mapping(const std::function<void(const std::byte*)>& visit) {
-  const Descriptor file(::open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
+  const Descriptor file = Descriptor::open("/proc/self/maps", O_RDONLY);
   if (!file.valid()) return false;
   std::array<char, 8192> text;
   uintptr_t start = 0;

@@ -7,7 +7,8 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <mutex>
+
+#include "core/sys/reentrant_lock.h"
 
 namespace memx::sys {
 namespace {
@@ -18,7 +19,7 @@ using Handler = void (*)(int, siginfo_t*, void*);
 // ours, and that in front again, a fault would go round in a circle. So each layer has its own.
 constexpr size_t kLayers = 16;
 
-constinit std::mutex installing;
+constinit ReentrantLock installing;
 constinit std::atomic<FaultFilter> the_filter = nullptr;
 /// What each layer displaced. Written before the layer's handler is installed.
 std::array<struct sigaction, kLayers> displaced;
@@ -86,15 +87,28 @@ Status get_in_front() {
 }  // namespace
 
 Status catch_faults(FaultFilter filter) {
-  const std::lock_guard lock(installing);
+  const ReentrantLock::Hold hold(installing);
   the_filter = filter;
   return get_in_front();
 }
 
 void restore_fault_handler() {
-  const std::lock_guard lock(installing);
+  const ReentrantLock::Hold hold(installing);
   // It has worked before, with the same arguments.
   if (the_filter != nullptr) (void)get_in_front();
+}
+
+struct sigaction exchange_fault_action(const struct sigaction* action) {
+  const ReentrantLock::Hold hold(installing);
+  struct sigaction previous{};
+  // One of our own handlers, which the program has saved earlier, takes its layer's place again.
+  const bool is_ours = action != nullptr && std::ranges::count(kHandlers, action->sa_sigaction) > 0;
+  if (the_filter == nullptr || is_ours || !get_in_front().ok()) {
+    ::sigaction(SIGSEGV, action, &previous);
+    return previous;
+  }
+  struct sigaction& behind = displaced[layers_in_use - 1];
+  return action != nullptr ? std::exchange(behind, *action) : behind;
 }
 
 void raise_bus_error(std::byte* address) {

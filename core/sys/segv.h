@@ -1,6 +1,8 @@
 // The process's SIGSEGV handler, shared with whoever else wants that signal.
 #pragma once
 
+#include <csignal>
+
 #include "core/status.h"
 #include "core/units.h"
 
@@ -13,8 +15,12 @@ using FaultFilter = bool (*)(std::byte* address);
 Status catch_faults(FaultFilter filter);
 
 /// Gets in front again if another handler has been installed since. That one then gets the faults
-/// that the filter passes on. Does nothing before catch_faults(). Thread-safe, inside a NoFork.
+/// that the filter passes on. Does nothing before catch_faults(). Thread-safe.
 void restore_fault_handler();
+
+/// sigaction() for SIGSEGV as the program is to see it: it sets, unless `action` is null, who gets
+/// the faults that the filter passes on. Returns who did. Async-signal-safe.
+struct sigaction exchange_fault_action(const struct sigaction* action);
 
 /// Raises SIGBUS as the kernel would for a bad page: fatal if it is blocked or ignored.
 /// Async-signal-safe.

@@ -42,9 +42,10 @@ Result<SharedBlock> SharedBlock::create(const char* name, size_t size) {
   if (file_size_limit() < size) {
     return fail(EFBIG, "the limit on file sizes is below {}", format_size(size));
   }
-  Descriptor descriptor(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  const int fd = descriptor.get();
-  if (fd < 0 || ::ftruncate(fd, static_cast<off_t>(size)) != 0) {
+  Descriptor descriptor =
+      Descriptor::from([&] { return ::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  const Descriptor::Number fd = descriptor.get();
+  if (!descriptor.valid() || ::ftruncate(fd, static_cast<off_t>(size)) != 0) {
     return system_failure(errno, "cannot make a memfd");
   }
   void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -78,12 +79,12 @@ std::vector<std::string> find_shared_blocks(int pid, std::string_view name) {
 
 Result<File> open_shared_block(const std::string& path, std::string_view name) {
   // The number may stand for a device or a pipe by now, which opening would disturb.
-  const Descriptor place(::open(path.c_str(), O_PATH | O_CLOEXEC));
-  const std::string own_link = fmt::format("/proc/self/fd/{}", place.get());
+  const Descriptor place = Descriptor::open(path.c_str(), O_PATH);
+  const std::string own_link = fmt::format("/proc/self/fd/{}", int{place.get()});
   if (!place.valid() || !leads_to_block(own_link, name)) {
     return fail(ENOENT, "{}: the block is gone", path);
   }
-  Descriptor descriptor(::open(own_link.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor descriptor = Descriptor::open(own_link.c_str(), O_RDONLY | O_NONBLOCK);
   if (!descriptor.valid()) {
     const int error = errno;
     return system_failure(error, "cannot open").in(path);

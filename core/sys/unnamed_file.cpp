@@ -11,11 +11,11 @@ namespace memx::sys {
 namespace {
 
 Result<Descriptor> open_unnamed(const std::string& dir) {
-  Descriptor descriptor(::open(dir.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600));
+  Descriptor descriptor = Descriptor::open(dir.c_str(), O_TMPFILE | O_EXCL | O_RDWR, 0600);
   if (descriptor.valid()) return descriptor;
   // Where the folder is at fault and not the flag, this fails too, and with the better reason.
   std::string path = dir + "/memx-XXXXXX";
-  descriptor = Descriptor(::mkostemp(path.data(), O_CLOEXEC));
+  descriptor = Descriptor::from([&] { return ::mkostemp(path.data(), O_CLOEXEC); });
   if (descriptor.valid() && ::unlink(path.c_str()) == 0) return descriptor;
   return system_failure(errno, "cannot create a file");
 }

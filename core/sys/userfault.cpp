@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
-#include <poll.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -56,17 +54,20 @@ struct Opened {
 Result<Opened> new_descriptor() {
   constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
   auto access = Userfault::Access::kFull;
-  long fd = ::syscall(SYS_userfaultfd, kFlags);
-  if (fd < 0) {
+  Descriptor made = Descriptor::from([] { return ::syscall(SYS_userfaultfd, kFlags); });
+  if (!made.valid()) {
     access = Userfault::Access::kDevice;
-    const Descriptor device(::open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
-    if (device.valid()) fd = ::ioctl(device.get(), kDeviceNewIoctl, kFlags);
+    const Descriptor device = Descriptor::open("/dev/userfaultfd", O_RDWR);
+    if (device.valid()) {
+      made = Descriptor::from([&] { return ::ioctl(device.get(), kDeviceNewIoctl, kFlags); });
+    }
   }
-  if (fd < 0) {
+  if (!made.valid()) {
     access = Userfault::Access::kUserModeOnly;
-    fd = ::syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY);
+    made =
+        Descriptor::from([] { return ::syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY); });
   }
-  if (fd >= 0) return Opened{Descriptor(static_cast<int>(fd)), access};
+  if (made.valid()) return Opened{std::move(made), access};
   const Status refusal = system_failure(errno, "userfaultfd is not available");
   return fail(refusal.code(), "{}; in a container, pass in /dev/userfaultfd", refusal.message());
 }
@@ -80,25 +81,21 @@ Result<uint64_t> enable(const Descriptor& descriptor, uint64_t features) {
   return uint64_t{request.features};
 }
 
-Result<Userfault::Identity> identity_of(int fd) {
-  struct stat facts{};
-  if (::fstat(fd, &facts) != 0) return system_failure(errno, "cannot examine the userfaultfd");
-  return Userfault::Identity{facts.st_dev, facts.st_ino};
-}
-
 }  // namespace
 
-Userfault::Userfault(Descriptor descriptor, Access access, Identity identity, bool can_move,
-                     bool can_poison)
+Userfault::Userfault(Descriptor descriptor, Access access, bool can_move, bool can_poison)
     : descriptor_(std::move(descriptor)),
       access_(access),
-      identity_(identity),
       can_move_(can_move),
       can_poison_(can_poison) {}
 
 Result<Userfault> Userfault::open() {
   MEMX_ASSIGN(const Opened probe, new_descriptor());
   MEMX_ASSIGN(const uint64_t offered, enable(probe.descriptor, 0));
+  // The same call, with nothing to close, is what anchors the descriptor.
+  if (::syscall(SYS_close_range, ~0U, ~0U, 0) != 0) {
+    return system_failure(errno, "userfaultfd is not safe without close_range");
+  }
   constexpr uint64_t kNeeded = UFFD_FEATURE_THREAD_ID | UFFD_FEATURE_PAGEFAULT_FLAG_WP;
   if ((offered & kNeeded) != kNeeded) {
     return fail(ENOTSUP, "this kernel's userfaultfd cannot write-protect pages; use a newer one");
@@ -106,32 +103,20 @@ Result<Userfault> Userfault::open() {
   MEMX_ASSIGN(Opened opened, new_descriptor());
   const uint64_t wanted = kNeeded | (offered & (kMoveFeature | kPoisonFeature));
   MEMX_TRY(enable(opened.descriptor, wanted).status());
-  MEMX_ASSIGN(const Identity identity, identity_of(opened.descriptor.get()));
-  return Userfault(std::move(opened.descriptor), opened.access, identity,
-                   (offered & kMoveFeature) != 0, (offered & kPoisonFeature) != 0);
+  return Userfault(std::move(opened.descriptor), opened.access, (offered & kMoveFeature) != 0,
+                   (offered & kPoisonFeature) != 0);
 }
 
 Status Userfault::reopen() {
-  MEMX_TRY(check_open());
   descriptor_ = {};
   MEMX_ASSIGN(*this, open());
   return {};
 }
 
-void Userfault::await_fault() const {
-  pollfd request{.fd = fd(), .events = POLLIN, .revents = 0};
-  while (::poll(&request, 1, -1) < 0 && errno == EINTR) {
-  }
-}
-
-Status Userfault::check_open() const {
-  const Result<Identity> identity = identity_of(fd());
-  if (identity.ok() ? *identity == identity_ : identity.status().code() != EBADF) return {};
-  return fail(EBADF, "its userfaultfd has been closed; leave memx's descriptors open");
-}
-
-void Userfault::close() {
-  if (check_open().ok()) descriptor_ = {};
+bool Userfault::ask(unsigned long request, void* argument) const {
+  if (::ioctl(descriptor_.unchecked(), request, argument) == 0) return true;
+  descriptor_.check();
+  return false;
 }
 
 Status Userfault::watch(MutableBytes range, bool trap_missing) const {
@@ -139,14 +124,14 @@ Status Userfault::watch(MutableBytes range, bool trap_missing) const {
       .range = range_of(range),
       .mode = UFFDIO_REGISTER_MODE_WP | (trap_missing ? UFFDIO_REGISTER_MODE_MISSING : 0),
       .ioctls = 0};
-  if (::ioctl(fd(), UFFDIO_REGISTER, &request) == 0) return {};
+  if (ask(UFFDIO_REGISTER, &request)) return {};
   return system_failure(errno, "UFFDIO_REGISTER");
 }
 
 size_t Userfault::read_faults(std::span<Fault> faults) const {
   std::array<uffd_msg, 16> messages;
   MEMX_CHECK(faults.size() <= messages.size());
-  const ssize_t size = ::read(fd(), messages.data(), faults.size() * sizeof(uffd_msg));
+  const ssize_t size = ::read(descriptor_.get(), messages.data(), faults.size() * sizeof(uffd_msg));
   if (size < 0 && errno == EAGAIN) return 0;
   if (size < 0) die(system_failure(errno, "cannot read from the userfaultfd").message());
   const size_t count = size / sizeof(uffd_msg);
@@ -167,7 +152,7 @@ void Userfault::copy(std::byte* to, Bytes from, bool write_protect) const {
         .len = from.size(),
         .mode = UFFDIO_COPY_MODE_DONTWAKE | (write_protect ? UFFDIO_COPY_MODE_WP : 0),
         .copy = 0};
-    if (::ioctl(fd(), UFFDIO_COPY, &request) == 0) return;
+    if (ask(UFFDIO_COPY, &request)) return;
     if (request.copy > 0) {
       to += request.copy;
       from = from.subspan(request.copy);
@@ -182,7 +167,7 @@ size_t Userfault::move(std::byte* to, MutableBytes from) const {
   for (int stalls = 0; done < from.size() && stalls < 16;) {
     MoveRequest request{address_of(to + done), address_of(from.data() + done), from.size() - done,
                         kMoveDontWake, 0};
-    if (::ioctl(fd(), kMoveIoctl, &request) == 0) return from.size();
+    if (ask(kMoveIoctl, &request)) return from.size();
     if (request.moved > 0) {
       done += request.moved;
     } else if (errno == EAGAIN) {
@@ -198,21 +183,21 @@ void Userfault::write_protect(MutableBytes range, bool on) const {
   uffdio_writeprotect request{
       .range = range_of(range),
       .mode = on ? UFFDIO_WRITEPROTECT_MODE_WP : UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-  for (Patience patience; ::ioctl(fd(), UFFDIO_WRITEPROTECT, &request) != 0;) {
+  for (Patience patience; !ask(UFFDIO_WRITEPROTECT, &request);) {
     wait_or_die(patience, "UFFDIO_WRITEPROTECT");
   }
 }
 
 void Userfault::wake(MutableBytes range) const {
   uffdio_range request = range_of(range);
-  for (Patience patience; ::ioctl(fd(), UFFDIO_WAKE, &request) != 0;) {
+  for (Patience patience; !ask(UFFDIO_WAKE, &request);) {
     wait_or_die(patience, "UFFDIO_WAKE");
   }
 }
 
 bool Userfault::poison(MutableBytes range, pid_t thread) const {
   PoisonRequest request{range_of(range), 0, 0};
-  if (can_poison_ && ::ioctl(fd(), kPoisonIoctl, &request) == 0) return true;
+  if (can_poison_ && ask(kPoisonIoctl, &request)) return true;
   send_bus_error(thread);
   return request.updated > 0;
 }

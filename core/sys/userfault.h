@@ -20,14 +20,13 @@ struct Fault {
 /// Thread-safe. Only wake() and poison() wake anyone.
 class Userfault {
  public:
-  using Identity = std::pair<dev_t, ino_t>;
   /// How the descriptor was got. All but the last trap the kernel's own accesses too.
   enum class Access : uint8_t { kFull, kDevice, kUserModeOnly };
 
   /// With the first kind of access that the process is allowed.
   static Result<Userfault> open();
 
-  int fd() const { return descriptor_.get(); }
+  const Descriptor& descriptor() const { return descriptor_; }
   Access access() const { return access_; }
   bool can_move() const { return can_move_; }
 
@@ -48,20 +47,14 @@ class Userfault {
 
   /// In a forked child, whose copy of the descriptor still acts on the parent. Not thread-safe.
   Status reopen();
-  /// Sleeps until a fault can be read, or the descriptor turns out to have been closed.
-  void await_fault() const;
-  /// EBADF if the application has closed the descriptor, as a daemon closes all.
-  Status check_open() const;
-  /// Unless the application has. Wakes all who wait, and missing pages are then zeros.
-  void close();
 
  private:
-  Userfault(Descriptor descriptor, Access access, Identity identity, bool can_move,
-            bool can_poison);
+  Userfault(Descriptor descriptor, Access access, bool can_move, bool can_poison);
+  /// An ioctl. False, with errno, if it fails.
+  bool ask(unsigned long request, void* argument) const;
 
   Descriptor descriptor_;
   Access access_;
-  Identity identity_;
   bool can_move_;
   bool can_poison_;
 };

@@ -16,7 +16,7 @@ class Mailbox {
   /// Once, and once more after reset_in_child().
   Status open();
   /// Has a new edge for each fault.
-  int descriptor() const { return bell_->fd(); }
+  const sys::Descriptor& descriptor() const { return bell_->descriptor(); }
 
   /// Returns when the access should be tried again. False in a child that was made without the fork
   /// hooks, where nobody would answer. Async-signal-safe.

@@ -2,23 +2,26 @@
 
 #include <cstring>
 
+#include "core/range_list.h"
 #include "core/sys/memory.h"
 #include "core/sys/remap.h"
 #include "core/sys/segv.h"
 #include "uffd/backend/mailbox.h"
-#include "uffd/backend/served_ranges.h"
 
 namespace memx {
 namespace {
 
 using sys::Protection;
 
+/// The addresses whose SIGSEGV is ours, in the whole process.
+constinit RangeList<Mailbox> served_ranges;
+
 bool on_fault(std::byte* address) {
-  Mailbox* mailbox = served_ranges::find(address);
+  Mailbox* mailbox = served_ranges.find(address);
   return mailbox != nullptr && mailbox->post_and_wait(address);
 }
 
-bool is_served(const std::byte* address) { return served_ranges::find(address) != nullptr; }
+bool is_served(const std::byte* address) { return served_ranges.find(address) != nullptr; }
 
 // A missing page is inaccessible, and is opened only once it has been filled.
 class SignalBackend final : public FaultBackend {
@@ -27,18 +30,19 @@ class SignalBackend final : public FaultBackend {
 
   const char* name() const override { return moves_ ? "signal" : "signal-copy"; }
   bool moves() const override { return moves_; }
+  bool serves_the_kernel() const override { return false; }
   MapCount* mappings() override { return &mappings_; }
-  int descriptor() const override { return mailbox_.descriptor(); }
+  const sys::Descriptor& descriptor() const override { return mailbox_.descriptor(); }
   size_t read_faults(std::span<Fault> faults) override { return mailbox_.take(faults); }
 
   Status serve(MutableBytes region, bool /*writable*/) override {
     MEMX_TRY(sys::catch_faults(on_fault));
     // Or filling one page would take the memory of a frame.
     sys::use_huge_pages(region, false);
-    served_ranges::add(region, mailbox_);
+    served_ranges.add(region, mailbox_);
     return {};
   }
-  void retire(MutableBytes region) override { served_ranges::remove(region); }
+  void retire(MutableBytes region) override { served_ranges.remove(region); }
 
   Status stage(MutableBytes slots) override {
     sys::use_huge_pages(slots, true);

@@ -1,8 +1,10 @@
 #include "uffd/backend/userfault_backend.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
+#include "core/sys/anchor.h"
 #include "core/sys/memory.h"
 
 namespace memx {
@@ -16,8 +18,11 @@ class UserfaultBackend final : public FaultBackend {
 
   const char* name() const override { return moves_ ? "uffd-move" : "uffd-copy"; }
   bool moves() const override { return moves_; }
+  bool serves_the_kernel() const override {
+    return kernel_.access() != sys::Userfault::Access::kUserModeOnly;
+  }
   MapCount* mappings() override { return nullptr; }
-  int descriptor() const override { return kernel_.fd(); }
+  const sys::Descriptor& descriptor() const override { return kernel_.descriptor(); }
   size_t read_faults(std::span<Fault> faults) override { return kernel_.read_faults(faults); }
 
   Status serve(MutableBytes region, bool writable) override {
@@ -65,17 +70,25 @@ class UserfaultBackend final : public FaultBackend {
   }
 
   Status after_fork_in_child() override {
+    anchor_.reset();
     MEMX_TRY(kernel_.reopen());
     for (const auto& [start, range] : ranges_) {
       MEMX_TRY(watch(range));
       if (range.use == Use::kReadOnly) kernel_.write_protect(range.bytes, true);
     }
-    return {};
+    const auto is_served = [](const auto& entry) { return entry.second.use != Use::kSlots; };
+    return std::ranges::any_of(ranges_, is_served) ? keep_open(sys::Anchor::Duty::kWatch)
+                                                   : Status();
   }
 
-  void await_fault() override { kernel_.await_fault(); }
-  Status resume() override { return kernel_.check_open(); }
-  void abandon() override { kernel_.close(); }
+  void await_fault() override { anchor_->await_readable(); }
+  Status resume() override { return anchor_ ? Status() : keep_open(sys::Anchor::Duty::kHold); }
+
+  void abandon() override {
+    // Without one, the child has yet to return from fork().
+    if (!anchor_) return;
+    for (const auto& [start, range] : ranges_) kernel_.wake(range.bytes);
+  }
 
  private:
   enum class Use { kReadOnly, kWritable, kSlots };
@@ -83,6 +96,12 @@ class UserfaultBackend final : public FaultBackend {
     MutableBytes bytes;
     Use use;
   };
+
+  // Once its last descriptor is closed, a userfaultfd lets missing pages read as zeros.
+  Status keep_open(sys::Anchor::Duty duty) {
+    MEMX_ASSIGN(anchor_, sys::Anchor::create(kernel_.descriptor(), duty));
+    return {};
+  }
 
   Status watch(const Range& range) {
     MEMX_TRY(sys::keep_from_children(range.bytes));
@@ -96,6 +115,7 @@ class UserfaultBackend final : public FaultBackend {
   }
 
   sys::Userfault kernel_;
+  std::unique_ptr<sys::Anchor> anchor_;
   const bool moves_;
   std::mutex mutex_;
   std::map<const std::byte*, Range> ranges_;
@@ -103,8 +123,10 @@ class UserfaultBackend final : public FaultBackend {
 
 }  // namespace
 
-std::unique_ptr<FaultBackend> create_userfault_backend(sys::Userfault kernel, bool moves) {
-  return std::make_unique<UserfaultBackend>(std::move(kernel), moves);
+Result<std::unique_ptr<FaultBackend>> create_userfault_backend(sys::Userfault kernel, bool moves) {
+  auto backend = std::make_unique<UserfaultBackend>(std::move(kernel), moves);
+  MEMX_TRY(backend->resume());
+  return backend;
 }
 
 }  // namespace memx

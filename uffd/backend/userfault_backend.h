@@ -4,6 +4,6 @@
 
 namespace memx {
 
-std::unique_ptr<FaultBackend> create_userfault_backend(sys::Userfault kernel, bool moves);
+Result<std::unique_ptr<FaultBackend>> create_userfault_backend(sys::Userfault kernel, bool moves);
 
 }  // namespace memx

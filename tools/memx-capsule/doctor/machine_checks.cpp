@@ -133,7 +133,7 @@ Check check_numa() {
 }
 
 Check check_pressure() {
-  if (PressureWatch::open().has_trigger()) return {"PSI", kOk, "stalls for memory are reported"};
+  if (open_pressure_watch().valid()) return {"PSI", kOk, "stalls for memory are reported"};
   Check check{"PSI", kMissing, "no trigger can be set",
               "a shortage that others cause is noticed within a second, and not as tasks stall"};
   if (setting("/proc/pressure/memory").empty()) {

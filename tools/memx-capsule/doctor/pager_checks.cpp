@@ -35,10 +35,6 @@ Status round_trip(Pager& pager, Space::Depth depth) {
   return {};
 }
 
-bool uses_signals(const Pager& pager) {
-  return std::string_view(pager.stats().fault_backend).starts_with("signal");
-}
-
 Check check_system_calls(Pager& pager, const Settings& settings) {
   const Result<std::unique_ptr<Space>> space = untouched_frame(pager);
   if (space.ok() && sys::kernel_can_read((*space)->data())) {
@@ -46,7 +42,7 @@ Check check_system_calls(Pager& pager, const Settings& settings) {
   }
   Check check{"system calls", kMissing, "they get EFAULT from managed memory that is not resident",
               "no speed; a range must be held (memx_hold, memx_model_hold) for a system call"};
-  if (!uses_signals(pager)) {
+  if (!pager.uses_signals()) {
     check.cures = {"sysctl -w vm.unprivileged_userfaultfd=1",
                    "read and write access to /dev/userfaultfd (Linux 6.1 or later)",
                    "CAP_SYS_PTRACE"};
@@ -108,7 +104,7 @@ Check check_map_count(const Pager& pager) {
   const Result<std::string> contents = text::read("/proc/sys/vm/max_map_count");
   const std::optional<uint64_t> limit = contents.ok() ? text::number(*contents) : std::nullopt;
   const std::string found = limit ? std::to_string(*limit) : "unknown";
-  if (!uses_signals(pager)) return {"max_map_count", kOk, found + "; userfaultfd needs few maps"};
+  if (!pager.uses_signals()) return {"max_map_count", kOk, found + "; userfaultfd needs few maps"};
   if (limit.value_or(kKernelsDefault) >= kKernelsDefault) return {"max_map_count", kOk, found};
   return {"max_map_count",
           kMissing,

@@ -1,0 +1,184 @@
+#include "core/sys/descriptor.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <span>
+
+#include "core/log.h"
+#include "core/sys/futex.h"
+#include "core/sys/reentrant_lock.h"
+
+namespace memx::sys {
+namespace {
+
+/// Above the numbers that programs choose by hand, but within the kernel's first table of 64:
+/// growing that stalls a process with threads for milliseconds.
+constexpr int kFirstChoice = 32;
+/// The mark is the signal that the open file would send for O_ASYNC, which memx never turns on.
+/// Unlike an inode, it tells one eventfd from another.
+constexpr long kMark = 61;
+
+struct Slot {
+  /// No descriptor of memx has these numbers.
+  static constexpr int kFree = 0, kLost = -1;
+  std::atomic<int> number = kFree;
+  /// O_PATH takes no mark.
+  std::atomic<bool> marked = false;
+};
+
+/// Held to change the slots, and from opening a number until it is in one.
+constinit ReentrantLock changing;
+constinit std::array<Slot, 1 << 16> all_slots;
+constinit std::atomic<size_t> slots_used = 0;
+/// NumberPins, by the parity of the era in which they were made.
+constinit std::array<std::atomic<unsigned>, 2> pins{};
+constinit std::atomic<unsigned> era = 0;
+
+// The threads that had pins are not in the child.
+[[maybe_unused]] const int fork_hook_error =
+    ::pthread_atfork(nullptr, nullptr, [] { pins[0] = pins[1] = 0; });
+
+std::span<Slot> slots() { return std::span(all_slots).first(slots_used); }
+
+Slot* slot_with(int number) {
+  const std::span<Slot> used = slots();
+  const auto found =
+      std::ranges::find_if(used, [&](const Slot& slot) { return slot.number == number; });
+  return found != used.end() ? &*found : nullptr;
+}
+
+// Not fcntl() and close(), at which a thread can be cancelled.
+long control(int fd, int request, long argument = 0) {
+  return ::syscall(SYS_fcntl, fd, request, argument);
+}
+void close_number(int fd) { ::syscall(SYS_close, fd); }
+
+bool is_intact(const Slot& slot, int number) {
+  if (number == Slot::kLost) return false;
+  const int saved_errno = errno;
+  const long mark = slot.marked ? control(number, F_GETSIG) : kMark;
+  const bool intact = mark == kMark || (mark < 0 && errno != EBADF);
+  errno = saved_errno;
+  return intact;
+}
+
+int duplicate(int fd) {
+  const long high = control(fd, F_DUPFD_CLOEXEC, kFirstChoice);
+  return static_cast<int>(high >= 0 ? high : control(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
+// The kernel has just given out this number, so a slot that still has it has been robbed.
+void assign(Slot& slot, int number) {
+  if (Slot* robbed = slot_with(number)) robbed->number = Slot::kLost;
+  slot.number = number;
+}
+
+// Twice, since a pin may have read the era long before it was counted.
+void wait_for_pins() {
+  for (int turn = 0; turn < 2; ++turn) {
+    for (const std::atomic<unsigned>& earlier = pins[era++ % 2]; earlier != 0;) nap();
+  }
+}
+
+}  // namespace
+
+NumberPin::NumberPin() : era_(era % 2) { ++pins[era_]; }
+NumberPin::~NumberPin() { --pins[era_]; }
+
+Descriptor::Number::Number(const Descriptor& descriptor, bool checked)
+    : value_(descriptor.valid() ? all_slots[descriptor.slot_].number.load() : -1) {
+  if (!checked || !descriptor.valid() || is_intact(all_slots[descriptor.slot_], value_)) return;
+  die("the program has closed or replaced one of memx's file descriptors, by a raw system call or "
+      "with MEMX_GUARD=off, so managed memory cannot be served. Use the C library's close, "
+      "closefrom, close_range and dup2, which leave them alone");
+}
+
+Descriptor Descriptor::open(const char* path, int flags, mode_t mode) {
+  return from([&] { return ::open(path, flags | O_CLOEXEC, mode); });
+}
+
+Descriptor::Descriptor(int fd) : Descriptor(from([fd] { return fd; })) {}
+
+Descriptor Descriptor::adopt(const std::function<long()>& create) {
+  const ReentrantLock::Hold hold(changing);
+  int fd = static_cast<int>(create());
+  if (fd < 0) return {};
+  if (const int copy = fd < kFirstChoice ? duplicate(fd) : -1; copy >= 0) {
+    close_number(std::exchange(fd, copy));
+  }
+  Slot* slot = slot_with(Slot::kFree);
+  if (slot == nullptr && slots_used < all_slots.size()) slot = &all_slots[slots_used++];
+  if (slot == nullptr || fd <= STDERR_FILENO) {
+    close_number(fd);
+    errno = EMFILE;
+    return {};
+  }
+  slot->marked = control(fd, F_SETSIG, kMark) == 0;
+  assign(*slot, fd);
+  Descriptor descriptor;
+  descriptor.slot_ = slot - all_slots.data();
+  return descriptor;
+}
+
+Descriptor::~Descriptor() {
+  if (!valid()) return;
+  const ReentrantLock::Hold hold(changing);
+  Slot& slot = all_slots[slot_];
+  if (is_intact(slot, slot.number)) close_number(slot.number);
+  slot.number = Slot::kFree;
+}
+
+bool may_own_number(int fd) { return changing.is_held() || (fd > 0 && slot_with(fd) != nullptr); }
+
+bool owns_number(int fd) {
+  const ReentrantLock::Hold hold(changing);
+  Slot* slot = fd > 0 ? slot_with(fd) : nullptr;
+  if (slot == nullptr) return false;
+  if (!is_intact(*slot, fd)) slot->number = Slot::kLost;
+  return slot->number == fd;
+}
+
+int close_others(unsigned first, unsigned last,
+                 const std::function<int(unsigned, unsigned)>& close) {
+  const ReentrantLock::Hold hold(changing);
+  for (uint64_t from = first; from <= last;) {
+    uint64_t end = uint64_t{last} + 1;
+    for (const Slot& slot : slots()) {
+      const int number = slot.number;
+      const auto place = static_cast<uint64_t>(number);
+      if (number > 0 && place >= from && place < end && is_intact(slot, number)) end = place;
+    }
+    if (end > from && close(static_cast<unsigned>(from), static_cast<unsigned>(end - 1)) != 0) {
+      return -1;
+    }
+    from = end + 1;
+  }
+  return 0;
+}
+
+int vacate_number(int fd, const std::function<int()>& replace) {
+  {
+    const ReentrantLock::Hold hold(changing);
+    if (!owns_number(fd)) return replace();
+    const int copy = duplicate(fd);
+    if (copy < 0) return -1;
+    assign(*slot_with(fd), copy);
+  }
+  // Without the lock, which a thread that has a pin may need.
+  wait_for_pins();
+  const ReentrantLock::Hold hold(changing);
+  const int result = replace();
+  if (const int error = errno; result < 0) {
+    close_number(fd);
+    errno = error;
+  }
+  return result;
+}
+
+}  // namespace memx::sys

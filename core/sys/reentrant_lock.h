@@ -1,0 +1,30 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace memx::sys {
+
+/// For short, rare steps that a signal handler or a forked child may also take. A thread can take
+/// it twice, and a child does not wait for a thread of its parent. Not for a child of vfork().
+class ReentrantLock {
+ public:
+  class Hold {
+   public:
+    explicit Hold(ReentrantLock& lock);
+    Hold(const Hold&) = delete;
+    ~Hold();
+
+   private:
+    /// Null if the thread had it already.
+    ReentrantLock* taken_ = nullptr;
+  };
+
+  bool is_held() const { return holder_ != 0; }
+
+ private:
+  /// The process in the upper half, and the thread in the lower.
+  std::atomic<uint64_t> holder_ = 0;
+};
+
+}  // namespace memx::sys
