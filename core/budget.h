@@ -44,6 +44,8 @@ class Budget {
   }
 
   uint64_t used() const { return used_; }
+  /// Without what is only promised.
+  uint64_t taken() const { return left_after(used_, promised_); }
   uint64_t used(Use use) const { return by_use_[static_cast<size_t>(use)]; }
   uint64_t peak() const { return peak_; }
   void restart_peak() { peak_ = used(); }

@@ -11,7 +11,7 @@ namespace memx {
 
 using sys::Fault;
 
-/// Thread-safe. Only wake() and poison() let a waiting thread go on.
+/// Thread-safe. Only wake(), poison() and refuse() let a waiting thread go on.
 class FaultBackend {
  public:
   /// kAuto takes userfaultfd where that works, and signals elsewhere.
@@ -49,6 +49,8 @@ class FaultBackend {
   virtual void wake(MutableBytes range) = 0;
   /// Gives `thread` SIGBUS. True if the missing range now does that to all until it is discarded.
   virtual bool poison(MutableBytes range, pid_t thread) = 0;
+  /// Gives `thread` SIGBUS, and leaves the missing range as it was.
+  virtual void refuse(MutableBytes range, pid_t thread) = 0;
 
   // Nothing else may run meanwhile. Of write protection, a child keeps that of read-only regions.
   virtual Status before_fork() = 0;

@@ -170,7 +170,10 @@ bool FaultHandler::serve(Lock& lock, const Request& request, bool first_in_line)
                                   .waiter = {{request.page, request.thread, request.since}},
                                   .in_stream = request.in_stream,
                                   .run_here = !first_in_line});
-    if (room != Room::kTryAgain) return room == Room::kEnough;
+    if (room == Room::kNoneToSpare) {
+      machinery_.refusals.turn_away(lock, frame, request.page, request.thread, request.since);
+    }
+    if (room != Room::kTryAgain) return room != Room::kNone;
   }
 }
 

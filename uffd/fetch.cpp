@@ -80,11 +80,16 @@ bool Fetch::advance(Lock& lock) {
                                   .done = done});
     if (room == Room::kEnough) {
       allowance_ -= cost;
+      denied_since_.reset();
       ++next_frame_;
       continue;
     }
     --under_way_;
     if (room == Room::kNone) return background && under_way_ == 0;
+    if (room == Room::kNoneToSpare) {
+      if (failure_.ok()) failure_ = machinery_.reclaimer.check_patience(denied_since_);
+      return !failure_.ok();
+    }
   }
   return true;
 }

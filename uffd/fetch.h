@@ -44,6 +44,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   uint64_t next_frame_;
   uint64_t allowance_;
   size_t under_way_ = 0;
+  std::optional<Time> denied_since_;
   Status failure_;
 };
 

@@ -9,6 +9,9 @@ namespace memx {
 namespace {
 
 constexpr uint64_t kLongestStep = 64 * kMiB;
+/// Where the machine's memory is unknown, all that may be borrowed comes out of this.
+constexpr uint64_t kBlindHeadroom = 64 * kMiB;
+constexpr uint64_t kMostKeptFromReading = 32 * kMiB;
 
 }  // namespace
 
@@ -26,13 +29,24 @@ void Governor::refresh(bool stalling) {
   }
 }
 
+uint64_t Governor::ceiling(Want want) const {
+  uint64_t kept_free = headroom_;
+  if (want == Want::kWritableCopy) kept_free /= 2;
+  if (want == Want::kRescue) kept_free /= 4;
+  if (want == Want::kReading) kept_free = std::min(kept_free / 4, kMostKeptFromReading);
+  return left_after(within_reach_, kept_free);
+}
+
 Status Governor::apply(bool stalling) {
   const uint64_t used = budget_.used();
   const Result<MemoryFacts> facts = probe_.read();
   if (!facts.ok()) {
     checkpoint_ = used + kLongestStep;
     if (!wish_) return facts.status().in("cannot choose a budget, so set MEMX_BUDGET");
-    budget_.set_limit(*wish_);
+    budget_.set_limit(std::min(*wish_, std::max<uint64_t>(affordable_.value_or(*wish_), floor_)));
+    if (affordable_) return {};
+    headroom_ = kBlindHeadroom;
+    within_reach_ = *wish_ + kBlindHeadroom;
     return {};
   }
 
@@ -42,7 +56,11 @@ Status Governor::apply(bool stalling) {
     squeezed_limit_ = std::max(kMinimumBudget, used - used / 8);
     squeezed_until_ = now + std::chrono::seconds(10);
   }
-  uint64_t limit = default_budget(*facts, used);
+  const uint64_t taken = std::min(used, budget_.taken());
+  headroom_ = headroom(*facts);
+  within_reach_ = within_reach(*facts, taken);
+  uint64_t limit = default_budget(*facts, taken);
+  affordable_ = limit;
   if (now < squeezed_until_) limit = std::min(limit, squeezed_limit_);
   budget_.set_limit(std::min(wish_.value_or(UINT64_MAX), std::max<uint64_t>(limit, floor_)));
   most_under_way_ = facts->available / 8;

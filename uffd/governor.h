@@ -10,6 +10,19 @@
 
 namespace memx {
 
+/// What memory is wanted for. Each may go further over the budget than the one before, so that
+/// what has been written can still be read when no more can be written.
+enum class Want {
+  /// Pages that were never touched, holds and pinned memory. They leave all of the headroom.
+  kGrowth,
+  /// Stored pages that may be written, and then cannot be dropped. They leave half of it.
+  kWritableCopy,
+  /// The same after a SIGBUS, since writing over stored pages may have used that half up.
+  kRescue,
+  /// What can always be dropped again: read-only pages and buffers.
+  kReading,
+};
+
 /// Thread-safe. set_wish() and refresh() read files, so they are made without the pager's mutex.
 class Governor {
  public:
@@ -28,6 +41,8 @@ class Governor {
   /// Loads take their memory when they end. Until then the kernel counts it as available, to this
   /// process and to all that share its limit, so only this much may be under way.
   uint64_t most_under_way() const { return most_under_way_; }
+  /// The most that memx may use in all, when nothing can be evicted.
+  uint64_t ceiling(Want want) const;
   /// `stalling` says that the kernel has reported memory pressure.
   void refresh(bool stalling = false);
 
@@ -39,9 +54,14 @@ class Governor {
   std::atomic<uint64_t> checkpoint_ = 0;
   std::atomic<uint64_t> floor_ = 0;
   std::atomic<uint64_t> most_under_way_ = UINT64_MAX;
+  /// As of the latest facts.
+  std::atomic<uint64_t> within_reach_ = 0;
+  std::atomic<uint64_t> headroom_ = 0;
 
   std::mutex mutex_;
   std::optional<uint64_t> wish_;
+  /// The limit that the latest facts allowed.
+  std::optional<uint64_t> affordable_;
   uint64_t squeezed_limit_ = 0;
   std::chrono::steady_clock::time_point squeezed_until_;
 };

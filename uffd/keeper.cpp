@@ -79,6 +79,7 @@ void Keeper::run() {
     machinery_.faults.memory_may_be_free();
     bool worked = prefetch(lock);
     worked |= seal(lock);
+    worked |= machinery_.refusals.step(lock);
     worked |= machinery_.sweep.step(lock);
     worked |= tidy_pool(lock);
     worked |= machinery_.map_relief.run(lock);
@@ -108,7 +109,8 @@ Time Keeper::next_wake() const {
   }
   const bool has_memory =
       !machinery_.regions.empty() || machinery_.budget.used(Budget::Use::kBuffers) > 0;
-  return std::min(machinery_.sweep.next_due(), has_memory ? next_second_ : Time::max());
+  return std::min({machinery_.sweep.next_due(), machinery_.refusals.next_due(),
+                   has_memory ? next_second_ : Time::max()});
 }
 
 bool Keeper::prefetch(Lock& lock) {

@@ -24,6 +24,11 @@ size_t buffer_size_for(const Machinery& machinery, const LoadOrder& order,
   return uses_slot(machinery, order) ? sources.spill_overflow_size() : sources.usual_buffer_size();
 }
 
+Want want_of(const Frame& frame, PageMask pages) {
+  if ((pages & frame.held).any() || (pages & frame.has_copy()).none()) return Want::kGrowth;
+  return frame.region.writable() ? Want::kWritableCopy : Want::kReading;
+}
+
 /// Has the claim on its frame, and so keeps the region open. Used by one thread at a time.
 class Load : public std::enable_shared_from_this<Load> {
  public:
@@ -272,6 +277,7 @@ Room start_load(Machinery& machinery, Lock& lock, Frame& frame, const LoadOrder&
   MEMX_CHECK(order.pages.any() && (order.pages & (frame.present | frame.poisoned)).none());
   PageSources sources(machinery.pool, frame, order.pages);
   Need need{order.pages.bytes(), std::nullopt, buffer_size_for(machinery, order, sources)};
+  need.want = want_of(frame, order.pages);
   if (uses_slot(machinery, order)) need.frame_on = order.node;
   // The policy may yet decide to keep a copy.
   if (machinery.residency.shares().pooled_frames > 0)

@@ -21,12 +21,14 @@ IoEngine::Kind engine_kind(Settings::Io choice) {
 
 }  // namespace
 
-Machinery::Machinery(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings)
+Machinery::Machinery(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings,
+                     MemoryProbe probe)
     : cores(sys::usable_cores()),
       wanted_threads(settings.threads),
       wanted_io(engine_kind(settings.io)),
       stamp_seed(random_seed()),
-      backend(std::move(fault_backend)) {}
+      backend(std::move(fault_backend)),
+      governor(budget, std::move(probe)) {}
 
 Status Machinery::start_threads() {
   MEMX_ASSIGN(io, IoEngine::create(wanted_io));
@@ -34,6 +36,8 @@ Status Machinery::start_threads() {
   MEMX_TRY(workers.start(wanted_threads,
                          [this](const Fault& fault, Node node) { faults.handle(fault, node); }));
   MEMX_TRY(keeper.start());
+  // Last, so that the files take no descriptors that the rest cannot do without.
+  spill.open_files();
   workers.resume();
   return {};
 }

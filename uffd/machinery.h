@@ -14,6 +14,7 @@
 #include "uffd/read_gate.h"
 #include "uffd/readers.h"
 #include "uffd/reclaimer.h"
+#include "uffd/refusals.h"
 #include "uffd/residency.h"
 #include "uffd/spill/spill.h"
 #include "uffd/stalls.h"
@@ -25,7 +26,8 @@ namespace memx {
 /// `mutex`, and under a claim only where it is known to be mapped. A function that takes a Lock&
 /// may release it on the way.
 struct Machinery {
-  Machinery(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings);
+  Machinery(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings,
+            MemoryProbe probe);
   ~Machinery();
 
   /// Once, and again in a forked child.
@@ -59,7 +61,7 @@ struct Machinery {
   const std::unique_ptr<FaultBackend> backend;
   std::unique_ptr<IoEngine> io;
   Budget budget;
-  Governor governor{budget, MemoryProbe()};
+  Governor governor;
   FrameSlots slots{*backend, numa, budget};
   ReadBuffers buffers{budget};
   Pool pool{slots, numa.node_count()};
@@ -92,6 +94,7 @@ struct Machinery {
   Reclaimer reclaimer{*this};
   MapRelief map_relief{*this};
   FaultHandler faults{*this};
+  Refusals refusals{*this};
   IdleSweep sweep{*this};
   Keeper keeper{*this};
 };

@@ -27,6 +27,7 @@ uffd_sources = files(
   'read_buffers.cpp',
   'readers.cpp',
   'reclaimer.cpp',
+  'refusals.cpp',
   'region.cpp',
   'residency.cpp',
   'space.cpp',

@@ -103,7 +103,7 @@ void PageLease::open_blobs(Machinery& machinery, std::span<const BlobId> blobs) 
 Result<PageLease> PageLease::prepare(Machinery& machinery, Region& region, PageRange wanted) {
   const uint64_t index = wanted.first / kPagesPerFrame;
   Lock lock(machinery.mutex);
-  for (;;) {
+  for (std::optional<Time> denied_since;;) {
     const Frame* frame = region.is_heap() ? region.find_frame(index) : &region.frame(index);
     // Under a claim a page may be mapped, and written, before the frame's record says so.
     if (frame != nullptr) machinery.wait_for_claim(lock, *frame);
@@ -116,9 +116,12 @@ Result<PageLease> PageLease::prepare(Machinery& machinery, Region& region, PageR
     if (to_read.none()) return lease;
 
     lease.on_disk_.emplace(machinery.pool, *frame, to_read);
-    const Need need{.frame_on = {}, .buffer_size = lease.on_disk_->usual_buffer_size()};
+    const Need need{
+        .frame_on = {}, .buffer_size = lease.on_disk_->usual_buffer_size(), .want = Want::kReading};
     const Room room = machinery.reclaimer.make_room(lock, need, Urgency::kDemand);
-    if (room == Room::kNone) machinery.changed.wait_for(lock, Keeper::kRetryDelay);
+    if (room == Room::kNoneToSpare) MEMX_TRY(machinery.reclaimer.check_patience(denied_since));
+    if (room == Room::kNone || room == Room::kNoneToSpare)
+      machinery.changed.wait_for(lock, Keeper::kRetryDelay);
     if (room != Room::kEnough) continue;
     MEMX_ASSIGN(lease.buffer_, machinery.buffers.take(need.buffer_size));
     return lease;

@@ -35,14 +35,14 @@ Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
 
 }  // namespace
 
-Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings) {
+Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings, MemoryProbe probe) {
   MEMX_TRY(check_budget(settings.budget));
   if (sys::kernel_page_size() > kPageSize) {
     return fail(ENOTSUP, "this kernel's pages are {}; memx needs one with pages of {} or less",
                 format_size(sys::kernel_page_size()), format_size(kPageSize));
   }
   MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
-  auto machinery = std::make_unique<Machinery>(std::move(backend), settings);
+  auto machinery = std::make_unique<Machinery>(std::move(backend), settings, std::move(probe));
   MEMX_TRY(machinery->governor.set_wish(settings.budget));
   if (!settings.spill_dir.empty()) MEMX_TRY(machinery->spill.set_directory(settings.spill_dir));
   MEMX_TRY(machinery->start_threads());
@@ -81,7 +81,8 @@ Status Pager::set_budget(std::optional<uint64_t> bytes) {
     const Unlocked unlocked(lock);
     MEMX_TRY(machinery_->governor.set_wish(bytes));
   }
-  machinery_->reclaimer.wait_for_room(lock, {});
+  // The budget is set even if use cannot fall to it.
+  (void)machinery_->reclaimer.wait_for_room(lock, {.frame_on = {}, .want = Want::kReading});
   return {};
 }
 
@@ -108,9 +109,10 @@ Status Pager::charge_pinned(uint64_t bytes) {
   }
   // Charged first, so that faults do not take the room as it is made.
   machinery_->budget.promise(bytes);
-  machinery_->reclaimer.wait_for_room(lock, {});
+  Status room = machinery_->reclaimer.wait_for_room(lock, {});
+  if (!room.ok()) refund_pinned(bytes);
   machinery_->budget.keep_promise(bytes);
-  return {};
+  return room;
 }
 
 void Pager::refund_pinned(uint64_t bytes) {

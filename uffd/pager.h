@@ -5,6 +5,7 @@
 
 #include "capsule/image.h"
 #include "core/budget.h"
+#include "core/host/memory_facts.h"
 #include "core/host/settings.h"
 #include "core/pool/pool.h"
 #include "uffd/space.h"
@@ -46,7 +47,8 @@ struct PagerStats {
 /// Thread-safe. Outlives its spaces.
 class Pager {
  public:
-  static Result<std::unique_ptr<Pager>> create(const Settings& settings);
+  static Result<std::unique_ptr<Pager>> create(const Settings& settings,
+                                               MemoryProbe probe = MemoryProbe());
   ~Pager();
 
   /// A space that shows `image`. If writable it is copy-on-write; if not, a write ends the process.
@@ -67,7 +69,7 @@ class Pager {
   Status check_room();
 
   /// Makes room for memory that a device has locked, and counts it until refund_pinned(). ENOMEM if
-  /// no room to work would be left.
+  /// no room to work would be left, or none can be made.
   Status charge_pinned(uint64_t bytes);
   void refund_pinned(uint64_t bytes);
 

@@ -14,10 +14,13 @@ uint64_t Reclaimer::cost_of(const Need& need) const {
 }
 
 // Spare frames serve as the reserve, so that those who draw on it find a page that is ready.
-bool Reclaimer::is_uncommitted(const Need& need) const {
+uint64_t Reclaimer::commitment(const Need& need) const {
   const uint64_t spare = machinery_.slots.spare_count() * kFrameSize;
-  return left_after(machinery_.budget.used(), spare) + cost_of(need) + machinery_.reserve() <=
-         machinery_.budget.limit();
+  return left_after(machinery_.budget.used(), spare) + cost_of(need) + machinery_.reserve();
+}
+
+bool Reclaimer::is_uncommitted(const Need& need) const {
+  return commitment(need) <= machinery_.budget.limit();
 }
 
 bool Reclaimer::recycles(const Need& need) const {
@@ -44,6 +47,7 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
   }
   if (machinery_.map_relief.run(lock)) return Room::kTryAgain;
   if (fits(need)) {
+    refused_ = false;
     if (urgency == Urgency::kSpeculative && !recycles(need) &&
         machinery_.claims * kFrameSize > machinery_.governor.most_under_way()) {
       return Room::kNone;
@@ -54,17 +58,40 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
   }
   const Room room = free_some(lock, need, urgency);
   if (room != Room::kNone || urgency != Urgency::kDemand || !is_hopeless()) return room;
+  return borrow(need);
+}
 
+Room Reclaimer::borrow(const Need& need) {
+  const Want want = refused_ && need.want == Want::kWritableCopy ? Want::kRescue : need.want;
+  // The ceiling counts loads that are under way both as ours and as available.
+  if (commitment(need) + machinery_.claims * kFrameSize > machinery_.governor.ceiling(want))
+    return Room::kNoneToSpare;
+  if (want == Want::kGrowth) refused_ = false;
   ++machinery_.counters.overdrafts;
   if (const Time now = Clock::now(); now >= next_warning_) {
     next_warning_ = now + std::chrono::minutes(1);
     log(LogLevel::kWarning,
         fmt::format("going over the budget of {}: {}", format_size(machinery_.budget.limit()),
-                    spill_failure_.ok() ? "all that is resident is held or in use by a device, "
-                                          "or no addresses are left to store it"
-                                        : spill_failure_.message()));
+                    why_nothing_leaves()));
   }
   return Room::kEnough;
+}
+
+std::string_view Reclaimer::why_nothing_leaves() const {
+  if (!spill_failure_.ok()) return spill_failure_.message();
+  return "all that is resident is held or in use by a device, or no addresses are left to store it";
+}
+
+Status Reclaimer::shortage() const {
+  return fail(ENOMEM, "memx has {} under a budget of {}, and no more memory is to spare: {}",
+              format_size(machinery_.budget.taken()), format_size(machinery_.budget.limit()),
+              why_nothing_leaves());
+}
+
+Status Reclaimer::check_patience(std::optional<Time>& since) const {
+  const Time now = Clock::now();
+  if (!since) since = now;
+  return now - *since < kPatience ? Status() : shortage();
 }
 
 bool Reclaimer::is_hopeless() {
@@ -127,12 +154,13 @@ Room Reclaimer::take(Lock& lock, const Victim& victim) {
   return Room::kTryAgain;
 }
 
-void Reclaimer::wait_for_room(Lock& lock, const Need& need) {
-  for (;;) {
+Status Reclaimer::wait_for_room(Lock& lock, const Need& need) {
+  for (std::optional<Time> denied_since;;) {
     machinery_.divide_budget(Clock::now());
     const Room room = make_room(lock, need, Urgency::kDemand);
-    if (room == Room::kEnough) return;
-    if (room == Room::kNone) machinery_.changed.wait_for(lock, Keeper::kRetryDelay);
+    if (room == Room::kEnough) return {};
+    if (room == Room::kNoneToSpare) MEMX_TRY(check_patience(denied_since));
+    if (room != Room::kTryAgain) machinery_.changed.wait_for(lock, Keeper::kRetryDelay);
   }
 }
 
@@ -156,6 +184,8 @@ void Reclaimer::spill(Lock& lock) {
   spilling_ = true;
   lock.unlock();
   const Result<size_t> written = machinery_.spill.write_oldest(segments);
+  // Without the disk, even small gaps in the pool are worth the copying.
+  if (!written.ok()) machinery_.pool.compact(95, SIZE_MAX);
   lock.lock();
   spilling_ = false;
   spill_failure_ = written.status();
@@ -165,6 +195,7 @@ void Reclaimer::spill(Lock& lock) {
   if (written.ok() && *written == 0) spill_retry_at_ = Clock::now() + 5 * Readers::kGrace;
   machinery_.changed.notify_all();
   machinery_.faults.memory_may_be_free();
+  if (!written.ok()) limit_spares(lock);
 }
 
 void Reclaimer::probe(Lock& lock) {

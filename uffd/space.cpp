@@ -136,7 +136,7 @@ void Space::free(PageRange pages) {
 
 Status Space::adopt(uint64_t page, EncodedPage encoded, Origin origin) {
   Lock lock(machinery_.mutex);
-  machinery_.reclaimer.wait_for_room(lock, {.resident_bytes = kPageSize, .frame_on = {}});
+  MEMX_TRY(machinery_.reclaimer.wait_for_room(lock, {.resident_bytes = kPageSize, .frame_on = {}}));
   MEMX_TRY(machinery_.reclaimer.check_room());
   lock.unlock();
   const auto blob =

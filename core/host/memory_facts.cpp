@@ -98,11 +98,16 @@ Result<MemoryFacts> MemoryProbe::read() const {
   return facts;
 }
 
+uint64_t headroom(MemoryFacts facts) {
+  return std::min(std::clamp(facts.limit / 10, kLeastHeadroom, kMostHeadroom), facts.limit / 4);
+}
+
+uint64_t within_reach(MemoryFacts facts, uint64_t used_by_memx) {
+  return std::min(used_by_memx + facts.available, facts.limit);
+}
+
 uint64_t default_budget(MemoryFacts facts, uint64_t used_by_memx) {
-  const uint64_t headroom =
-      std::min(std::clamp(facts.limit / 10, kLeastHeadroom, kMostHeadroom), facts.limit / 4);
-  const uint64_t within_reach = std::min(used_by_memx + facts.available, facts.limit);
-  return std::max(left_after(within_reach, headroom), kMinimumBudget);
+  return std::max(left_after(within_reach(facts, used_by_memx), headroom(facts)), kMinimumBudget);
 }
 
 }  // namespace memx

@@ -26,7 +26,12 @@ class MemoryProbe {
   Result<Cgroups> cgroups_;
 };
 
-/// What memx has plus what is available, less headroom; at least 16 MiB. Other processes may share
+/// What memx leaves free for the rest of the process, and for others.
+uint64_t headroom(MemoryFacts facts);
+/// What memx would have if it took all that is available.
+uint64_t within_reach(MemoryFacts facts, uint64_t used_by_memx);
+
+/// What is within reach, less headroom; at least 16 MiB. Other processes may share
 /// the limit, so compute it again from fresh facts as memory is taken.
 uint64_t default_budget(MemoryFacts facts, uint64_t used_by_memx);
 

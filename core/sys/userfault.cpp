@@ -11,6 +11,7 @@
 
 #include "core/log.h"
 #include "core/sys/bus_error.h"
+#include "core/sys/memory.h"
 #include "core/sys/patience.h"
 
 namespace memx::sys {
@@ -215,6 +216,17 @@ bool Userfault::poison(MutableBytes range, pid_t thread) const {
   if (can_poison_ && ::ioctl(fd(), kPoisonIoctl, &request) == 0) return true;
   send_bus_error(thread);
   return request.updated > 0;
+}
+
+// Poison alone would not do: nothing tells when the thread has met it, so a handler that frees
+// memory and tries again would meet it too. But nothing else gets a thread out of a system call.
+void Userfault::refuse(MutableBytes range, pid_t thread) const {
+  PoisonRequest request{range_of(range), 0, 0};
+  interrupt_access(thread, range.data(), [&] {
+    if (can_poison_) ::ioctl(fd(), kPoisonIoctl, &request);
+  });
+  if (request.updated > 0) discard(range);
+  wake(range);
 }
 
 }  // namespace memx::sys

@@ -17,7 +17,7 @@ struct Fault {
   bool write_protected;
 };
 
-/// Thread-safe. Only wake() and poison() wake anyone.
+/// Thread-safe. Only wake(), poison() and refuse() wake anyone.
 class Userfault {
  public:
   using Identity = std::pair<dev_t, ino_t>;
@@ -45,6 +45,8 @@ class Userfault {
   /// Gives `thread` SIGBUS, and where the kernel can, all who touch the missing range later.
   /// Returns whether it can.
   bool poison(MutableBytes range, pid_t thread) const;
+  /// Gives `thread` SIGBUS, and leaves the missing range as it was.
+  void refuse(MutableBytes range, pid_t thread) const;
 
   /// In a forked child, whose copy of the descriptor still acts on the parent. Not thread-safe.
   Status reopen();

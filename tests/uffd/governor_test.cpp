@@ -65,6 +65,34 @@ TEST_F(GovernorTest, WithoutFactsOnlyAWishWillDo) {
   EXPECT_THAT(governor.set_wish({}), FailsWith(ENOENT, "set MEMX_BUDGET"));
   ASSERT_OK(governor.set_wish(64 * kMiB));
   EXPECT_EQ(budget.limit(), 64 * kMiB);
+  EXPECT_EQ(governor.ceiling(Want::kGrowth), 64 * kMiB);
+  EXPECT_GT(governor.ceiling(Want::kWritableCopy), 64 * kMiB);
+}
+
+TEST_F(GovernorTest, GrowthLeavesTheHeadroomAndReadingMayUseSome) {
+  ASSERT_OK(governor.set_wish(64 * kMiB));
+  EXPECT_EQ(governor.ceiling(Want::kGrowth), 700 * kMiB);
+  EXPECT_EQ(governor.ceiling(Want::kWritableCopy), 750 * kMiB);
+  EXPECT_EQ(governor.ceiling(Want::kRescue), 775 * kMiB);
+  EXPECT_EQ(governor.ceiling(Want::kReading), 775 * kMiB);
+  budget.charge(Budget::Use::kResident, 200 * kMiB);
+  set_available(10);
+  governor.refresh();
+  EXPECT_EQ(governor.ceiling(Want::kReading), 185 * kMiB);
+}
+
+TEST_F(GovernorTest, APromiseIsNotMemoryThatMemxHas) {
+  budget.promise(100 * kMiB);
+  ASSERT_OK(governor.set_wish({}));
+  EXPECT_EQ(budget.limit(), 700 * kMiB);
+}
+
+TEST_F(GovernorTest, TheLastFactsStandWhenTheyCanNoLongerBeRead) {
+  ASSERT_OK(governor.set_wish(900 * kMiB));
+  std::filesystem::remove(root / "proc/meminfo");
+  governor.refresh();
+  EXPECT_EQ(budget.limit(), 700 * kMiB);
+  EXPECT_EQ(governor.ceiling(Want::kGrowth), 700 * kMiB);
 }
 
 }  // namespace

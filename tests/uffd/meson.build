@@ -6,7 +6,13 @@ suites += {
     'dependencies': [uffd_dep],
   },
   'pager': {
-    'sources': files('heap_test.cpp', 'lease_test.cpp', 'model_test.cpp', 'stress_test.cpp'),
+    'sources': files(
+      'heap_test.cpp',
+      'lease_test.cpp',
+      'model_test.cpp',
+      'shortage_test.cpp',
+      'stress_test.cpp',
+    ),
     'dependencies': [uffd_dep],
   },
 }

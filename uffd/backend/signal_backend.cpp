@@ -97,6 +97,7 @@ class SignalBackend final : public FaultBackend {
     mailbox_.refuse(range, thread);
     return false;
   }
+  void refuse(MutableBytes range, pid_t thread) override { mailbox_.refuse(range, thread); }
 
   Status before_fork() override { return {}; }
   void after_fork_in_parent() override {}

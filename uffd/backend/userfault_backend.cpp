@@ -53,6 +53,7 @@ class UserfaultBackend final : public FaultBackend {
   void write_protect(MutableBytes range, bool on) override { kernel_.write_protect(range, on); }
   void wake(MutableBytes range) override { kernel_.wake(range); }
   bool poison(MutableBytes range, pid_t thread) override { return kernel_.poison(range, thread); }
+  void refuse(MutableBytes range, pid_t thread) override { kernel_.refuse(range, thread); }
 
   Status before_fork() override {
     for (const auto& [start, range] : ranges_) MEMX_TRY(sys::give_to_children(range.bytes));

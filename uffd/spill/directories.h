@@ -5,7 +5,7 @@
 
 namespace memx {
 
-/// The folders to try for the spill file, in order: `chosen` alone, or the defaults if it is empty.
+/// The folders to spill to, in order: `chosen` alone, or the defaults if it is empty.
 std::vector<std::string> spill_directories(const std::string& chosen);
 
 }  // namespace memx

@@ -1,1 +1,1 @@
-uffd_sources += files('directories.cpp', 'loans.cpp', 'spill.cpp')
+uffd_sources += files('directories.cpp', 'loans.cpp', 'spill.cpp', 'spill_file.cpp')

@@ -1,35 +1,37 @@
-// The pool's last tier: a private file that has no name, and so vanishes with the process.
+// The pool's last tier: a file in each of the spill folders.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 
-#include "capsule/io/io_engine.h"
 #include "capsule/io/page_batch.h"
-#include "core/pool/pool.h"
-#include "uffd/spill/loans.h"
+#include "uffd/spill/spill_file.h"
 
 namespace memx {
 
-/// Thread-safe. Calls that change the file take turns; piece() and bytes_written() never wait.
+/// Thread-safe. Calls that change the files take turns; piece() and bytes_written() never wait.
 class Spill {
  public:
-  explicit Spill(Pool& pool) : pool_(pool) {}
+  explicit Spill(Pool& pool) : pool_(pool), folders_(folders_for("")) {}
 
   /// Before the first write, and again in a forked child.
   void use(IoEngine& engine) { engine_ = &engine; }
 
-  /// Checks the folder now. Empty means the default: the first of $TMPDIR, /var/tmp and ~/.cache
-  /// that is writable and not in RAM. EINVAL for a folder in RAM, EBUSY while pages are in the
-  /// file. A failure changes nothing.
+  /// Opens the files while the process still has the descriptors, the folders and the rights for
+  /// it. A folder that refuses is tried again when it is needed.
+  void open_files();
+
+  /// Opens the folder's file now. Empty means the default: those of $TMPDIR, /var/tmp and ~/.cache
+  /// that are writable and not in RAM. EINVAL for a folder in RAM, EBUSY while pages are in a file.
+  /// A failure changes nothing.
   Status set_directory(const std::string& dir);
 
   /// Takes up to `segment_limit` segments out of memory and returns how many: 0 if none is left.
   /// If compacting sparse segments frees any, that is all it does; otherwise it writes the oldest
-  /// together and waits. After a failure every page is still in memory.
+  /// together and waits. It fails only if every folder does; then every page is still in memory.
   Result<size_t> write_oldest(size_t segment_limit);
 
   /// For a PageBatch. Valid while the lease that gave `place` lives.
@@ -41,32 +43,25 @@ class Spill {
 
   uint64_t bytes_written() const { return bytes_written_.load(std::memory_order_relaxed); }
 
-  // Nothing else may run meanwhile. A child reads what it inherits from its parent's file, and
-  // writes to one of its own.
+  // Nothing else may run meanwhile. A child reads what it inherits from its parent's files, and
+  // writes to its own.
   void before_fork();
   void after_fork_in_parent();
   void after_fork_in_child();
 
  private:
-  /// An ancestor's file, which is only read, and is closed once none of its extents is in use.
-  struct Inherited {
-    /// Its extents are those from the end of the one before.
-    uint64_t end_offset;
-    size_t extents_in_use;
-    std::optional<sys::File> file;
-    sys::Descriptor lifeline;
+  struct Folder {
+    std::string path;
+    /// The place of its file in files_, once that is open.
+    std::optional<size_t> file = {};
   };
 
-  /// The position in inherited_ of the file with that offset, or its size for our own.
-  size_t owner_of(uint64_t offset) const;
+  static std::vector<Folder> folders_for(const std::string& chosen);
 
   // All of these need mutex_.
-  Result<size_t> spill(size_t segment_limit);
-  Status write(const std::vector<Transfer>& transfers);
+  Status open(Folder& folder);
+  Result<size_t> spill(Folder& folder, size_t segment_limit);
   void punch_dead_space();
-  DiskExtent take_extent();
-  void free_extent(DiskExtent extent);
-  size_t own_extents() const { return extent_count_ - first_extent_ - free_extents_.size(); }
 
   Pool& pool_;
   IoEngine* engine_ = nullptr;
@@ -74,18 +69,13 @@ class Spill {
 
   /// Held across writes and punches alike, so that a late punch cannot hit a reused extent.
   std::mutex mutex_;
-  /// Empty for the default.
-  std::string directory_;
-  /// Changes only while no extent is in use, so piece() needs no lock.
-  std::optional<sys::File> file_;
-  /// Those from `first_extent_` to `extent_count_` are in use unless they are in `free_extents_`.
-  uint32_t first_extent_ = 0;
-  uint32_t extent_count_ = 0;
-  std::set<DiskExtent> free_extents_;
-  Loans loans_;
+  /// The one that took the latest write comes first.
+  std::vector<Folder> folders_;
+  /// Our own and those of ancestors. The pool knows an extent as its file's place here times
+  /// kMostExtents, plus its number in the file. An entry changes only while none of its extents is
+  /// in use, so piece() needs no lock.
+  std::array<std::unique_ptr<SpillFile>, (uint64_t{1} << 32) / SpillFile::kMostExtents> files_;
   std::atomic<bool> has_loans_ = false;
-  /// Grows only in a child that has just been forked.
-  std::vector<Inherited> inherited_;
 };
 
 }  // namespace memx

@@ -19,6 +19,11 @@ class FailingEngine : public IoEngine {
     real_->submit(direction, std::move(transfers), std::move(done));
   }
 
+  void restart_in_child() {
+    real_.release()->abandon();
+    real_ = must(IoEngine::create(Kind::kAuto));
+  }
+
   std::atomic<int> write_error = 0;
 
  private:

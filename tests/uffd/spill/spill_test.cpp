@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/sys/unnamed_file.h"
+#include "tests/support/seccomp.h"
 #include "tests/uffd/spill/fixture.h"
 
 namespace {
@@ -86,8 +87,9 @@ TEST_F(SpillTest, WritesTheOldestFirstAndEachPageOnce) {
 TEST_F(SpillTest, WorksWithoutTmpfileAndDirectIo) {
   const std::vector<Page> pages = put_pages(pool, 100, 5000);
   plain_file_system = true;
-  EXPECT_OK(spill.write_oldest(1));
+  EXPECT_OK(spill.set_directory(dir.path()));
   plain_file_system = false;
+  EXPECT_OK(spill.write_oldest(1));
   EXPECT_FALSE(piece_of(pages[0]).file->direct());
   expect_private(*piece_of(pages[0]).file);
   EXPECT_OK(check(pages));
@@ -213,9 +215,57 @@ TEST_F(SpillTest, TheFolderChangesOnlyWhileTheFileIsEmpty) {
   ASSERT_OK(spill.set_directory(other.path()));
 
   const std::vector<Page> pages = put_pages(pool, 1);
-  std::filesystem::remove(other.path());
-  EXPECT_THAT(spill.write_oldest(1), FailsWith(ENOENT, other.path()));
+  ASSERT_EQ(must(spill.write_oldest(1)), 1U);
+  EXPECT_THAT(piece_of(pages[0]).file->path(), testing::EndsWith(other.path()));
   EXPECT_OK(check(pages));
+}
+
+TEST_F(SpillTest, NeedsNeitherTheFolderNorADescriptorLaterAndNorDoesAChild) {
+  const std::vector<Page> pages = put_pages(pool, 2 * kPagesPerFrame);
+  ASSERT_EQ(must(spill.write_oldest(1)), 1U);
+  spill.before_fork();
+  expect_in_child([&] {
+    spill.after_fork_in_child();
+    engine.restart_in_child();
+    std::filesystem::remove(dir.path());
+    const rlimit none{3, 3};
+    ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &none), 0);
+    ASSERT_EQ(must(spill.write_oldest(1)), 1U);
+    EXPECT_NE(piece_of(pages.back()).file, piece_of(pages.front()).file);
+    EXPECT_OK(check(pages));
+  });
+  spill.after_fork_in_parent();
+  EXPECT_EQ(must(spill.write_oldest(1)), 1U);
+  EXPECT_OK(check(pages));
+}
+
+TEST_F(SpillTest, GoesOnInTheNextDefaultFolderAndComesBack) {
+  const ScratchDir home;
+  std::filesystem::create_directory(home / ".cache");
+  expect_in_child([&] {
+    ::setenv("TMPDIR", dir.path().c_str(), 1);
+    ::setenv("HOME", home.path().c_str(), 1);
+    engine.restart_in_child();
+    ASSERT_OK(spill.set_directory(""));
+    const rlimit one_segment{kFrameSize, RLIM_INFINITY};
+    ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &one_segment), 0);
+    std::vector<Page> pages = put_pages(pool, 4 * kPagesPerFrame);
+    size_t first = 0;
+    for (const std::string& folder : {dir.path(), std::string("/var/tmp"), home / ".cache"}) {
+      ASSERT_EQ(must(spill.write_oldest(2)), 1U);
+      EXPECT_THAT(piece_of(pages[first]).file->path(), testing::EndsWith(" " + folder));
+      first += kPagesPerFrame;
+    }
+    const Status full = spill.write_oldest(1).status();
+    EXPECT_THAT(full, FailsWith(EFBIG, dir.path()));
+    EXPECT_THAT(full, FailsWith(EFBIG, home.path()));
+    EXPECT_OK(check(pages));
+
+    release_if(pool, pages, [](uint64_t seed) { return seed / kPagesPerFrame == 1; });
+    ASSERT_EQ(must(spill.write_oldest(1)), 1U);
+    EXPECT_THAT(piece_of(pages.back()).file->path(), testing::EndsWith(" /var/tmp"));
+    EXPECT_OK(check(pages));
+  });
 }
 
 TEST_F(SpillTest, ARelativeFolderSurvivesAChangeOfTheWorkingFolder) {
