@@ -22,6 +22,8 @@
  * Pointers  Managed memory takes loads, and stores if it is writable. Hold a range before giving
  *           it to a system call or a device. Never mmap, munmap, mremap, mprotect or madvise it.
  *           Touching a page that is damaged on disk raises SIGBUS; it never shows other bytes.
+ *           So does a touch that needs memory when memx cannot spill and the machine has none to
+ *           spare; a call gives ENOMEM. Nothing is lost, and once there is room it can be repeated.
  * Fork      A forked child has the bytes of that moment, and its parent's handles, holds and
  *           settings. It goes on with a budget and counters of its own. fork() waits for the calls
  *           that other threads are making. A child that closes memx's descriptors, or cannot start
@@ -106,7 +108,8 @@ int memx_model_prefetch(memx_model_t* model, const void* data, size_t size);
 
 /* Makes the range resident and keeps it so, fit for system calls and DMA, until it is released.
  * Holds count against the budget in pages of 16 KiB, and they nest. A failure holds nothing.
- * ENOMEM: the budget would have no room left to work in. EIO: a page is damaged or unreadable. */
+ * ENOMEM: the budget would have no room left to work in, or none can be made. EIO: a page is
+ * damaged or unreadable. */
 int memx_model_hold(memx_model_t* model, const void* data, size_t size);
 
 /* Undoes one hold of the range. EINVAL, with nothing released: part of it is not held. */
@@ -151,11 +154,10 @@ int memx_release(const void* data, size_t size);
  *
  *   name       variable        values
  *   budget     MEMX_BUDGET     "512MiB", "8G", "1.5 GB", "50%" or bytes; at least 16 MiB
- *   spill_dir  MEMX_SPILL_DIR  a folder on a disk
- *   log        MEMX_LOG        off, error, warning, info
- *   faults     MEMX_FAULTS     uffd, uffd-move, uffd-copy, signal, signal-copy
- *   io         MEMX_IO         uring, pread
- *   threads    MEMX_THREADS    the number of fault handlers
+ *   spill_dir  MEMX_SPILL_DIR  a folder on a disk; by default $TMPDIR, /var/tmp and ~/.cache in
+ * turn log        MEMX_LOG        off, error, warning, info faults     MEMX_FAULTS     uffd,
+ * uffd-move, uffd-copy, signal, signal-copy io         MEMX_IO         uring, pread threads
+ * MEMX_THREADS    the number of fault handlers
  *
  * The variables are read when memx starts, at the first model or allocation. A call wins over its
  * variable. The budget covers all of memx's memory in the process, and none of the application's;

@@ -21,7 +21,7 @@ bool contains(std::string_view text, std::string_view words) {
   return text.find(words) != std::string_view::npos;
 }
 
-/// Less those that the pager opens only when it needs them, and then keeps.
+/// Less those that the pager can do without, opens when it can, and then keeps.
 size_t count_descriptors() {
   size_t count = 0;
   size_t spill_files = 0;

@@ -42,10 +42,13 @@ check_tests auto MemoryLimit.KillsAProcessThatUsesPlainMemory
 check_tests auto MemoryLimit.OneProcessReadsACapsule
 check_tests auto MemoryLimit.OneProcessReadsInAContainer
 check_tests auto MemoryLimit.FourProcessesReadACapsule
+check_tests auto 'MemoryLimit.WithTheDiskFullAWriter*'
 [ "$1" = full ] || exit $failed
 
 check_tests auto 'MemoryLimit.FourProcesses*:-*ReadACapsule'
+check_tests auto MemoryLimit.WithTheDiskFullFourWritersEndBySigbus
 check_tests signal MemoryLimit.FourProcessesWriteAndReadBack
+check_tests signal MemoryLimit.WithTheDiskFullFourWritersEndBySigbus
 check_tests signal 'OldKernel.RaisesSigbus*'
 check_tests signal 'TwoNodes.*'
 check_tests signal 'FullDisk.*'

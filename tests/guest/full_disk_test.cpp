@@ -1,8 +1,13 @@
 // /small is an ext4 file system of 20 MiB.
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+
 #include <deque>
 #include <filesystem>
 
 #include "tests/guest/fixtures.h"
+#include "tests/support/seccomp.h"
 
 namespace memx::test {
 namespace {
@@ -17,6 +22,54 @@ TEST(FullDisk, LeavesNoPartOfACapsule) {
   for (const auto& left : std::filesystem::directory_iterator("/small")) {
     EXPECT_EQ(left.path().filename(), "lost+found");
   }
+}
+
+void expect_to_fit_by_spilling(size_t size) {
+  const Allocation allocation(size);
+  Pattern::noise(1).fill(allocation.words());
+  EXPECT_EQ(Pattern::noise(1).count_wrong(allocation.words()), 0U);
+  EXPECT_EQ(counters().overdrafts, 0U);
+}
+
+TEST(FullDisk, SpillingGoesOnInTheNextDefaultFolder) {
+  expect_in_child([] {
+    ::setenv("TMPDIR", "/small", 1);
+    ASSERT_OK(call(memx_set("budget", "16MiB")));
+    const Allocation first(8 * kPiece);
+    Pattern::noise(2).fill(first.words());
+    expect_to_fit_by_spilling(8 * kPiece);
+    EXPECT_LT(std::filesystem::space("/small").available, kPiece);
+    EXPECT_EQ(Pattern::noise(2).count_wrong(first.words()), 0U);
+  });
+}
+
+TEST(FullDisk, SpillingOutlastsTheRootTheRightsAndTheDescriptors) {
+  const auto give_up_all_and_spill = [] {
+    const rlimit none{3, 3};
+    ASSERT_EQ(::chroot("/models"), 0);
+    ASSERT_EQ(::setuid(65534), 0);
+    // A child starts its threads here, and they need descriptors.
+    EXPECT_EQ(counters().spilled_bytes, 0U);
+    ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &none), 0);
+    expect_to_fit_by_spilling(8 * kPiece);
+  };
+  expect_in_child([&] {
+    ASSERT_OK(call(memx_set("budget", "16MiB")));
+    const Allocation starts_memx(1);
+    expect_in_child(give_up_all_and_spill);
+    give_up_all_and_spill();
+  });
+}
+
+TEST(FullDisk, AReaderNeedsNoSpillFolder) {
+  expect_in_child([] {
+    ::unsetenv("HOME");
+    ASSERT_EQ(::unshare(CLONE_NEWNS), 0);
+    ASSERT_EQ(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+    ASSERT_EQ(::mount("ram", "/var/tmp", "tmpfs", 0, nullptr), 0);
+    expect_right_bytes(open_model("/models/small.memx"), "/models/small.sums");
+    EXPECT_THAT(call(memx_set("spill_dir", "auto")), FailsWith(EINVAL, "is in RAM"));
+  });
 }
 
 TEST(FullDisk, LosesNothingRefusesMoreAndRecovers) {

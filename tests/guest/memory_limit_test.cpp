@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "tests/guest/fixtures.h"
+#include "tests/support/bus_errors.h"
 #include "tests/support/seccomp.h"
 
 namespace memx::test {
@@ -47,6 +48,10 @@ class MemoryLimit : public testing::Test {
 
   void expect_all_to_finish(size_t processes, const std::function<void(size_t)>& body) const {
     EXPECT_EQ(run(processes, body), std::vector(processes, 0));
+    expect_no_oom();
+  }
+
+  void expect_no_oom() const {
     EXPECT_EQ(events("oom"), 0U);
     uint64_t peak = 0;
     std::ifstream(group_ + "/memory.peak") >> peak;
@@ -67,6 +72,31 @@ class MemoryLimit : public testing::Test {
       EXPECT_STREQ(counters().fault_backend, "signal");
       EXPECT_STREQ(counters().io_engine, "pread");
     });
+  }
+
+  /// Writes until SIGBUS, with /small as the only spill folder, and reads it all back.
+  void overfill_and_read_back(const Allocation& allocation, Pattern pattern) const {
+    const std::span<uint64_t> words = allocation.words();
+    const void* refused = bus_error_in([&] { pattern.fill(words); });
+    ASSERT_NE(refused, nullptr);
+    const size_t written = static_cast<const uint64_t*>(refused) - words.data();
+    EXPECT_EQ(pattern.count_wrong(words.first(written)), 0U);
+    fmt::print("note: SIGBUS after {} MiB\n", written * sizeof(uint64_t) / kMiB);
+  }
+
+  void expect_a_writer_to_be_refused_and_go_on() const {
+    ASSERT_OK(call(memx_set("spill_dir", "/small")));
+    std::optional<Allocation> ballast(std::in_place, limit / 4);
+    Pattern::noise(1).fill(ballast->words());
+    const Allocation allocation(2 * limit);
+    overfill_and_read_back(allocation, Pattern::noise(2));
+    const std::span<uint64_t> last = allocation.words().last(8 * kMiB / sizeof(uint64_t));
+    EXPECT_THAT(call(memx_hold(last.data(), last.size_bytes())),
+                FailsWith(ENOMEM, "No space left"));
+
+    ballast.reset();
+    Pattern::noise(3).fill(last);
+    EXPECT_EQ(Pattern::noise(3).count_wrong(last), 0U);
   }
 
   uint64_t events(std::string_view wanted) const {
@@ -110,6 +140,29 @@ TEST_F(MemoryLimit, FourProcessesWriteAndReadBack) {
     pattern.fill(allocation.words());
     EXPECT_EQ(pattern.count_wrong(allocation.words()), 0U);
   });
+}
+
+TEST_F(MemoryLimit, WithTheDiskFullAWriterGetsSigbusAndGoesOn) {
+  expect_all_to_finish(1, [&](size_t) { expect_a_writer_to_be_refused_and_go_on(); });
+}
+
+TEST_F(MemoryLimit, WithTheDiskFullAWriterInAContainerBorrowsFirst) {
+  expect_all_to_finish(1, [&](size_t) {
+    enter_container();
+    ASSERT_OK(call(memx_set("budget", "48MiB")));
+    expect_a_writer_to_be_refused_and_go_on();
+    EXPECT_GT(counters().peak_used_bytes, limit / 2);
+  });
+}
+
+TEST_F(MemoryLimit, WithTheDiskFullFourWritersEndBySigbus) {
+  const auto write = [&](size_t number) {
+    ASSERT_OK(call(memx_set("spill_dir", "/small")));
+    const Allocation allocation(3 * limit);
+    (number % 2 == 0 ? Pattern::weights(number) : Pattern::noise(number)).fill(allocation.words());
+  };
+  EXPECT_THAT(run(4, write), testing::Each(testing::Truly(testing::KilledBySignal(SIGBUS))));
+  expect_no_oom();
 }
 
 }  // namespace

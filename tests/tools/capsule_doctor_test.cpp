@@ -89,6 +89,13 @@ TEST_F(Doctor, TriesTheSpillFolder) {
   EXPECT_EQ(checks["O_DIRECT"]["state"] == "ok",
             must(sys::create_unnamed_file(logs.path(), "")).direct());
 
+  checks = examine([&] {
+    unsetenv("MEMX_SPILL_DIR");
+    setenv("TMPDIR", logs.path().c_str(), 1);
+  });
+  EXPECT_THAT(checks["spill folder"]["found"].get<std::string>(),
+              HasSubstr("when that is full, /var/tmp"));
+
   checks = examine(limit(RLIMIT_FSIZE, 16 * kKiB));
   EXPECT_EQ(checks["spill folder"]["state"], "missing");
   EXPECT_THAT(checks["spill folder"]["found"].get<std::string>(), HasSubstr("ulimit -f"));

@@ -70,18 +70,23 @@ Check check_direct_io(const std::string& folder) {
 
 Checks check_spill(Pager& pager, const Settings& settings) {
   const Status spilled = round_trip(pager, Space::Depth::kDisk);
+  std::string first;
+  std::string found;
   for (const std::string& folder : spill_directories(settings.spill_dir)) {
     if (!spilled.ok() || !pager.set_spill_directory(folder).ok()) continue;
     std::error_code error;
     const uint64_t free = std::filesystem::space(folder, error).available;
-    return {{"spill folder", kOk, error ? folder : folder + ", " + format_size(free) + " free"},
-            check_direct_io(folder)};
+    found += (found.empty() ? "" : "; when that is full, ") + folder;
+    if (!error) found += ", " + format_size(free) + " free";
+    if (first.empty()) first = folder;
   }
+  if (!found.empty()) return {{"spill folder", kOk, found}, check_direct_io(first)};
   return {{"spill folder",
            kMissing,
            std::string(spilled.message()),
-           "written memory that does not compress into the budget goes over it, and allocations "
-           "then fail; models that are only read need no spill folder",
+           "written memory that does not compress into the budget goes over it: allocations fail, "
+           "and a writer gets SIGBUS once no memory is to spare; models that are only read need no "
+           "spill folder",
            {"set MEMX_SPILL_DIR to a writable folder on a disk"}},
           {"O_DIRECT", kUnneeded, "there is no spill folder to try it in"}};
 }
