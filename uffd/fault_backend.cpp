@@ -1,6 +1,7 @@
 #include "uffd/fault_backend.h"
 
 #include "core/log.h"
+#include "core/sys/mapping_limits.h"
 #include "uffd/backend/signal_backend.h"
 #include "uffd/backend/userfault_backend.h"
 
@@ -9,6 +10,11 @@ namespace memx {
 Result<std::unique_ptr<FaultBackend>> FaultBackend::create(Settings::Faults choice) {
   using enum Settings::Faults;
   if (choice == kSignal || choice == kSignalCopy) return create_signal_backend(choice == kSignal);
+  // userfaultfd needs a whole region to be writable, and signals only what is resident.
+  if (const auto limit = sys::writable_limit(); limit && choice == kAuto) {
+    log(LogLevel::kInfo, fmt::format("{} is set; using signals", limit->setting));
+    return create_signal_backend(true);
+  }
   Result<sys::Userfault> kernel = sys::Userfault::open();
   if (!kernel.ok() && choice == kAuto) {
     log(LogLevel::kInfo, fmt::format("{}; using signals", kernel.status().message()));

@@ -14,7 +14,8 @@ using sys::Fault;
 /// Thread-safe. Only wake() and poison() let a waiting thread go on.
 class FaultBackend {
  public:
-  /// kAuto takes userfaultfd where that works, and signals elsewhere.
+  /// kAuto takes userfaultfd where that works and writable mappings are free, and signals
+  /// elsewhere.
   static Result<std::unique_ptr<FaultBackend>> create(Settings::Faults choice);
   virtual ~FaultBackend() = default;
 

@@ -1,5 +1,6 @@
 #include "uffd/frame_slots.h"
 
+#include "core/sys/mapping_limits.h"
 #include "core/sys/remap.h"
 
 namespace memx {
@@ -9,17 +10,24 @@ FrameSlots::FrameSlots(FaultBackend& backend, const Numa& numa, Budget& budget)
 
 Status FrameSlots::grow(Node node) {
   constexpr size_t kSlotsPerArena = 64;
-  MEMX_ASSIGN(sys::Mapping arena, sys::Mapping::create(kSlotsPerArena * kFrameSize, kFrameSize));
+  uint64_t count = kSlotsPerArena;
+  // Slots take no more than they leave to buffers and to the application.
+  if (const std::optional<sys::MappingLimit> limit = sys::tightest_limit()) {
+    count = std::min(count, left_after(limit->room / kFrameSize, slot_count_) / 2);
+    if (count == 0) return fail(ENOMEM, "{} leaves no room for more slots", limit->setting);
+  }
+  MEMX_ASSIGN(sys::Mapping arena, sys::Mapping::create(count * kFrameSize, kFrameSize));
   MEMX_TRY(backend_.stage(arena.bytes()));
   numa_.place(arena.bytes(), node);
   // So that giving a slot back, and with that freeing memory, never allocates.
   for (Stack& slots : stacks_[static_cast<size_t>(node)]) {
     slots.reserve(std::bit_ceil(arenas_.size() + 1) * kSlotsPerArena);
   }
-  for (size_t i = 0; i < kSlotsPerArena; ++i) {
+  for (size_t i = 0; i < count; ++i) {
     stack(State::kEmpty, node).push_back(arena.data() + i * kFrameSize);
   }
   arenas_.push_back(std::move(arena));
+  slot_count_ += count;
   return {};
 }
 
@@ -111,6 +119,7 @@ void FrameSlots::before_fork() {
 // leave a reserve for it.
 std::byte* FrameSlots::take_segment(Node node) {
   std::byte* segment = take(State::kSpare, node);
+  out_of_segments_ = segment == nullptr;
   if (segment == nullptr) return nullptr;
   budget_.charge(Budget::Use::kPool, kFrameSize);
   // A page that a frame has left here is a mapping of its own, and a large pool has too many.
@@ -127,6 +136,7 @@ std::byte* FrameSlots::take_segment(Node node) {
 void FrameSlots::return_segment(std::byte* segment, Node node) {
   budget_.refund(Budget::Use::kPool, kFrameSize);
   give(segment, State::kSpare, node);
+  out_of_segments_ = false;
 }
 
 }  // namespace memx

@@ -43,6 +43,8 @@ class FrameSlots final : public SegmentSource {
 
   std::byte* take_segment(Node node) override;
   void return_segment(std::byte* segment, Node node) override;
+  /// The pool was refused a segment, and has returned none since.
+  bool out_of_segments() const { return out_of_segments_; }
 
  private:
   using Stack = std::vector<std::byte*>;
@@ -60,7 +62,9 @@ class FrameSlots final : public SegmentSource {
   std::vector<sys::Mapping> arenas_;
   std::vector<std::array<Stack, 3>> stacks_;
   std::set<std::byte*> shared_;
+  size_t slot_count_ = 0;
   std::atomic<size_t> spare_count_ = 0;
+  std::atomic<bool> out_of_segments_ = false;
 };
 
 }  // namespace memx

@@ -1,5 +1,6 @@
 #include "uffd/pager.h"
 
+#include "core/sys/mapping_limits.h"
 #include "uffd/machinery.h"
 
 namespace memx {
@@ -11,11 +12,25 @@ Status check_budget(std::optional<uint64_t> bytes) {
               format_size(*bytes), format_size(kMinimumBudget));
 }
 
+// What the settings leave for regions, once slots, buffers and malloc have what they need.
+std::optional<sys::MappingLimit> region_limit(const Machinery& machinery) {
+  const bool all_writable = machinery.backend->mappings() == nullptr;
+  std::optional<sys::MappingLimit> limit =
+      all_writable ? sys::tightest_limit() : sys::address_limit();
+  const uint64_t to_work = (2 + std::min(machinery.cores, 16U)) * (32 * kMiB);
+  if (limit) limit->room = left_after(limit->room, to_work + sys::malloc_arena_share());
+  return limit;
+}
+
 Result<std::unique_ptr<Space>> map(Machinery& machinery, uint64_t page_count,
                                    std::unique_ptr<Image> image, bool writable) {
   constexpr uint64_t kMostPages = uint64_t{AccessOrder::kNoFrame - 1} * kPagesPerFrame;
   const uint64_t size =
       round_up(std::clamp<uint64_t>(page_count, 1, kMostPages) * kPageSize, kFrameSize);
+  if (const auto limit = region_limit(machinery); limit && size > limit->room) {
+    return fail(ENOMEM, "needs {} of addresses, but {} leaves {} beside those that memx works in",
+                format_size(size), limit->setting, format_size(limit->room));
+  }
   MEMX_ASSIGN(sys::Mapping mapping,
               sys::Mapping::create(size, kFrameSize, sys::Mapping::Access::kNone));
   const MustFinish must_finish;
@@ -41,6 +56,7 @@ Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings) {
     return fail(ENOTSUP, "this kernel's pages are {}; memx needs one with pages of {} or less",
                 format_size(sys::kernel_page_size()), format_size(kPageSize));
   }
+  sys::restrain_malloc_arenas();
   MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
   auto machinery = std::make_unique<Machinery>(std::move(backend), settings);
   MEMX_TRY(machinery->governor.set_wish(settings.budget));
@@ -68,6 +84,11 @@ Result<std::unique_ptr<Space>> Pager::map_image(std::unique_ptr<Image> image, bo
 
 Result<std::unique_ptr<Space>> Pager::map_heap(uint64_t page_count) {
   return map(*machinery_, page_count, nullptr, true);
+}
+
+uint64_t Pager::room_for_spaces() const {
+  const std::optional<sys::MappingLimit> limit = region_limit(*machinery_);
+  return limit ? limit->room : UINT64_MAX;
 }
 
 Status Pager::set_budget(std::optional<uint64_t> bytes) {

@@ -55,6 +55,8 @@ class Pager {
   /// A writable space, aligned to kFrameSize, whose pages are unusable until Space::allocate().
   /// Its idle pages are compressed in the background. Costs nothing for pages never allocated.
   Result<std::unique_ptr<Space>> map_heap(uint64_t page_count);
+  /// The bytes that those two can still map under `ulimit -v` and its like.
+  uint64_t room_for_spaces() const;
 
   /// Nothing means the default, which follows the available memory. Returns once use is within
   /// the budget or cannot fall further. EINVAL below kMinimumBudget; EBUSY if holds would leave no

@@ -33,7 +33,7 @@ bool Reclaimer::fits(const Need& need) const {
 Residency::Moment Reclaimer::moment() const {
   const Time now = Clock::now();
   const bool retry = now >= spill_retry_at_;
-  return {now, retry || spill_failure_.ok(), retry};
+  return {now, retry || spill_failure_.ok(), retry, machinery_.slots.out_of_segments()};
 }
 
 Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {

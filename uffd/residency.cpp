@@ -210,6 +210,7 @@ Residency::Victim Residency::first_in(Queue name, Moment moment, bool take_pinne
 Residency::Victim Residency::owned_victim(Moment moment) {
   const bool can_spill = moment.spill_helps && pool_.spillable_segments() > 0;
   const Victim spill{.kind = Victim::Kind::kSpill, .pages = {}};
+  if (can_spill && moment.pool_is_full) return spill;
   if (can_spill && owned_pool_bytes() > std::max<uint64_t>(owned_bytes() / 4, kFrameSize)) {
     return spill;
   }

@@ -32,6 +32,8 @@ class Residency final : private KeepPolicy::Listener {
     bool can_spill;
     /// And the last spill found something to write.
     bool spill_helps;
+    /// There are no addresses for another segment.
+    bool pool_is_full;
   };
 
   Residency(Budget& budget, Pool& pool, bool cheap_probes)

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/budget.h"
+#include "core/sys/mapping_limits.h"
 #include "core/text.h"
 #include "core/units.h"
 
@@ -95,6 +96,10 @@ Result<MemoryFacts> MemoryProbe::read() const {
   MEMX_ASSIGN(MemoryFacts facts, read_machine(root_ + "/proc/meminfo"));
   MEMX_TRY(apply_v1(cgroups_->v1, facts));
   MEMX_TRY(apply_v2(cgroups_->v2, facts));
+  if (const std::optional<sys::MappingLimit> writable = sys::writable_limit(root_)) {
+    facts.limit = std::min(facts.limit, writable->total);
+    facts.available = std::min(facts.available, writable->room);
+  }
   return facts;
 }
 

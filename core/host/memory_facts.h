@@ -6,7 +6,7 @@
 namespace memx {
 
 struct MemoryFacts {
-  /// RAM, or the tightest cgroup limit. memory.high counts as a limit.
+  /// RAM, or the tightest cgroup limit. memory.high and sys::writable_limit() count as limits.
   uint64_t limit = 0;
   /// The least of MemAvailable and of each limited group's limit less its usage. File cache that
   /// the kernel can drop at once is not usage.

@@ -1,6 +1,7 @@
 #include "core/sys/memory.h"
 
 #include "core/log.h"
+#include "core/sys/mapping_limits.h"
 #include "core/sys/patience.h"
 
 #include <sys/mman.h>
@@ -16,7 +17,9 @@ bool advise(MutableBytes range, int advice) {
 }
 
 Status mapping_failure(size_t size) {
-  return system_failure(ENOMEM, fmt::format("cannot reserve {} of addresses", format_size(size)));
+  const Status failure =
+      system_failure(ENOMEM, fmt::format("cannot reserve {} of addresses", format_size(size)));
+  return fail(ENOMEM, "{}{}", failure.message(), name_mapping_limits());
 }
 
 }  // namespace
@@ -40,6 +43,7 @@ Result<Mapping> Mapping::create(size_t size, size_t alignment, Access access) {
 
   Mapping mapping({data, size});
   ::munlock(data, size);
+  keep_from_core_dumps(mapping.bytes());
   if (access == Access::kReadWrite) MEMX_TRY(open_access(mapping.bytes()));
   return mapping;
 }
@@ -69,6 +73,8 @@ void unmap(MutableBytes range) {
 void use_huge_pages(MutableBytes range, bool huge) {
   advise(range, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
+
+void keep_from_core_dumps(MutableBytes range) { advise(range, MADV_DONTDUMP); }
 
 void split_huge_page(MutableBytes part) { advise(part, MADV_COLD); }
 

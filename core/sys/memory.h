@@ -6,7 +6,8 @@
 
 namespace memx::sys {
 
-/// Owns private anonymous addresses. They use memory only once touched, even under mlockall.
+/// Owns private anonymous addresses. They use memory only once touched, even under mlockall, and
+/// are left out of core dumps.
 class Mapping {
  public:
   enum class Access { kNone, kReadWrite };
@@ -44,6 +45,10 @@ void unmap(MutableBytes range);
 
 /// Backs the range with huge pages where the kernel has them, or never.
 void use_huge_pages(MutableBytes range, bool huge);
+
+/// A dump visits every page of a mapping, present or not, which takes a minute for a terabyte.
+/// Mappings merge only if they agree in this.
+void keep_from_core_dumps(MutableBytes range);
 
 /// Splits the huge page that `part` lies in. Discarding part of an unsplit one frees nothing.
 void split_huge_page(MutableBytes part);

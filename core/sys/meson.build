@@ -10,6 +10,7 @@ core_sources += files(
   'futex.cpp',
   'imports.cpp',
   'lifeline.cpp',
+  'mapping_limits.cpp',
   'memory.cpp',
   'patience.cpp',
   'peak_memory.cpp',

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "core/log.h"
+#include "core/sys/mapping_limits.h"
 #include "core/sys/memory.h"
 #include "core/sys/patience.h"
 
@@ -26,8 +27,9 @@ template <class Attempt>
 void insist(const char* call, Attempt attempt) {
   for (Patience patience; !attempt();) {
     if (const int error = errno; !patience.wait_out(error)) {
-      die(fmt::format("{}. The process may have reached vm.max_map_count, which is {}; raise it",
-                      system_failure(error, call).message(), mapping_limit()));
+      die(fmt::format("{}. The process may have reached vm.max_map_count, which is {}; raise it{}",
+                      system_failure(error, call).message(), mapping_limit(),
+                      name_mapping_limits()));
     }
   }
 }
@@ -38,6 +40,7 @@ void close_gap(std::byte* start, size_t size) {
   void* filler = ::mmap(start, size, PROT_NONE, kAnonymous | MAP_FIXED_NOREPLACE, -1, 0);
   // A kernel that does not know the flag takes the address for a hint.
   if (filler != MAP_FAILED && filler != start) ::munmap(filler, size);
+  if (filler == start) keep_from_core_dumps({start, size});
   errno = error;
 }
 
@@ -63,6 +66,7 @@ void map_afresh(MutableBytes range) {
            MAP_FAILED;
   });
   ::munlock(range.data(), range.size());
+  keep_from_core_dumps(range);
 }
 
 void publish_copy(std::byte* to, Bytes from, Protection protection) {
@@ -72,6 +76,7 @@ void publish_copy(std::byte* to, Bytes from, Protection protection) {
     return start != MAP_FAILED;
   });
   const MutableBytes copy(static_cast<std::byte*>(start), from.size());
+  keep_from_core_dumps(copy);
   std::memcpy(copy.data(), from.data(), from.size());
   if (protection != Protection::kReadWrite) protect(copy, protection);
   insist("mremap", [&] { return remap(to, copy, 0); });

@@ -1,6 +1,7 @@
 #include "core/sys/thread.h"
 
 #include "core/must_finish.h"
+#include "core/sys/mapping_limits.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -35,8 +36,9 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
     error = ENOMEM;
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (error != 0) return system_failure(error, fmt::format("cannot start thread {}", name));
-  return thread;
+  if (error == 0) return thread;
+  const Status failure = system_failure(error, fmt::format("cannot start thread {}", name));
+  return fail(failure.code(), "{}{}", failure.message(), name_mapping_limits());
 }
 
 pid_t process_id() { return ::getpid(); }

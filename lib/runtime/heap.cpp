@@ -7,6 +7,7 @@
 #include "core/host/memory_facts.h"
 #include "core/log.h"
 #include "core/must_finish.h"
+#include "core/sys/mapping_limits.h"
 #include "lib/runtime/allocation.h"
 #include "uffd/pager.h"
 
@@ -27,11 +28,14 @@ uint64_t wanted_pages() {
 }  // namespace
 
 Result<std::shared_ptr<Heap>> Heap::create(Pager& pager) {
-  // RLIMIT_AS, sanitizers and 39-bit kernels all refuse large reservations.
-  for (uint64_t pages = wanted_pages();; pages /= 2) {
+  // The other half is for models, the pool and the application.
+  const uint64_t half_the_room =
+      std::max<uint64_t>(pager.room_for_spaces() / 2 / kFrameSize, 1) * kPagesPerFrame;
+  // Sanitizers and 39-bit kernels refuse large reservations too.
+  for (uint64_t pages = std::min(wanted_pages(), half_the_room);; pages /= 2) {
     Result<std::unique_ptr<Space>> space = pager.map_heap(pages);
     if (space.ok()) return std::make_shared<Heap>(pager, *std::move(space), pages);
-    if (pages <= kFewestPages) return space.status();
+    if (pages <= kFewestPages) return space.status().in("the heap");
   }
 }
 
@@ -57,9 +61,9 @@ Result<PageRange> Heap::take_addresses(uint64_t size, uint64_t alignment) {
   const std::lock_guard lock(mutex_);
   const auto pages = addresses_.take(divide_up(size, kPageSize), divide_up(alignment, kPageSize));
   if (pages) return *pages;
-  return fail(ENOMEM, "no run of addresses holds {} bytes aligned to {}; {} of {} are free", size,
+  return fail(ENOMEM, "no run of addresses holds {} bytes aligned to {}; {} of {} are free{}", size,
               alignment, format_size(addresses_.free_pages() * kPageSize),
-              format_size(page_count_ * kPageSize));
+              format_size(page_count_ * kPageSize), sys::name_mapping_limits());
 }
 
 void Heap::give_back(PageRange pages) {
