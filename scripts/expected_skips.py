@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -56,6 +57,11 @@ def lacks_pressure_triggers(_: Skip) -> bool:
     return False
 
 
+def lacks_core_files(_: Skip) -> bool:
+    limited = resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY
+    return limited or not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core")
+
+
 CONDITIONS: dict[str, Callable[[Skip], bool]] = {
     "always": lambda _: True,
     "container": lambda skip: skip.in_container,
@@ -63,6 +69,7 @@ CONDITIONS: dict[str, Callable[[Skip], bool]] = {
     "tsan": lambda skip: "thread" in sanitizers_of(skip),
     "not-root": lambda skip: skip.in_container or os.geteuid() != 0,
     "one-core": lambda _: len(os.sched_getaffinity(0)) < 2,
+    "no-cores": lacks_core_files,
     "no-psi": lacks_pressure_triggers,
     "gpu": lambda _: Path("/dev/nvidiactl").exists(),
     "no-nvcc": lambda _: not (shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")),

@@ -48,7 +48,8 @@ boot_guest() {
 
 # test_guest [short]. A subshell, so that the trap is its own.
 test_guest() (
-  local form=${1:-full} seconds=3600 programs=(tests/guest/guest_test) debian scratch
+  local form=${1:-full} seconds=3600 debian scratch
+  local programs=(tests/guest/guest_test tools/memx-capsule/memx-capsule)
   case $#:$form in
     0:full) programs+=(tests/pager_test tests/soak/soak) ;;
     1:short) seconds=900 ;;

@@ -22,6 +22,7 @@
  * Pointers  Managed memory takes loads, and stores if it is writable. Hold a range before giving
  *           it to a system call or a device. Never mmap, munmap, mremap, mprotect or madvise it.
  *           Touching a page that is damaged on disk raises SIGBUS; it never shows other bytes.
+ *           Core dumps leave managed memory out.
  * Fork      A forked child has the bytes of that moment, and its parent's handles, holds and
  *           settings. It goes on with a budget and counters of its own. fork() waits for the calls
  *           that other threads are making. A child that closes memx's descriptors, or cannot start

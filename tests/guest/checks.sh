@@ -34,6 +34,14 @@ with_few_mappings() {
   echo "$usual" >/proc/sys/vm/max_map_count
 }
 
+# The kernel keeps some of this limit back for root and for other processes.
+with_strict_overcommit() {
+  echo 400000 >/proc/sys/vm/overcommit_kbytes || failed=1
+  echo 2 >/proc/sys/vm/overcommit_memory || failed=1
+  "$@"
+  echo 0 >/proc/sys/vm/overcommit_memory
+}
+
 echo "Linux $(uname -r), nodes $(cat /sys/devices/system/node/online)"
 check_tests auto 'OldKernel.*'
 check_tests auto 'TwoNodes.*'
@@ -42,6 +50,10 @@ check_tests auto MemoryLimit.KillsAProcessThatUsesPlainMemory
 check_tests auto MemoryLimit.OneProcessReadsACapsule
 check_tests auto MemoryLimit.OneProcessReadsInAContainer
 check_tests auto MemoryLimit.FourProcessesReadACapsule
+with_strict_overcommit check_tests auto 'StrictOvercommit.AModel*'
+with_strict_overcommit check_tests uffd-copy 'StrictOvercommit.Userfaultfd*'
+with_strict_overcommit check 'doctor names strict overcommit' \
+  sh -c 'memx-capsule doctor >/tmp/doctor && grep "^missing.*vm.overcommit_memory=2" /tmp/doctor'
 [ "$1" = full ] || exit $failed
 
 check_tests auto 'MemoryLimit.FourProcesses*:-*ReadACapsule'

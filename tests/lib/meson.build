@@ -22,5 +22,6 @@ suites += {'ram': {'sources': files('ram_test.cpp'), 'dependencies': [memx_dep, 
 suites += {
   'fork': {'sources': files('fork_test.cpp', 'signal_test.cpp'), 'dependencies': [memx_dep, capsule_dep]},
 }
+suites += {'limits': {'sources': files('limits_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}
 subdir('runtime')
 subdir('allocator')

@@ -37,9 +37,9 @@ class Doctor : public Tool {
 
 TEST_F(Doctor, NamesEveryPathAndAgreesWithTheRuntime) {
   auto checks = examine([] {});
-  for (const char* name :
-       {"userfaultfd", "UFFDIO_MOVE", "UFFDIO_POISON", "io_uring", "memlock", "huge pages", "mbind",
-        "PSI", "spill folder", "O_DIRECT", "system calls", "memory limit", "max_map_count"}) {
+  for (const char* name : {"userfaultfd", "UFFDIO_MOVE", "UFFDIO_POISON", "io_uring", "memlock",
+                           "huge pages", "mbind", "PSI", "spill folder", "O_DIRECT", "system calls",
+                           "memory limit", "max_map_count", "addresses", "overcommit"}) {
     EXPECT_TRUE(checks.contains(name)) << name;
   }
   if (std::getenv("MEMX_FAULTS") == nullptr) {
@@ -81,6 +81,14 @@ TEST_F(Doctor, NeedsARealReadThroughTheRing) {
 TEST_F(Doctor, SeesThatHugePagesAreTurnedOffForTheProcess) {
   EXPECT_EQ(examine([] { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); })["huge pages"]["state"],
             "missing");
+}
+
+TEST_F(Doctor, NamesLimitsOnMappings) {
+  // Enough for a sanitizer too.
+  constexpr uint64_t kLimit = uint64_t{1} << 47;
+  EXPECT_THAT(examine(limit(RLIMIT_AS, kLimit))["addresses"].dump(), HasSubstr("ulimit -v allows"));
+  EXPECT_THAT(examine(limit(RLIMIT_DATA, kLimit))["overcommit"].dump(),
+              HasSubstr("ulimit -d allows"));
 }
 
 TEST_F(Doctor, TriesTheSpillFolder) {

@@ -45,6 +45,16 @@ TEST_F(MemoryProbeTest, WithoutLimitsTheMachineCounts) {
   EXPECT_EQ(facts(), Pair(16384, 8192));
 }
 
+TEST_F(MemoryProbeTest, TheCommitLimitCountsOnlyWhereItIsEnforced) {
+  put("proc/meminfo",
+      "MemTotal: 16 kB\nMemAvailable: 8 kB\nCommitLimit: 9 kB\nCommitted_AS: 4 kB\n");
+  put("proc/sys/vm/user_reserve_kbytes", "2\n");
+  put("proc/sys/vm/overcommit_memory", "0\n");
+  EXPECT_EQ(facts(), Pair(16384, 8192));
+  put("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(facts(), Pair(9216, 3072));
+}
+
 TEST_F(MemoryProbeTest, EveryAncestorBoundsLimitAndRoom) {
   join("0::/pod/a:b\n", kV2Mount);
   put("cg/pod/a:b/memory.max", "max\n");

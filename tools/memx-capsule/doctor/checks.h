@@ -32,7 +32,8 @@ using Checks = std::vector<Check>;
 Checks check_userfault();
 /// io_uring, and the limit that can refuse it.
 Checks check_io();
-/// Huge pages, NUMA and memory pressure. Call it while nothing else takes or frees memory.
+/// Huge pages, NUMA, memory pressure and limits on mappings. Call it while nothing else takes or
+/// frees memory.
 Checks check_memory();
 
 /// Fails unless bytes that are written to managed memory come back from the pool.

@@ -4,6 +4,7 @@
 #include "capsule/io/uring_engine.h"
 #include "core/host/pressure.h"
 #include "core/sys/allowances.h"
+#include "core/sys/mapping_limits.h"
 #include "core/sys/memory.h"
 #include "core/sys/placement.h"
 #include "core/sys/userfault.h"
@@ -145,6 +146,32 @@ Check check_pressure() {
   return check;
 }
 
+std::string describe(const sys::MappingLimit& limit) {
+  return fmt::format("{} allows {}, and leaves {}", limit.setting, format_size(limit.total),
+                     format_size(limit.room));
+}
+
+Check check_addresses() {
+  const std::optional<sys::MappingLimit> limit = sys::address_limit();
+  if (!limit) return {"addresses", kOk, "unlimited"};
+  return {"addresses",
+          kMissing,
+          describe(*limit),
+          "each model needs its size in addresses, and the heap gets half of those that are left",
+          {"ulimit -v unlimited, with MEMX_BUDGET or a cgroup to limit memory"}};
+}
+
+Check check_overcommit() {
+  const std::optional<sys::MappingLimit> limit = sys::writable_limit();
+  if (!limit) return {"overcommit", kOk, "memory counts only once it is touched"};
+  return {"overcommit",
+          kMissing,
+          describe(*limit),
+          "userfaultfd would count models and the heap in full, so signals are the default, and "
+          "the budget keeps within that limit",
+          {"ulimit -d unlimited, and on the host: sysctl -w vm.overcommit_memory=0"}};
+}
+
 }  // namespace
 
 Checks check_userfault() {
@@ -181,6 +208,9 @@ Checks check_io() {
   return {check_ring(ring), check_memlock(ring)};
 }
 
-Checks check_memory() { return {check_huge_pages(), check_numa(), check_pressure()}; }
+Checks check_memory() {
+  return {check_huge_pages(), check_numa(), check_pressure(), check_addresses(),
+          check_overcommit()};
+}
 
 }  // namespace memx::tool

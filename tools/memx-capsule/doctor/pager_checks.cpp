@@ -4,6 +4,7 @@
 
 #include "core/host/memory_facts.h"
 #include "core/sys/allowances.h"
+#include "core/sys/mapping_limits.h"
 #include "core/sys/unnamed_file.h"
 #include "core/text.h"
 #include "tools/memx-capsule/doctor/checks.h"
@@ -98,9 +99,13 @@ Check check_limit(const Pager& pager) {
             {"mount /proc and /sys/fs/cgroup"}};
   }
   const bool by_cgroup = facts->limit < text::keyed_number(*meminfo, "MemTotal").value_or(0) * kKiB;
+  std::string origin = by_cgroup ? "by cgroup" : "of RAM";
+  if (const auto writable = sys::writable_limit(); writable && writable->total == facts->limit) {
+    origin = fmt::format("by {}", writable->setting);
+  }
   return {"memory limit", kOk,
-          fmt::format("{} {}, {} available; the budget is {}", format_size(facts->limit),
-                      by_cgroup ? "by cgroup" : "of RAM", format_size(facts->available), budget)};
+          fmt::format("{} {}, {} available; the budget is {}", format_size(facts->limit), origin,
+                      format_size(facts->available), budget)};
 }
 
 Check check_map_count(const Pager& pager) {
