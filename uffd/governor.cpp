@@ -45,6 +45,7 @@ Status Governor::apply(bool stalling) {
   uint64_t limit = default_budget(*facts, used);
   if (now < squeezed_until_) limit = std::min(limit, squeezed_limit_);
   budget_.set_limit(std::min(wish_.value_or(UINT64_MAX), std::max<uint64_t>(limit, floor_)));
+  counts_mappings_ = facts->counts_mappings;
   most_under_way_ = facts->available / 8;
   checkpoint_ = used + std::clamp<uint64_t>(facts->available / 16, kFrameSize, kLongestStep);
   return {};

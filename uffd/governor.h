@@ -25,6 +25,11 @@ class Governor {
   bool due() const { return budget_.used() > checkpoint_; }
   /// Pages have left that another process may still have, so what replaces them is growth too.
   void note_unshared(uint64_t bytes) { checkpoint_ = left_after(checkpoint_, bytes); }
+  /// A limit on writable mappings gains nothing when a pool segment or a read-only page goes, so
+  /// under one every load is growth.
+  void note_load(uint64_t bytes) {
+    if (counts_mappings_) note_unshared(bytes);
+  }
   /// Loads take their memory when they end. Until then the kernel counts it as available, to this
   /// process and to all that share its limit, so only this much may be under way.
   uint64_t most_under_way() const { return most_under_way_; }
@@ -39,6 +44,7 @@ class Governor {
   std::atomic<uint64_t> checkpoint_ = 0;
   std::atomic<uint64_t> floor_ = 0;
   std::atomic<uint64_t> most_under_way_ = UINT64_MAX;
+  std::atomic<bool> counts_mappings_ = false;
 
   std::mutex mutex_;
   std::optional<uint64_t> wish_;

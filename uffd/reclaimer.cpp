@@ -50,6 +50,7 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
     }
     if (machinery_.residency.owned_is_over_limit()) machinery_.keeper.wake_by(Time::min());
     if (urgency == Urgency::kDemand) starved_since_.reset();
+    machinery_.governor.note_load(need.resident_bytes);
     return Room::kEnough;
   }
   const Room room = free_some(lock, need, urgency);

@@ -99,6 +99,7 @@ Result<MemoryFacts> MemoryProbe::read() const {
   if (const std::optional<sys::MappingLimit> writable = sys::writable_limit(root_)) {
     facts.limit = std::min(facts.limit, writable->total);
     facts.available = std::min(facts.available, writable->room);
+    facts.counts_mappings = true;
   }
   return facts;
 }

@@ -11,6 +11,8 @@ struct MemoryFacts {
   /// The least of MemAvailable and of each limited group's limit less its usage. File cache that
   /// the kernel can drop at once is not usage.
   uint64_t available = 0;
+  /// A limit on writable mappings is in force.
+  bool counts_mappings = false;
 };
 
 /// Thread-safe.

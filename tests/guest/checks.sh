@@ -50,7 +50,6 @@ check_tests auto MemoryLimit.KillsAProcessThatUsesPlainMemory
 check_tests auto MemoryLimit.OneProcessReadsACapsule
 check_tests auto MemoryLimit.OneProcessReadsInAContainer
 check_tests auto MemoryLimit.FourProcessesReadACapsule
-with_strict_overcommit check_tests auto 'StrictOvercommit.AModel*'
 with_strict_overcommit check_tests uffd-copy 'StrictOvercommit.Userfaultfd*'
 with_strict_overcommit check 'doctor names strict overcommit' \
   sh -c 'memx-capsule doctor >/tmp/doctor && grep "^missing.*vm.overcommit_memory=2" /tmp/doctor'
@@ -66,6 +65,7 @@ check "the pager's tests (uffd-copy)" gtest pager_test '*/copy'
 check "the pager's tests (signal)" gtest pager_test '*/signal-*DiscardingBehindItsBack*'
 check 'a soak' soak 10
 check 'a soak as nobody' su nobody -c 'soak 10'
+with_strict_overcommit check_tests auto 'StrictOvercommit.AModel*'
 with_few_mappings check_tests signal 'FewMappings.*'
 with_few_mappings check 'a soak with few mappings (signal)' soak 10 signal
 exit $failed
