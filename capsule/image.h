@@ -1,6 +1,7 @@
 // A model laid out as pages, whichever kind of file stands behind it.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ struct Tensor {
 /// Thread-safe.
 class Image {
  public:
+  using Time = std::chrono::steady_clock::time_point;
+
   virtual ~Image() = default;
 
   virtual const std::string& path() const = 0;
@@ -34,6 +37,8 @@ class Image {
   virtual uint64_t stored_bytes() const = 0;
   /// The memory that this object may use, index cache included.
   virtual size_t footprint() const = 0;
+  /// The part of that which grows as more is read. Quick.
+  virtual size_t records_size() const { return 0; }
 
   /// Appends the pieces of `pages`, in page order. Zero pages have none. May read part of the
   /// index from disk; EIO if that is damaged.
@@ -42,10 +47,9 @@ class Image {
   /// Whether locate() would answer without reading. Out of date as soon as it returns.
   virtual bool can_locate_at_once(PageRange pages) const = 0;
 
-  /// For after a read of pieces that have no checksums: EIO if a file behind those pages has been
-  /// written to. Costs a system call for each such file.
-  virtual Status check_files_of(PageRange) const { return {}; }
-  Status check_unchanged() const { return check_files_of({0, page_count()}); }
+  /// For after reads of pieces, which began no earlier than `begun`: EIO if one without a checksum
+  /// may be from another version of its file than those before. Passes over other files' reads.
+  virtual Status check_reads(std::span<const Transfer>, Time /*begun*/) const { return {}; }
 };
 
 /// Opens a capsule, or anything that Source::open() takes, for direct I/O.

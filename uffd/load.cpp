@@ -177,7 +177,7 @@ class Load : public std::enable_shared_from_this<Load> {
   }
 
   void finish() {
-    if (read_status_.ok()) read_status_ = sources_->check_reads();
+    if (read_status_.ok()) read_status_ = sources_->check_reads(buffer_.bytes());
     Budget& budget = machinery_.budget;
     std::byte* read_slot = nullptr;
     if (sources_->reads_into_slot()) {

@@ -132,7 +132,7 @@ Status PageLease::fill_buffer(Machinery& machinery) {
   }
   machinery.disk_read_bytes += on_disk_->read_size();
   MEMX_TRY(machinery.io->run(IoEngine::Direction::kRead, on_disk_->reads(buffer_.bytes())));
-  return on_disk_->check_reads();
+  return on_disk_->check_reads(buffer_.bytes());
 }
 
 }  // namespace memx

@@ -73,6 +73,7 @@ Status PageSources::locate(const Spill& spill, MutableBytes slot) {
       rest -= run;
     }
   }
+  located_at_ = Image::Time::clock::now();
   slot_ = slot;
   first_in_buffer_ = slot.empty() ? first_page_ : first_page_ + kPagesPerFrame;
   for (;;) {
@@ -93,8 +94,8 @@ std::vector<Transfer> PageSources::reads(MutableBytes buffer) const {
   return transfers;
 }
 
-Status PageSources::check_reads() const {
-  return from_file_.any() ? image_->check_files_of({first_page_, kPagesPerFrame}) : Status();
+Status PageSources::check_reads(MutableBytes buffer) const {
+  return from_file_.any() ? image_->check_reads(reads(buffer), located_at_) : Status();
 }
 
 Result<EncodedPage> PageSources::page(size_t page, Bytes buffer, PageOut scratch) const {

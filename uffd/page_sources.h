@@ -32,8 +32,8 @@ class PageSources {
   size_t buffer_size() const { return in_buffer_.buffer_size(); }
   size_t read_size() const { return in_slot_.buffer_size() + buffer_size(); }
   std::vector<Transfer> reads(MutableBytes buffer) const;
-  /// For after the reads: EIO if they cannot be trusted.
-  Status check_reads() const;
+  /// For after the reads, with the same buffer: EIO if they cannot be trusted.
+  Status check_reads(MutableBytes buffer) const;
 
   /// A page, by its number in the frame. `buffer` is the one that reads() was given.
   Result<EncodedPage> page(size_t page, Bytes buffer, PageOut scratch) const;
@@ -54,6 +54,7 @@ class PageSources {
   PageBatch in_buffer_;
   /// In the region.
   uint64_t first_in_buffer_ = 0;
+  Image::Time located_at_;
 };
 
 }  // namespace memx

@@ -15,7 +15,8 @@ Region::Region(uint32_t number, sys::Mapping mapping, std::unique_ptr<Image> ima
       frames_per_rank_(1 + bytes_.size() / kFrameSize / most_runs) {
   if (is_heap()) return;
   managed_pages_ = image_->page_count();
-  fixed_footprint_ += image_->footprint() + bytes_.size() / kFrameSize * sizeof(uint64_t);
+  fixed_footprint_ +=
+      image_->footprint() - image_->records_size() + bytes_.size() / kFrameSize * sizeof(uint64_t);
   for (const Tensor& tensor : image_->tensors()) {
     if (tensor.size < kPageSize) continue;
     const PageRange pages = PageRange::covering(tensor.offset, tensor.size);
@@ -32,8 +33,8 @@ uint64_t Region::footprint() const {
   constexpr size_t kNodeSize = 64;
   // Measured: an extent and the library's records of that allocation.
   constexpr size_t kAllocationSize = 550;
-  return fixed_footprint_ + frames_.capacity() * sizeof(void*) +
-         frame_count_ * (sizeof(Frame) + 3 * kNodeSize) +
+  return fixed_footprint_ + (is_heap() ? 0 : image_->records_size()) +
+         frames_.capacity() * sizeof(void*) + frame_count_ * (sizeof(Frame) + 3 * kNodeSize) +
          extents_.size() * (is_heap() ? kAllocationSize : kNodeSize);
 }
 

@@ -33,6 +33,12 @@ size_t JoinedImage::footprint() const {
   return total;
 }
 
+size_t JoinedImage::records_size() const {
+  size_t total = 0;
+  for (const Part& part : parts_) total += part.image->records_size();
+  return total;
+}
+
 Status JoinedImage::locate(PageRange pages, std::vector<Piece>& pieces) const {
   for (const Part& part : parts_) {
     const PageRange share = part.share_of(pages);
@@ -51,11 +57,8 @@ bool JoinedImage::can_locate_at_once(PageRange pages) const {
   });
 }
 
-Status JoinedImage::check_files_of(PageRange pages) const {
-  for (const Part& part : parts_) {
-    const PageRange share = part.share_of(pages);
-    if (share.count != 0) MEMX_TRY(part.image->check_files_of(share));
-  }
+Status JoinedImage::check_reads(std::span<const Transfer> reads, Time begun) const {
+  for (const Part& part : parts_) MEMX_TRY(part.image->check_reads(reads, begun));
   return {};
 }
 

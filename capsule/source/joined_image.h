@@ -18,9 +18,10 @@ class JoinedImage final : public Image {
   uint64_t page_count() const override { return page_count_; }
   uint64_t stored_bytes() const override;
   size_t footprint() const override;
+  size_t records_size() const override;
   Status locate(PageRange pages, std::vector<Piece>& pieces) const override;
   bool can_locate_at_once(PageRange pages) const override;
-  Status check_files_of(PageRange pages) const override;
+  Status check_reads(std::span<const Transfer> reads, Time begun) const override;
 
  private:
   struct Part {

@@ -68,10 +68,9 @@ Contents opened_on_demand(SourceFile file) {
           }};
 }
 
-Contents kept_open(const PlainImage& image, const sys::File& file, uint64_t size) {
-  return {file.path(), size, [&image, &file](uint64_t offset, MutableBytes out) {
-            MEMX_TRY(file.read_unaligned(offset, out));
-            return image.check_unchanged();
+Contents kept_open(const PlainImage& image, size_t position, const SourceFile& file) {
+  return {file.location, file.stamp.size, [&image, position](uint64_t offset, MutableBytes out) {
+            return image.read(position, offset, out);
           }};
 }
 
@@ -79,10 +78,9 @@ void list_plain_files(const Source& source, const PlainImage& image,
                       std::vector<ModelFile>& files) {
   for (size_t position = 0; position < source.files.size(); ++position) {
     const SourceFile& file = source.files[position];
-    const sys::File* open = image.file(position);
-    files.push_back(
-        {file.path, file.location, open != nullptr,
-         open != nullptr ? kept_open(image, *open, file.stamp.size) : opened_on_demand(file)});
+    const bool open = image.file(position) != nullptr;
+    files.push_back({file.path, file.location, open,
+                     open ? kept_open(image, position, file) : opened_on_demand(file)});
   }
 }
 

@@ -12,41 +12,41 @@ constexpr size_t kManyFiles = 32;
 }  // namespace
 
 Result<std::unique_ptr<PlainImage>> PlainImage::open(Source& source) {
-  std::vector<Shard> shards(source.files.size());
-  size_t opened = 0;
-  for (const Tensor& tensor : source.tensors) {
-    if (shards[tensor.file].file) continue;
-    const SourceFile& wanted = source.files[tensor.file];
-    Result<sys::File> file = wanted.open(sys::File::Caching::kDirect);
-    if (file.status().code() == EMFILE) {
+  // By file, where its first tensor starts.
+  std::map<uint32_t, uint64_t> header_sizes;
+  for (const Tensor& tensor : source.tensors) header_sizes.try_emplace(tensor.file, tensor.offset);
+
+  std::unique_ptr<PlainImage> image(
+      new PlainImage(source.path, Layout::of(std::move(source.tensors))));
+  image->files_.resize(source.files.size());
+  for (const auto& [position, header_size] : header_sizes) {
+    Result<std::unique_ptr<PlainFile>> opened =
+        PlainFile::open(source.files[position], header_size, image->records_size_);
+    if (opened.status().code() == EMFILE) {
       return fail(EMFILE,
                   "{}: too many open files after {} shards; raise the limit (`ulimit -n`), or pack "
                   "the model into one file with `memx-capsule build`",
-                  source.path, opened);
+                  source.path, image->shards_.size());
     }
-    MEMX_TRY(file.status());
-    if (++opened >= kManyFiles) sys::keep_descriptors_spare(file->fd());
-    shards[tensor.file] = {std::make_unique<sys::File>(*std::move(file)), wanted.stamp, {}};
+    MEMX_ASSIGN(image->files_[position], std::move(opened));
+    PlainFile* plain = image->files_[position].get();
+    image->shards_[&plain->file()].file = plain;
+    if (image->shards_.size() >= kManyFiles) sys::keep_descriptors_spare(plain->file().fd());
   }
-  return std::unique_ptr<PlainImage>(
-      new PlainImage(source.path, std::move(shards), Layout::of(std::move(source.tensors))));
+  return image;
 }
 
-PlainImage::PlainImage(std::string path, std::vector<Shard> shards, Layout layout)
-    : path_(std::move(path)), shards_(std::move(shards)), layout_(std::move(layout)) {
-  for (const Extent& extent : layout_.extents) {
-    stored_bytes_ += extent.size;
-    PageRange& pages = shards_[extent.file].pages;
-    if (pages.count == 0) pages.first = extent.offset / kPageSize;
-    pages.count = divide_up(extent.end(), kPageSize) - pages.first;
-  }
+PlainImage::PlainImage(std::string path, Layout layout)
+    : path_(std::move(path)), layout_(std::move(layout)) {
+  for (const Extent& extent : layout_.extents) stored_bytes_ += extent.size;
 }
 
 size_t PlainImage::footprint() const {
-  size_t total = sizeof *this + footprint_of(tensors()) +
-                 layout_.extents.capacity() * sizeof(Extent) + shards_.capacity() * sizeof(Shard);
-  for (const Shard& shard : shards_) {
-    if (shard.file) total += sizeof(sys::File) + shard.file->path().capacity();
+  constexpr size_t kNodeSize = 80;
+  size_t total = sizeof *this + footprint_of(tensors()) + records_size_ +
+                 layout_.extents.capacity() * sizeof(Extent) + files_.capacity() * sizeof(void*);
+  for (const auto& [open, shard] : shards_) {
+    total += kNodeSize + sizeof(PlainFile) + open->path().capacity();
   }
   return total;
 }
@@ -59,7 +59,7 @@ Status PlainImage::locate(PageRange pages, std::vector<Piece>& pieces) const {
     for (uint64_t page = touched.first; page < touched.end(); ++page) {
       const Extent part = extent.within({page, 1});
       pieces.push_back({.page = page,
-                        .file = file(part.file),
+                        .file = &file(part.file)->file(),
                         .offset = part.file_offset,
                         .size = static_cast<uint32_t>(part.size),
                         .at = static_cast<uint32_t>(part.offset % kPageSize),
@@ -69,16 +69,28 @@ Status PlainImage::locate(PageRange pages, std::vector<Piece>& pieces) const {
   return {};
 }
 
-// A write sets the time before it changes any byte. Renaming or deleting the file does not.
-Status PlainImage::check_files_of(PageRange pages) const {
-  for (const Shard& shard : shards_) {
-    if (shard.pages.first >= pages.end() || shard.pages.end() <= pages.first) continue;
-    MEMX_ASSIGN(const sys::FileStamp now, shard.file->stamp());
-    if (now.size == shard.stamp.size && now.modified_ns == shard.stamp.modified_ns) continue;
-    return fail(EIO,
-                "{}: was changed while it was open; replace a model by renaming a new file over it",
-                shard.file->path());
+Status PlainImage::check_reads(std::span<const Transfer> reads, Time begun) const {
+  for (const Transfer& read : reads) {
+    const auto found = shards_.find(read.file);
+    if (found == shards_.end()) continue;
+    MEMX_TRY(found->second.file->check_read(read.offset, read.buffer, begun));
+    MEMX_TRY(check_others(found->second));
   }
+  return {};
+}
+
+Status PlainImage::read(size_t position, uint64_t offset, MutableBytes out) const {
+  MEMX_TRY(files_[position]->read(offset, out));
+  return check_others(shards_.at(&files_[position]->file()));
+}
+
+// A shard with new times may have new bytes where none were read. Those belong with what the other
+// shards hold now, which must then be what the process has seen of them.
+Status PlainImage::check_others(const Shard& shard) const {
+  const uint64_t acceptances = shard.file->acceptances();
+  if (acceptances == shard.confirmed) return {};
+  for (const auto& [open, other] : shards_) MEMX_TRY(other.file->check());
+  shard.confirmed = acceptances;
   return {};
 }
 

@@ -26,4 +26,5 @@ core_sources += files(
   'thread.cpp',
   'unnamed_file.cpp',
   'userfault.cpp',
+  'writers.cpp',
 )

@@ -51,8 +51,9 @@ typedef struct memx_model memx_model_t;
 #define MEMX_MODEL_WRITABLE 1U
 
 /* Opens a capsule, a safetensors or GGUF file, an index of shards or a model's folder, and reads
- * only the tables. Files of weights must not be rewritten while open; they may be renamed or
- * deleted. Any number of models share the process's one budget. The first starts memx's threads.
+ * only the tables and a few samples. Files of weights must keep their bytes while open; they may be
+ * touched, renamed or deleted. Any number of models share the process's one budget. The first
+ * starts memx's threads.
  *
  * `flags` is 0 for read-only, or MEMX_MODEL_WRITABLE. A failure sets *out to null.
  * EINVAL: an unknown flag, a bad setting, or a file that is not a model. */

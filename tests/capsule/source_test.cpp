@@ -11,6 +11,7 @@
 #include "capsule/source/open_model.h"
 #include "capsule/source/safetensors.h"
 #include "capsule/source/shard_index.h"
+#include "core/sys/memory.h"
 #include "tests/capsule/models.h"
 
 namespace memx::test {
@@ -18,6 +19,25 @@ namespace {
 
 namespace fs = std::filesystem;
 using ::testing::ElementsAre;
+
+/// Reads pages as the pager does.
+class CheckedRead {
+ public:
+  CheckedRead(const Image& image, PageRange pages) : image_(image) {
+    std::vector<Piece> pieces;
+    EXPECT_OK(image.locate(pages, pieces));
+    batch_ = PageBatch(std::move(pieces));
+    buffer_ = must(sys::Mapping::create(batch_.buffer_size()));
+    must(batch_.read_now(buffer_.bytes()));
+  }
+  Status check() const { return image_.check_reads(batch_.reads(buffer_.bytes()), begun_); }
+
+ private:
+  const Image& image_;
+  const Image::Time begun_ = Image::Time::clock::now();
+  PageBatch batch_;
+  sys::Mapping buffer_;
+};
 
 class Folder : public testing::Test {
  protected:
@@ -156,9 +176,31 @@ TEST_F(Folder, AChangedShardFailsOnlyItsOwnPages) {
   put_weights("m-2-of-2", "b");
   const auto image = must(open_image(dir.path()));
   std::ofstream(dir / "m-2-of-2", std::ios::app) << 'x';
-  EXPECT_OK(image->check_files_of({0, 2}));
-  EXPECT_THAT(image->check_files_of({1, 2}), FailsWith(EIO, "m-2-of-2: was changed"));
-  EXPECT_THAT(image->check_unchanged(), FailsWith(EIO, "m-2-of-2: was changed"));
+  EXPECT_OK(CheckedRead(*image, {0, 2}).check());
+  EXPECT_THAT(CheckedRead(*image, {1, 2}).check(), FailsWith(EIO, "m-2-of-2: was changed"));
+}
+
+TEST_F(Folder, AReadThatMetAWriterFailsAlthoughTheFileIsWholeAgain) {
+  const std::string path = dir / "model.safetensors";
+  write_generated_model(path, {{"a", 8 * kMiB}});
+  const Buffer whole = read_file(path);
+  const auto image = must(open_image(path));
+  write_file(path, Buffer(whole.size()));
+  const CheckedRead meanwhile(*image, {10, 1});
+  write_file(path, whole);
+  fs::last_write_time(path, fs::last_write_time(path) + std::chrono::seconds(2));
+  EXPECT_OK(CheckedRead(*image, {20, 1}).check());
+  EXPECT_THAT(meanwhile.check(), FailsWith(EIO, "was changed"));
+  EXPECT_OK(CheckedRead(*image, {10, 1}).check());
+}
+
+TEST_F(Folder, RecordsOfWhatWasReadAreSmallAndCounted) {
+  write_generated_model(dir / "model.safetensors", {{"a", 32 * kMiB}});
+  const auto image = must(open_image(dir.path()));
+  const size_t at_first = image->footprint();
+  EXPECT_OK(CheckedRead(*image, {0, image->page_count()}).check());
+  EXPECT_GT(image->footprint(), at_first);
+  EXPECT_LT(image->records_size(), image->stored_bytes() / 10'000);
 }
 
 TEST_F(Folder, ACarriedFileOfAnOpenModelMayChangeInAllButItsContents) {

@@ -23,5 +23,8 @@ suites += {
   'fork': {'sources': files('fork_test.cpp', 'signal_test.cpp'), 'dependencies': [memx_dep, capsule_dep]},
 }
 suites += {'limits': {'sources': files('limits_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}
+suites += {
+  'changed_file': {'sources': files('changed_file_test.cpp'), 'dependencies': [memx_dep, capsule_dep]},
+}
 subdir('runtime')
 subdir('allocator')

@@ -223,7 +223,7 @@ def test_every_open_shard_is_safe_from_writes_but_the_index_is_not_locked(folder
 def test_a_changed_shard_does_not_stop_the_reading_of_the_others(folder):
     first, last = weights("layers.0.a", size=1 << 21), weights("layers.1.a")
     tensors = memx.load_file(save_shards(folder, first, last), framework="numpy")
-    os.utime(folder / "model-00002-of-00002.safetensors", (0, 0))
+    subprocess.run(["truncate", "-s+1", folder / "model-00002-of-00002.safetensors"], check=True)
     assert tensors["layers.0.a"].tobytes() == first["layers.0.a"].tobytes()
 
 
