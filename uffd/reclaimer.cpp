@@ -36,7 +36,7 @@ bool Reclaimer::fits(const Need& need) const {
 Residency::Moment Reclaimer::moment() const {
   const Time now = Clock::now();
   const bool retry = now >= spill_retry_at_;
-  return {now, retry || spill_failure_.ok(), retry};
+  return {now, retry || spill_failure_.ok(), retry, machinery_.slots.out_of_segments()};
 }
 
 Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
@@ -54,6 +54,7 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
     }
     if (machinery_.residency.owned_is_over_limit()) machinery_.keeper.wake_by(Time::min());
     if (urgency == Urgency::kDemand) starved_since_.reset();
+    machinery_.governor.note_load(need.resident_bytes);
     return Room::kEnough;
   }
   const Room room = free_some(lock, need, urgency);

@@ -6,11 +6,13 @@
 namespace memx {
 
 struct MemoryFacts {
-  /// RAM, or the tightest cgroup limit. memory.high counts as a limit.
+  /// RAM, or the tightest cgroup limit. memory.high and sys::writable_limit() count as limits.
   uint64_t limit = 0;
   /// The least of MemAvailable and of each limited group's limit less its usage. File cache that
   /// the kernel can drop at once is not usage.
   uint64_t available = 0;
+  /// A limit on writable mappings is in force.
+  bool counts_mappings = false;
 };
 
 /// Thread-safe.

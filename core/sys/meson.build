@@ -13,6 +13,7 @@ core_sources += files(
   'imports.cpp',
   'lifeline.cpp',
   'loaded_object.cpp',
+  'mapping_limits.cpp',
   'memory.cpp',
   'patience.cpp',
   'peak_memory.cpp',
@@ -30,4 +31,5 @@ core_sources += files(
   'thread.cpp',
   'unnamed_file.cpp',
   'userfault.cpp',
+  'writers.cpp',
 )
