@@ -9,7 +9,7 @@ from pathlib import Path
 PAGER_FOLDERS = ["backend", "policy", "table", "memory", "transfer", "reclaim", "serve"]
 # Lowest first. Tests, benchmarks and examples stand above them all.
 LAYERS = ["core", "capsule", *(f"uffd/{name}" for name in PAGER_FOLDERS), "uffd"]
-LAYERS += ["gpu", "lib", "python", "tools"]
+LAYERS += ["guard", "gpu", "lib", "python", "tools"]
 # Lower, and still out of bounds: a policy makes no system call and reads no clock.
 BARRED = {"uffd/policy": ("core/clock.h", "core/host/", "core/io/", "core/sys/", "uffd/backend/")}
 # A header that knows every part is for the few files that put them together.

@@ -35,7 +35,7 @@ Result<PageLease> Lessor::lease(Region& region, PageRange wanted) {
 
 Result<PageLease> Lessor::prepare(Region& region, PageRange wanted) {
   Lock lock(mutex_);
-  for (;;) {
+  for (std::optional<Time> denied_since;;) {
     const Frame* frame = region.frame_unless_blank(wanted.first / kPagesPerFrame);
     // Under a claim a page may be mapped, and written, before the frame's record says so.
     if (frame != nullptr) FrameTable::wait_for_claim(lock, *frame);
@@ -49,9 +49,10 @@ Result<PageLease> Lessor::prepare(Region& region, PageRange wanted) {
     if (to_read.none()) return lease;
 
     lease.on_disk_ = PageSources(pool_, *frame, to_read);
-    const Need need{.buffer_size = lease.on_disk_->usual_buffer_size()};
+    const Need need{.buffer_size = lease.on_disk_->usual_buffer_size(), .want = Want::kReading};
     const Room room = reclaimer_.make_room(lock, need, Urgency::kDemand);
-    if (room == Room::kNone) lock.wait_for(Lock::kRetryDelay);
+    if (room == Room::kNoneToSpare) MEMX_TRY(reclaimer_.check_patience(denied_since));
+    if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for(Lock::kRetryDelay);
     if (room != Room::kEnough) continue;
     MEMX_ASSIGN(lease.buffer_, buffers_.take(need.buffer_size));
     return lease;
@@ -65,7 +66,7 @@ Status Lessor::fill_buffer(PageLease& lease) {
     MEMX_ASSIGN(lease.buffer_, buffers_.take(sources.buffer_size()));
   }
   MEMX_TRY(disk_.read_and_wait(sources.reads(lease.buffer_.bytes())));
-  return sources.check_reads();
+  return sources.check_reads(lease.buffer_.bytes());
 }
 
 Status Lessor::read(Region& region, uint64_t offset, MutableBytes out) {

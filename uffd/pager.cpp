@@ -1,5 +1,6 @@
 #include "uffd/pager.h"
 
+#include "core/sys/mapping_limits.h"
 #include "uffd/wiring.h"
 
 namespace memx {
@@ -13,14 +14,16 @@ Status check_budget(std::optional<uint64_t> bytes) {
 
 }  // namespace
 
-Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings, Clock& clock) {
+Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings, MemoryProbe probe,
+                                             Clock& clock) {
   MEMX_TRY(check_budget(settings.budget));
   if (sys::kernel_page_size() > kPageSize) {
     return fail(ENOTSUP, "this kernel's pages are {}; memx needs one with pages of {} or less",
                 format_size(sys::kernel_page_size()), format_size(kPageSize));
   }
+  sys::restrain_malloc_arenas();
   MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
-  auto parts = std::make_unique<Wiring>(std::move(backend), settings, clock);
+  auto parts = std::make_unique<Wiring>(std::move(backend), settings, std::move(probe), clock);
   MEMX_TRY(parts->governor.set_wish(settings.budget));
   if (!settings.spill_dir.empty()) MEMX_TRY(parts->spill.set_directory(settings.spill_dir));
   MEMX_TRY(parts->start_threads());
@@ -49,6 +52,11 @@ Result<std::unique_ptr<Space>> Pager::map_heap(uint64_t page_count) {
   return parts_->open_space(parts_->heaps, page_count, nullptr, true);
 }
 
+uint64_t Pager::room_for_spaces() const {
+  const std::optional<sys::MappingLimit> limit = parts_->mapper.address_limit();
+  return limit ? limit->room : UINT64_MAX;
+}
+
 Status Pager::set_budget(std::optional<uint64_t> bytes) {
   MEMX_TRY(check_budget(bytes));
   Lock lock(parts_->table.mutex());
@@ -60,7 +68,8 @@ Status Pager::set_budget(std::optional<uint64_t> bytes) {
     const Unlocked unlocked(lock);
     MEMX_TRY(parts_->governor.set_wish(bytes));
   }
-  parts_->reclaimer.wait_for_room(lock, {});
+  // The budget is set even if use cannot fall to it.
+  (void)parts_->reclaimer.wait_for_room(lock, {.want = Want::kReading});
   return {};
 }
 
@@ -87,9 +96,10 @@ Status Pager::charge_pinned(uint64_t bytes) {
   }
   // Charged first, so that faults do not take the room as it is made.
   parts_->budget.promise(bytes);
-  parts_->reclaimer.wait_for_room(lock, {});
+  Status room = parts_->reclaimer.wait_for_room(lock, {});
+  if (!room.ok()) refund_pinned(bytes);
   parts_->budget.keep_promise(bytes);
-  return {};
+  return room;
 }
 
 void Pager::refund_pinned(uint64_t bytes) { parts_->budget.refund(Budget::Use::kPinned, bytes); }
@@ -121,6 +131,28 @@ Result<uint64_t> Pager::spill_pool() {
   }
   return freed;
 }
+
+void Pager::stay_unlocked_through(const std::function<void()>& lock_all) {
+  Wiring& parts = *parts_;
+  Lock lock(parts.table.mutex());
+  // Each time, since another caller may have resumed them.
+  for (parts.workers.pause(); parts.table.claims() > 0; parts.workers.pause()) lock.wait();
+  lock_all();
+  for (const auto& [start, region] : parts.table.regions()) sys::unlock(region->bytes());
+  parts.slots.unlock_arenas();
+  parts.workers.resume();
+}
+
+void Pager::unlock_spaces() {
+  const Lock lock(parts_->table.mutex());
+  for (const auto& [start, region] : parts_->table.regions()) {
+    parts_->holds.unlock(*region, region->all_pages());
+  }
+}
+
+bool Pager::serves_the_kernel() const { return parts_->backend->serves_the_kernel(); }
+
+bool Pager::uses_signals() const { return parts_->backend->runs_are_mappings(); }
 
 PagerStats Pager::stats() const {
   using Use = Budget::Use;

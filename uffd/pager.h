@@ -1,11 +1,13 @@
 // The pager serves address spaces inside one memory budget. docs/architecture.md explains how.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "capsule/image.h"
 #include "core/budget.h"
 #include "core/clock.h"
+#include "core/host/memory_facts.h"
 #include "core/host/settings.h"
 #include "core/pool/pool.h"
 #include "uffd/space.h"
@@ -49,6 +51,7 @@ class Pager {
  public:
   /// `clock` must outlive it.
   static Result<std::unique_ptr<Pager>> create(const Settings& settings,
+                                               MemoryProbe probe = MemoryProbe(),
                                                Clock& clock = Clock::steady());
   ~Pager();
 
@@ -58,6 +61,8 @@ class Pager {
   /// A writable space, aligned to kFrameSize, whose pages are unusable until Space::allocate().
   /// Its idle pages are compressed in the background. Costs nothing for pages never allocated.
   Result<std::unique_ptr<Space>> map_heap(uint64_t page_count);
+  /// The bytes that those two can still map under `ulimit -v` and its like.
+  uint64_t room_for_spaces() const;
 
   /// Nothing means the default, which follows the available memory. Returns once use is within
   /// the budget or cannot fall further. EINVAL below kMinimumBudget; EBUSY if holds would leave no
@@ -70,7 +75,7 @@ class Pager {
   Status check_room();
 
   /// Makes room for memory that a device has locked, and counts it until refund_pinned(). ENOMEM if
-  /// no room to work would be left.
+  /// no room to work would be left, or none can be made.
   Status charge_pinned(uint64_t bytes);
   void refund_pinned(uint64_t bytes);
 
@@ -81,7 +86,17 @@ class Pager {
   /// Moves the whole pool to disk. Returns the bytes of memory given back.
   Result<uint64_t> spill_pool();
 
+  /// Runs `lock_all`, a call of mlockall(), while no page is on its way, and then exempts the
+  /// pager's memory: the kernel neither frees locked pages nor moves them to unlocked addresses.
+  void stay_unlocked_through(const std::function<void()>& lock_all);
+  /// Undoes every Space::lock().
+  void unlock_spaces();
+
   PagerStats stats() const;
+  /// Whether a system call that meets a missing page waits for it, and does not get EFAULT.
+  bool serves_the_kernel() const;
+  bool uses_signals() const;
+
   /// Recounts every invariant, while work goes on, and aborts if one is broken. Slow: for tests.
   void audit() const;
 

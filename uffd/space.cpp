@@ -10,9 +10,31 @@
 
 namespace memx {
 
-Space::~Space() { mapper_.close(*region_); }
+Space::Space(std::shared_ptr<Region> region, PagerMutex& mutex, Mapper& mapper,
+             Allocations& allocations, Fetcher& fetcher, Backlog& backlog, Holds& holds,
+             Compressor& compressor, const Inspector& inspector, Lessor& lessor)
+    : region_(std::move(region)),
+      mutex_(mutex),
+      mapper_(mapper),
+      allocations_(allocations),
+      fetcher_(fetcher),
+      backlog_(backlog),
+      holds_(holds),
+      compressor_(compressor),
+      inspector_(inspector),
+      lessor_(lessor) {
+  all.add(region_->bytes(), *this);
+}
+
+Space::~Space() {
+  all.remove(region_->bytes());
+  mapper_.close(*region_);
+}
 
 std::byte* Space::data() const { return region_->bytes().data(); }
+size_t Space::size() const { return region_->bytes().size(); }
+bool Space::is_heap() const { return region_->kind().side() == Side::kOwned; }
+bool Space::writable() const { return region_->writable(); }
 
 SpaceCounters Space::counters() const {
   const Lock lock(mutex_);
@@ -34,6 +56,11 @@ void Space::allocate(PageRange pages, Hint hint) {
 void Space::free(PageRange pages) {
   Lock lock(mutex_);
   allocations_.free(lock, *region_, pages);
+}
+
+Status Space::zero(PageRange pages) {
+  Lock lock(mutex_);
+  return allocations_.zero(lock, *region_, pages);
 }
 
 Status Space::adopt(uint64_t page, EncodedPage encoded, Origin origin) {
@@ -86,6 +113,16 @@ Status Space::hold(PageRange pages) {
 Status Space::release(PageRange pages) {
   const Lock lock(mutex_);
   return holds_.release(*region_, pages);
+}
+
+Status Space::lock(PageRange pages) {
+  Lock lock(mutex_);
+  return holds_.lock(lock, region_, pages);
+}
+
+void Space::unlock(PageRange pages) {
+  const Lock lock(mutex_);
+  holds_.unlock(*region_, pages);
 }
 
 void Space::compress(PageRange pages, uint8_t effort) {

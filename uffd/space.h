@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/codec/codec.h"
+#include "core/range_list.h"
 #include "uffd/table/census.h"
 #include "uffd/table/space_counters.h"
 
@@ -33,21 +34,17 @@ class Space {
   /// For Pager.
   Space(std::shared_ptr<Region> region, PagerMutex& mutex, Mapper& mapper, Allocations& allocations,
         Fetcher& fetcher, Backlog& backlog, Holds& holds, Compressor& compressor,
-        const Inspector& inspector, Lessor& lessor)
-      : region_(std::move(region)),
-        mutex_(mutex),
-        mapper_(mapper),
-        allocations_(allocations),
-        fetcher_(fetcher),
-        backlog_(backlog),
-        holds_(holds),
-        compressor_(compressor),
-        inspector_(inspector),
-        lessor_(lessor) {}
+        const Inspector& inspector, Lessor& lessor);
   Space(const Space&) = delete;
   ~Space();
 
+  /// Those of the whole process.
+  static constinit inline RangeList<Space> all;
+
   std::byte* data() const;
+  size_t size() const;
+  bool is_heap() const;
+  bool writable() const;
   SpaceCounters counters() const;
   StoredSummary summarize(PageRange pages) const;
   /// Waits for no claim, and lets go of the pager every few frames.
@@ -57,6 +54,8 @@ class Space {
   void allocate(PageRange pages, Hint hint);
   /// Takes back exactly one allocation, with its memory, stored copies, pins and holds.
   void free(PageRange pages);
+  /// Makes pages of a heap untouched again. EINVAL, with nothing changed, if one is held.
+  Status zero(PageRange pages);
   /// Fills an untouched, allocated page from its encoding, which the caller has checked.
   Status adopt(uint64_t page, EncodedPage encoded, Origin origin);
 
@@ -79,6 +78,9 @@ class Space {
   Status hold(PageRange pages);
   /// EINVAL, with nothing released, unless all the pages are held.
   Status release(PageRange pages);
+  /// A hold that does not nest, for mlock().
+  Status lock(PageRange pages);
+  void unlock(PageRange pages);
 
   /// Compresses resident pages now, pinned ones too, but not held or incompressible ones.
   void compress(PageRange pages, uint8_t effort);

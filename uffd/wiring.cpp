@@ -3,10 +3,11 @@
 namespace memx {
 
 Pager::Wiring::Wiring(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings,
-                      Clock& its_clock)
+                      MemoryProbe probe, Clock& its_clock)
     : clock(its_clock),
       wanted_threads(settings.threads),
       backend(std::move(fault_backend)),
+      governor(budget, std::move(probe), clock),
       disk(settings.io, clock) {}
 
 Pager::Wiring::~Wiring() {
@@ -22,6 +23,8 @@ Status Pager::Wiring::start_threads() {
   MEMX_TRY(workers.start(wanted_threads,
                          [this](const Fault& fault, Node node) { faults.handle(fault, node); }));
   MEMX_TRY(keeper.start());
+  // Last, so that the files take no descriptors that the rest cannot do without.
+  spill.open_files();
   workers.resume();
   return {};
 }
@@ -30,7 +33,7 @@ Result<std::unique_ptr<Space>> Pager::Wiring::open_space(RegionStrategy& strateg
                                                          uint64_t page_count,
                                                          std::unique_ptr<Image> image,
                                                          bool writable) {
-  MEMX_ASSIGN(sys::Mapping mapping, Mapper::reserve(page_count));
+  MEMX_ASSIGN(sys::Mapping mapping, mapper.reserve(page_count));
   const MustFinish must_finish;
   MEMX_ASSIGN(std::shared_ptr<Region> region,
               mapper.open(strategy, std::move(mapping), std::move(image), writable));

@@ -17,7 +17,8 @@
 namespace memx {
 
 struct Pager::Wiring final : private FrameTable::Listener {
-  Wiring(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings, Clock& its_clock);
+  Wiring(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings, MemoryProbe probe,
+         Clock& its_clock);
   ~Wiring();
 
   /// Once, and again in a forked child.
@@ -27,6 +28,7 @@ struct Pager::Wiring final : private FrameTable::Listener {
 
   Clock& clock;
   const unsigned wanted_threads;
+  const unsigned cores = sys::usable_cores();
   const Numa numa = Numa::probe();
   const std::unique_ptr<FaultBackend> backend;
 
@@ -37,7 +39,7 @@ struct Pager::Wiring final : private FrameTable::Listener {
 
   // memory/
   Budget budget;
-  Governor governor{budget, MemoryProbe(), clock};
+  Governor governor;
   FrameSlots slots{*backend, numa, budget};
   ReadBuffers buffers{budget};
   Pool pool{slots, numa.node_count()};
@@ -49,7 +51,7 @@ struct Pager::Wiring final : private FrameTable::Listener {
   const Stamper stamper = Stamper::random();
   Disk disk;
   WorkerPool workers{*backend, numa, clock};
-  DecoderPace pace{sys::usable_cores(), budget, table, readers, workers};
+  DecoderPace pace{cores, budget, table, readers, workers};
   FrameMoves moves{table, *backend, slots, pool, accounts, residency};
   Loader loader{table,    *backend, budget,  slots, buffers, pool, spill,
                 accounts, disk,     workers, moves, stamper, clock};
@@ -62,7 +64,7 @@ struct Pager::Wiring final : private FrameTable::Listener {
                       pace,   clock};
   Recycler recycler{slots, buffers, accounts, residency, evictor, allotment, numa.node_count()};
   Spiller spiller{pool, spill, alarm, clock};
-  Victims victims{accounts, residency, spiller};
+  Victims victims{slots, accounts, residency, spiller};
   MapRelief map_relief{table, backend->mappings(), recycler, clock};
   Reclaimer reclaimer{table,   budget,   governor, slots,      buffers, pool,     allotment,
                       victims, recycler, spiller,  map_relief, alarm,   counters, clock};
@@ -73,17 +75,19 @@ struct Pager::Wiring final : private FrameTable::Listener {
   // serve/
   Admission admission{residency, loader, reclaimer};
   FaultQueue queue{workers, [this] { faults.serve_queue(); }};
+  Refusals refusals{table, *backend, reclaimer, alarm, clock};
   ReadAhead read_ahead{table.mutex(), accounts,  residency, workers, pace,
                        prober,        admission, queue,     counters};
   HeapStrategy heaps{residency, sweep, read_ahead, clock};
   ModelStrategy models{readers, residency, allotment, read_ahead};
-  FaultHandler faults{table, *backend, readers,   residency, moves,    pace, allotment,
-                      sweep, alarm,    admission, queue,     counters, clock};
-  Fetcher fetcher{numa, moves, allotment, alarm, admission, clock};
+  FaultHandler faults{table, *backend, readers,   residency, moves,    pace,     allotment,
+                      sweep, alarm,    admission, queue,     refusals, counters, clock};
+  Fetcher fetcher{numa, moves, allotment, reclaimer, alarm, admission, clock};
   Backlog backlog{moves, recycler, alarm, fetcher};
-  Keeper keeper{table.mutex(), alarm, upkeep, sweep, map_relief, reclaimer, queue, backlog, clock};
+  Keeper keeper{table.mutex(), alarm, upkeep,   sweep,   map_relief,
+                reclaimer,     queue, refusals, backlog, clock};
   Eraser eraser{table, accounts, residency, moves, sweep};
-  Mapper mapper{table, *backend, readers, accounts, recycler, alarm, eraser, clock};
+  Mapper mapper{cores, table, *backend, readers, accounts, recycler, alarm, eraser, clock};
   Allocations allocations{numa,       budget,    pool,  accounts, recycler,
                           map_relief, reclaimer, alarm, eraser};
   Holds holds{budget, accounts, residency, moves, allotment, map_relief, sweep, queue, fetcher};

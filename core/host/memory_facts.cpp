@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/budget.h"
+#include "core/sys/mapping_limits.h"
 #include "core/text.h"
 #include "core/units.h"
 
@@ -95,14 +96,24 @@ Result<MemoryFacts> MemoryProbe::read() const {
   MEMX_ASSIGN(MemoryFacts facts, read_machine(root_ + "/proc/meminfo"));
   MEMX_TRY(apply_v1(cgroups_->v1, facts));
   MEMX_TRY(apply_v2(cgroups_->v2, facts));
+  if (const std::optional<sys::MappingLimit> writable = sys::writable_limit(root_)) {
+    facts.limit = std::min(facts.limit, writable->total);
+    facts.available = std::min(facts.available, writable->room);
+    facts.counts_mappings = true;
+  }
   return facts;
 }
 
+uint64_t headroom(MemoryFacts facts) {
+  return std::min(std::clamp(facts.limit / 10, kLeastHeadroom, kMostHeadroom), facts.limit / 4);
+}
+
+uint64_t within_reach(MemoryFacts facts, uint64_t used_by_memx) {
+  return std::min(used_by_memx + facts.available, facts.limit);
+}
+
 uint64_t default_budget(MemoryFacts facts, uint64_t used_by_memx) {
-  const uint64_t headroom =
-      std::min(std::clamp(facts.limit / 10, kLeastHeadroom, kMostHeadroom), facts.limit / 4);
-  const uint64_t within_reach = std::min(used_by_memx + facts.available, facts.limit);
-  return std::max(left_after(within_reach, headroom), kMinimumBudget);
+  return std::max(left_after(within_reach(facts, used_by_memx), headroom(facts)), kMinimumBudget);
 }
 
 }  // namespace memx

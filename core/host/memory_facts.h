@@ -6,11 +6,13 @@
 namespace memx {
 
 struct MemoryFacts {
-  /// RAM, or the tightest cgroup limit. memory.high counts as a limit.
+  /// RAM, or the tightest cgroup limit. memory.high and sys::writable_limit() count as limits.
   uint64_t limit = 0;
   /// The least of MemAvailable and of each limited group's limit less its usage. File cache that
   /// the kernel can drop at once is not usage.
   uint64_t available = 0;
+  /// A limit on writable mappings is in force.
+  bool counts_mappings = false;
 };
 
 /// Thread-safe.
@@ -26,7 +28,12 @@ class MemoryProbe {
   Result<Cgroups> cgroups_;
 };
 
-/// What memx has plus what is available, less headroom; at least 16 MiB. Other processes may share
+/// What memx leaves free for the rest of the process, and for others.
+uint64_t headroom(MemoryFacts facts);
+/// What memx would have if it took all that is available.
+uint64_t within_reach(MemoryFacts facts, uint64_t used_by_memx);
+
+/// What is within reach, less headroom; at least 16 MiB. Other processes may share
 /// the limit, so compute it again from fresh facts as memory is taken.
 uint64_t default_budget(MemoryFacts facts, uint64_t used_by_memx);
 

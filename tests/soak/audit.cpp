@@ -3,13 +3,10 @@
 #include "core/fork_lock.h"
 #include "lib/process.h"
 
-namespace memx::soak {
-
-void audit_pager() {
+void memx_audit() {
+  using namespace memx;
   const NoFork no_fork;
   const Result<Pager*> pager = running_pager();
   MEMX_CHECK(pager.ok() && *pager != nullptr);
   (*pager)->audit();
 }
-
-}  // namespace memx::soak

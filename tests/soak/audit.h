@@ -1,8 +1,4 @@
 #pragma once
 
-namespace memx::soak {
-
 /// Has the pager recount its invariants. Aborts if one is broken. Thread-safe.
-void audit_pager();
-
-}  // namespace memx::soak
+extern "C" void memx_audit();

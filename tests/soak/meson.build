@@ -1,11 +1,19 @@
+# The library's own objects, with one more export.
+audited_lib = shared_library(
+  'memx_audited',
+  'audit.cpp',
+  objects: memx_lib.extract_all_objects(recursive: false),
+  dependencies: [gpu_dep, guard_dep],
+  link_args: lib_link_args,
+  link_depends: export_map,
+)
+
 soak = executable(
   'soak',
-  files('audit.cpp', 'block.cpp', 'child.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
-  # The library's own objects, since it does not export the audit.
-  objects: memx_lib.extract_all_objects(recursive: false),
+  files('block.cpp', 'child.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
   include_directories: public_include,
-  link_args: lib_wrap_args,
-  dependencies: [gpu_dep, support_dep],
+  link_with: audited_lib,
+  dependencies: [capsule_dep, support_dep],
   override_options: ['optimization=1'],
 )
 

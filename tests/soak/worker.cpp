@@ -287,7 +287,7 @@ class Worker {
   }
 
   bool audit() {
-    audit_pager();
+    memx_audit();
     return true;
   }
 

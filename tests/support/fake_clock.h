@@ -2,7 +2,6 @@
 
 #include <condition_variable>
 #include <mutex>
-#include <optional>
 
 #include "core/clock.h"
 
@@ -35,22 +34,27 @@ class FakeClock final : public Clock {
     slept_.wait(lock, [&] { return caught_up_; });
   }
 
-  /// From now on it also goes by itself. Threads that compete for memory need that.
-  void run() {
+  /// From now on it also goes by itself, that many times as fast as the machine's. Threads that
+  /// compete for memory need that.
+  void run(int speed = 1) {
     const std::lock_guard lock(mutex_);
-    running_since_ = Clock::steady().now();
+    const Time real = Clock::steady().now();
+    offset_ += (real - running_since_) * speed_;
+    running_since_ = real;
+    speed_ = speed;
   }
 
  private:
   Time locked_now() const {
-    return Time(offset_) + (running_since_ ? Clock::steady().now() - *running_since_ : Duration());
+    return Time(offset_ + (Clock::steady().now() - running_since_) * speed_);
   }
 
   mutable std::mutex mutex_;
   std::condition_variable slept_;
   /// Far from Time(), which stands for "long ago".
   Duration offset_ = std::chrono::hours(1);
-  std::optional<Time> running_since_;
+  Time running_since_;
+  int speed_ = 0;
   Time jumped_to_;
   bool caught_up_ = false;
 };

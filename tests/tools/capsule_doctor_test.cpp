@@ -37,9 +37,9 @@ class Doctor : public Tool {
 
 TEST_F(Doctor, NamesEveryPathAndAgreesWithTheRuntime) {
   auto checks = examine([] {});
-  for (const char* name :
-       {"userfaultfd", "UFFDIO_MOVE", "UFFDIO_POISON", "io_uring", "memlock", "huge pages", "mbind",
-        "PSI", "spill folder", "O_DIRECT", "system calls", "memory limit", "max_map_count"}) {
+  for (const char* name : {"userfaultfd", "UFFDIO_MOVE", "UFFDIO_POISON", "io_uring", "memlock",
+                           "huge pages", "mbind", "PSI", "spill folder", "O_DIRECT", "system calls",
+                           "memory limit", "max_map_count", "addresses", "overcommit"}) {
     EXPECT_TRUE(checks.contains(name)) << name;
   }
   if (std::getenv("MEMX_FAULTS") == nullptr) {
@@ -83,11 +83,26 @@ TEST_F(Doctor, SeesThatHugePagesAreTurnedOffForTheProcess) {
             "missing");
 }
 
+TEST_F(Doctor, NamesLimitsOnMappings) {
+  // Enough for a sanitizer too.
+  constexpr uint64_t kLimit = uint64_t{1} << 47;
+  EXPECT_THAT(examine(limit(RLIMIT_AS, kLimit))["addresses"].dump(), HasSubstr("ulimit -v allows"));
+  EXPECT_THAT(examine(limit(RLIMIT_DATA, kLimit))["overcommit"].dump(),
+              HasSubstr("ulimit -d allows"));
+}
+
 TEST_F(Doctor, TriesTheSpillFolder) {
   auto checks = examine([&] { setenv("MEMX_SPILL_DIR", logs.path().c_str(), 1); });
   EXPECT_THAT(checks["spill folder"]["found"].get<std::string>(), HasSubstr(logs.path()));
   EXPECT_EQ(checks["O_DIRECT"]["state"] == "ok",
             must(sys::create_unnamed_file(logs.path(), "")).direct());
+
+  checks = examine([&] {
+    unsetenv("MEMX_SPILL_DIR");
+    setenv("TMPDIR", logs.path().c_str(), 1);
+  });
+  EXPECT_THAT(checks["spill folder"]["found"].get<std::string>(),
+              HasSubstr("when that is full, /var/tmp"));
 
   checks = examine(limit(RLIMIT_FSIZE, 16 * kKiB));
   EXPECT_EQ(checks["spill folder"]["state"], "missing");

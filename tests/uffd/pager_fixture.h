@@ -45,9 +45,10 @@ class PagerTest : public testing::TestWithParam<Path> {
   }
 
   /// The pager is audited every few milliseconds, whatever it is doing.
-  void start(const Settings& chosen, Clock& clock = Clock::steady()) {
+  void start(const Settings& chosen, Clock& clock = Clock::steady(),
+             MemoryProbe probe = MemoryProbe()) {
     auditor_ = {};
-    pager = must(Pager::create(chosen, clock));
+    pager = must(Pager::create(chosen, std::move(probe), clock));
     auditor_ = std::jthread([this](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         pager->audit();

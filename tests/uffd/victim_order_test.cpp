@@ -30,6 +30,9 @@ TEST(VictimOrder, OwnedMemoryOverItsShareIsCompressedUntilThePoolIsAQuarter) {
   Holdings holdings{.owned = 80 * kMiB, .owned_in_pool = 20 * kMiB, .spillable_segments = 10};
   EXPECT_THAT(listed(easy_victims(holdings, kShares, false)),
               ElementsAre(kDormantCopies, kRecent, kWrongGuess, kPassing));
+  holdings.pool_is_full = true;
+  EXPECT_THAT(listed(excess_victims(holdings, kShares)), ElementsAre(kSpill));
+  holdings.pool_is_full = false;
   holdings.owned_in_pool += kFrameSize;
   EXPECT_THAT(listed(easy_victims(holdings, kShares, false)),
               ElementsAre(kDormantCopies, kWrongGuess, kPassing, kSpill));

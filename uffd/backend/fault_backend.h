@@ -11,16 +11,19 @@ namespace memx {
 
 using sys::Fault;
 
-/// Thread-safe. Only wake() and poison() let a waiting thread go on.
+/// Thread-safe. Only wake(), poison() and refuse() let a waiting thread go on.
 class FaultBackend {
  public:
-  /// kAuto takes userfaultfd where that works, and signals elsewhere.
+  /// kAuto takes userfaultfd where that works and writable mappings are free, and signals
+  /// elsewhere.
   static Result<std::unique_ptr<FaultBackend>> create(Settings::Faults choice);
   virtual ~FaultBackend() = default;
 
   virtual const char* name() const = 0;
   /// Whether pages can be moved at all.
   virtual bool moves() const = 0;
+  /// Whether a system call that meets a missing page waits for it, and does not get EFAULT.
+  virtual bool serves_the_kernel() const = 0;
   /// Null unless runs_are_mappings().
   virtual MapCount* mappings() = 0;
   /// As with signals: every run of pages is a mapping of the kernel's, and those are limited.
@@ -33,7 +36,7 @@ class FaultBackend {
   bool tells_writes() { return !runs_are_mappings(); }
 
   /// Becomes readable when faults arrive.
-  virtual int descriptor() const = 0;
+  virtual const sys::Descriptor& descriptor() const = 0;
   /// Takes up to 16. Returns fewer than would fit when none is left.
   virtual size_t read_faults(std::span<Fault> faults) = 0;
 
@@ -56,16 +59,18 @@ class FaultBackend {
   virtual void wake(MutableBytes range) = 0;
   /// Gives `thread` SIGBUS. True if the missing range now does that to all until it is discarded.
   virtual bool poison(MutableBytes range, pid_t thread) = 0;
+  /// Gives `thread` SIGBUS, and leaves the missing range as it was.
+  virtual void refuse(MutableBytes range, pid_t thread) = 0;
 
   // Nothing else may run meanwhile. Of write protection, a child keeps that of read-only regions.
   virtual Status before_fork() = 0;
   virtual void after_fork_in_parent() = 0;
   virtual Status after_fork_in_child() = 0;
-  /// In a child, until resume(): sleeps until a thread has faulted, or that can no longer be seen.
+  /// In a child, until resume(): sleeps until a thread has faulted.
   virtual void await_fault() = 0;
   /// Makes it ready for use in a child.
   virtual Status resume() = 0;
-  /// In a child that cannot resume: wakes the threads that wait, and traps no more.
+  /// In a child that cannot resume: wakes the threads that wait.
   virtual void abandon() = 0;
 };
 

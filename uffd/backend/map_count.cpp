@@ -13,12 +13,12 @@ MapCount::MapCount(IsServed is_served) : is_served_(is_served), limit_(sys::mapp
 void MapCount::note_change() {
   if (--changes_left_ > 0) return;
   // Others wait as well, or they could use up the rest meanwhile.
-  const std::lock_guard lock(counting_);
+  const MutexLock lock(counting_);
   if (changes_left_ <= 0) recount();
 }
 
 void MapCount::refresh() {
-  const std::lock_guard lock(counting_);
+  const MutexLock lock(counting_);
   recount();
 }
 

@@ -4,7 +4,8 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
+
+#include "core/mutex.h"
 
 namespace memx {
 
@@ -31,11 +32,11 @@ class MapCount {
   void note_shed(uint64_t mappings);
 
  private:
-  void recount();
+  void recount() MEMX_REQUIRES(counting_);
 
   const IsServed is_served_;
   const uint64_t limit_;
-  std::mutex counting_;
+  Mutex counting_;
   std::atomic<int64_t> changes_left_ = 0;
   std::atomic<bool> crowded_ = false, exhausted_ = false;
   std::atomic<uint64_t> surplus_ = 0;

@@ -40,9 +40,13 @@ class FrameSlots final : public SegmentSource {
 
   /// Frees the spare pages. Those in use are about to be shared, so they will not be recycled.
   void before_fork();
+  /// After mlockall().
+  void unlock_arenas();
 
   std::byte* take_segment(Node node) override;
   void return_segment(std::byte* segment, Node node) override;
+  /// The pool was refused a segment, and has returned none since.
+  bool out_of_segments() const { return out_of_segments_; }
 
  private:
   using Stack = std::vector<std::byte*>;
@@ -60,7 +64,9 @@ class FrameSlots final : public SegmentSource {
   std::vector<sys::Mapping> arenas_ MEMX_GUARDED_BY(mutex_);
   std::vector<std::array<Stack, 3>> stacks_ MEMX_GUARDED_BY(mutex_);
   std::set<std::byte*> shared_ MEMX_GUARDED_BY(mutex_);
+  size_t slot_count_ MEMX_GUARDED_BY(mutex_) = 0;
   std::atomic<size_t> spare_count_ = 0;
+  std::atomic<bool> out_of_segments_ = false;
 };
 
 }  // namespace memx

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/units.h"
+#include "uffd/memory/governor.h"
 
 namespace memx {
 
@@ -12,6 +12,7 @@ struct Need {
   /// Those bytes are a whole frame, which a spare one of this node can provide.
   std::optional<Node> frame_on = {};
   size_t buffer_size = 0;
+  Want want = Want::kGrowth;
 };
 
 }  // namespace memx

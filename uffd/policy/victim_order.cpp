@@ -15,7 +15,8 @@ VictimSource only_if(bool condition, VictimSource source) { return condition ? s
 VictimSource owned_source(const Holdings& holdings) {
   const bool pool_is_large =
       holdings.owned_in_pool > std::max<uint64_t>(holdings.owned / 4, kFrameSize);
-  return pool_is_large && holdings.spillable_segments > 0 ? kSpill : kRecent;
+  return (pool_is_large || holdings.pool_is_full) && holdings.spillable_segments > 0 ? kSpill
+                                                                                     : kRecent;
 }
 
 }  // namespace

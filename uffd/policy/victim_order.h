@@ -40,6 +40,8 @@ struct Holdings {
   uint64_t behind = 0;
   /// 0 while spilling does not help.
   uint64_t spillable_segments = 0;
+  /// There are no addresses for another segment.
+  bool pool_is_full = false;
 };
 
 /// What brings owned memory back within its share.

@@ -1,25 +1,31 @@
 #include "uffd/reclaim/alarm.h"
 
+#include "core/host/pressure.h"
+
 namespace memx {
 
 void Alarm::wake_by(Time time) {
   if (time >= wakes_at_) return;
   wakes_at_ = Time::min();
-  bell_->ring();
+  poller_->ring();
 }
 
 Status Alarm::open() {
-  MEMX_ASSIGN(bell_, sys::Doorbell::create());
+  MEMX_ASSIGN(poller_, sys::Poller::create());
   return {};
 }
 
 void Alarm::watch_pressure() {
-  MustFinish::unless_out_of_memory([&] { pressure_ = PressureWatch::open(); });
+  MustFinish::unless_out_of_memory([&] {
+    pressure_ = open_pressure_watch();
+    // Without it a shortage is still noticed within a second.
+    if (pressure_.valid()) (void)poller_->watch(pressure_, sys::Poller::Event::kUrgent);
+  });
 }
 
 void Alarm::close() {
-  bell_.reset();
-  pressure_ = PressureWatch();
+  poller_.reset();
+  pressure_ = {};
 }
 
 bool Alarm::sleep_until(Lock& lock, Time time) {
@@ -28,10 +34,7 @@ bool Alarm::sleep_until(Lock& lock, Time time) {
   bool stalling = false;
   {
     const Unlocked unlocked(lock);
-    stalling = pressure_.wait(bell_->fd(), timeout);
-    // Ringing first keeps the read that silences it from blocking.
-    bell_->ring();
-    bell_->wait();
+    stalling = poller_->wait(timeout);
   }
   wakes_at_ = Time::min();
   return stalling;

@@ -4,8 +4,7 @@
 #include <optional>
 
 #include "core/clock.h"
-#include "core/host/pressure.h"
-#include "core/sys/doorbell.h"
+#include "core/sys/poller.h"
 #include "uffd/table/lock.h"
 
 namespace memx {
@@ -31,8 +30,8 @@ class Alarm {
 
  private:
   Clock& clock_;
-  std::optional<sys::Doorbell> bell_;
-  PressureWatch pressure_;
+  std::optional<sys::Poller> poller_;
+  sys::Descriptor pressure_;
   /// When the keeper will look for work without being told.
   Time wakes_at_ MEMX_GUARDED = Time::min();
 };

@@ -9,10 +9,13 @@ uint64_t Reclaimer::cost_of(const Need& need) const {
 }
 
 // Spare frames serve as the reserve, so that those who draw on it find a page that is ready.
-bool Reclaimer::is_uncommitted(const Need& need) const {
+uint64_t Reclaimer::commitment(const Need& need) const {
   const uint64_t spare = slots_.spare_count() * kFrameSize;
-  return left_after(budget_.used(), spare) + cost_of(need) + allotment_.reserve() <=
-         budget_.limit();
+  return left_after(budget_.used(), spare) + cost_of(need) + allotment_.reserve();
+}
+
+bool Reclaimer::is_uncommitted(const Need& need) const {
+  return commitment(need) <= budget_.limit();
 }
 
 bool Reclaimer::recycles(const Need& need) const {
@@ -32,27 +35,50 @@ Room Reclaimer::make_room(Lock& lock, const Need& need, Urgency urgency) {
   }
   if (map_relief_.run(lock)) return Room::kTryAgain;
   if (fits(need)) {
+    refused_ = false;
     if (urgency == Urgency::kSpeculative && !recycles(need) &&
         table_.claims() * kFrameSize > governor_.most_under_way()) {
       return Room::kNone;
     }
     if (victims_.has_excess()) alarm_.wake_now();
     if (urgency == Urgency::kDemand) starved_since_.reset();
+    governor_.note_load(need.resident_bytes);
     return Room::kEnough;
   }
   const Room room = free_some(lock, need, urgency);
   if (room != Room::kNone || urgency != Urgency::kDemand || !is_hopeless()) return room;
+  return borrow(need);
+}
 
+Room Reclaimer::borrow(const Need& need) {
+  const Want want = refused_ && need.want == Want::kWritableCopy ? Want::kRescue : need.want;
+  // The ceiling counts loads that are under way both as ours and as available.
+  if (commitment(need) + table_.claims() * kFrameSize > governor_.ceiling(want))
+    return Room::kNoneToSpare;
+  if (want == Want::kGrowth) refused_ = false;
   ++counters_.overdrafts;
   if (const Time now = clock_.now(); now >= next_warning_) {
     next_warning_ = now + std::chrono::minutes(1);
-    log(LogLevel::kWarning,
-        fmt::format("going over the budget of {}: {}", format_size(budget_.limit()),
-                    spiller_.failure().ok() ? "all that is resident is held or in use by a device, "
-                                              "or no addresses are left to store it"
-                                            : spiller_.failure().message()));
+    log(LogLevel::kWarning, fmt::format("going over the budget of {}: {}",
+                                        format_size(budget_.limit()), why_nothing_leaves()));
   }
   return Room::kEnough;
+}
+
+std::string_view Reclaimer::why_nothing_leaves() const {
+  if (!spiller_.failure().ok()) return spiller_.failure().message();
+  return "all that is resident is held or in use by a device, or no addresses are left to store it";
+}
+
+Status Reclaimer::shortage() const {
+  return fail(ENOMEM, "memx has {} under a budget of {}, and no more memory is to spare: {}",
+              format_size(budget_.taken()), format_size(budget_.limit()), why_nothing_leaves());
+}
+
+Status Reclaimer::check_patience(std::optional<Time>& since) const {
+  const Time now = clock_.now();
+  if (!since) since = now;
+  return now - *since < kPatience ? Status() : shortage();
 }
 
 bool Reclaimer::is_hopeless() {
@@ -111,12 +137,13 @@ Room Reclaimer::take(Lock& lock, const Victim& victim) {
   return Room::kTryAgain;
 }
 
-void Reclaimer::wait_for_room(Lock& lock, const Need& need) {
-  for (;;) {
+Status Reclaimer::wait_for_room(Lock& lock, const Need& need) {
+  for (std::optional<Time> denied_since;;) {
     allotment_.divide();
     const Room room = make_room(lock, need, Urgency::kDemand);
-    if (room == Room::kEnough) return;
-    if (room == Room::kNone) lock.wait_for(Lock::kRetryDelay);
+    if (room == Room::kEnough) return {};
+    if (room == Room::kNoneToSpare) MEMX_TRY(check_patience(denied_since));
+    if (room != Room::kTryAgain) lock.wait_for(Lock::kRetryDelay);
   }
 }
 
@@ -130,6 +157,7 @@ bool Reclaimer::relieve(Lock& lock) {
   }
   if (!spiller_.requested()) return false;
   if (spiller_.write(lock)) starved_since_.reset();
+  if (!spiller_.failure().ok()) recycler_.limit_spares(lock);
   return true;
 }
 

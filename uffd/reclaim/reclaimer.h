@@ -21,11 +21,17 @@ enum class Room {
   kTryAgain,
   /// The mutex was not released: wait.
   kNone,
+  /// The same, but nothing can be evicted or borrowed: give up if it lasts. Only for a demand.
+  kNoneToSpare,
 };
 
 /// Those who need memory evict for themselves, which slows a writer to the speed of encoding.
 class Reclaimer {
  public:
+  /// How long a demand waits when there is none to spare. The disk is tried again and the machine's
+  /// memory is read each second, so it sees what was freed just before it came.
+  static constexpr std::chrono::milliseconds kPatience{1500};
+
   Reclaimer(const FrameTable& table, const Budget& budget, Governor& governor, FrameSlots& slots,
             ReadBuffers& buffers, Pool& pool, Allotment& allotment, const Victims& victims,
             Recycler& recycler, Spiller& spiller, MapRelief& map_relief, Alarm& alarm,
@@ -45,10 +51,17 @@ class Reclaimer {
         counters_(counters),
         clock_(clock) {}
 
-  /// One step towards room. A demand that nothing can be evicted for goes over the budget.
+  /// One step towards room. A demand that nothing can be evicted for goes over the budget, as far
+  /// as the governor's ceiling.
   Room make_room(Lock& lock, const Need& need, Urgency urgency) MEMX_LOCKED;
   /// For a calling thread: returns, with the mutex held since the check, when there is room.
-  void wait_for_room(Lock& lock, const Need& need) MEMX_LOCKED;
+  Status wait_for_room(Lock& lock, const Need& need) MEMX_LOCKED;
+  /// For a call that got kNoneToSpare: shortage(), once it has waited enough. It keeps `since`.
+  Status check_patience(std::optional<Time>& since) const MEMX_LOCKED;
+  /// ENOMEM, with the reason why there is none to spare.
+  Status shortage() const MEMX_LOCKED;
+  /// A thread has got SIGBUS. Until there is room to grow again, stored pages are Want::kRescue.
+  void note_refusal() MEMX_LOCKED { refused_ = true; }
 
   /// The keeper's step: spills if that is wanted, or frees memory ahead of need. False if idle.
   bool relieve(Lock& lock) MEMX_LOCKED;
@@ -57,6 +70,8 @@ class Reclaimer {
 
  private:
   uint64_t cost_of(const Need& need) const;
+  /// The memory that would then be in use or in reserve.
+  uint64_t commitment(const Need& need) const;
   /// Whether it would fit once the spare frames were freed.
   bool is_uncommitted(const Need& need) const;
   bool recycles(const Need& need) const;
@@ -64,6 +79,8 @@ class Reclaimer {
   Room free_some(Lock& lock, const Need& need, Urgency urgency) MEMX_LOCKED;
   Room take(Lock& lock, const Victim& victim) MEMX_LOCKED;
   bool is_hopeless() MEMX_LOCKED;
+  Room borrow(const Need& need) MEMX_LOCKED;
+  std::string_view why_nothing_leaves() const MEMX_LOCKED;
 
   const FrameTable& table_;
   const Budget& budget_;
@@ -80,6 +97,7 @@ class Reclaimer {
   PagerCounters& counters_;
   const Clock& clock_;
   size_t storing_ MEMX_GUARDED = 0;
+  bool refused_ MEMX_GUARDED = false;
   std::optional<Time> starved_since_ MEMX_GUARDED;
   Time next_warning_ MEMX_GUARDED;
 };

@@ -18,6 +18,8 @@ bool Spiller::write(Lock& lock) {
   {
     const Unlocked unlocked(lock);
     written = spill_.write_oldest(segments);
+    // Without the disk, even small gaps in the pool are worth the copying.
+    if (!written.ok()) pool_.compact(95, SIZE_MAX);
   }
   writing_ = false;
   failure_ = written.status();

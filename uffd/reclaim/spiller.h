@@ -9,7 +9,7 @@ namespace memx {
 /// Anyone may ask for a spill. Only the keeper writes.
 class Spiller {
  public:
-  Spiller(const Pool& pool, Spill& spill, Alarm& alarm, const Clock& clock)
+  Spiller(Pool& pool, Spill& spill, Alarm& alarm, const Clock& clock)
       : pool_(pool), spill_(spill), alarm_(alarm), clock_(clock) {}
 
   void request() MEMX_LOCKED;
@@ -28,7 +28,7 @@ class Spiller {
   void forget_failure() MEMX_LOCKED;
 
  private:
-  const Pool& pool_;
+  Pool& pool_;
   Spill& spill_;
   Alarm& alarm_;
   const Clock& clock_;

@@ -28,7 +28,8 @@ Holdings Victims::holdings(Time now, bool may_spill) const {
           .owned_in_pool = accounts_.owned_pool_bytes(),
           .behind = accounts_.bytes_in(FrameQueue::kPassing, Side::kModels) +
                     accounts_.bytes_in(FrameQueue::kPassing, Side::kOwned),
-          .spillable_segments = may_spill ? spiller_.spillable_segments(now) : 0};
+          .spillable_segments = may_spill ? spiller_.spillable_segments(now) : 0,
+          .pool_is_full = slots_.out_of_segments()};
 }
 
 Victim Victims::first_of(const VictimOrder& order, Time now) const {

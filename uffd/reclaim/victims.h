@@ -1,6 +1,7 @@
 // Finds what is to leave memory, in the order that policy/victim_order.h gives.
 #pragma once
 
+#include "uffd/memory/frame_slots.h"
 #include "uffd/memory/residency.h"
 #include "uffd/policy/victim_order.h"
 #include "uffd/reclaim/spiller.h"
@@ -17,8 +18,9 @@ struct Victim {
 /// Never names a claimed frame's pages, held ones, or those that a thread is about to use.
 class Victims {
  public:
-  Victims(const Accounts& accounts, Residency& residency, const Spiller& spiller)
-      : accounts_(accounts), residency_(residency), spiller_(spiller) {}
+  Victims(const FrameSlots& slots, const Accounts& accounts, Residency& residency,
+          const Spiller& spiller)
+      : slots_(slots), accounts_(accounts), residency_(residency), spiller_(spiller) {}
 
   bool has_excess() const MEMX_LOCKED { return residency_.owned_is_over_limit(); }
   Victim excess(Time now) const MEMX_LOCKED;
@@ -32,6 +34,7 @@ class Victims {
   Victim from(VictimSource source, Time now) const MEMX_LOCKED;
   Victim oldest_in(FrameQueue queue, Time now, bool with_pins) const MEMX_LOCKED;
 
+  const FrameSlots& slots_;
   const Accounts& accounts_;
   Residency& residency_;
   const Spiller& spiller_;

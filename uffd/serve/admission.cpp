@@ -3,11 +3,20 @@
 #include "uffd/serve/strategy.h"
 
 namespace memx {
+namespace {
+
+Want want_of(const Frame& frame, PageMask pages) MEMX_LOCKED {
+  if ((pages & frame.held()).any() || (pages & frame.has_copy()).none()) return Want::kGrowth;
+  return frame.region.writable() ? Want::kWritableCopy : Want::kReading;
+}
+
+}  // namespace
 
 Room Admission::load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency urgency,
                      bool waking) {
   Loader::Plan plan = loader_.plan(frame, order);
   Need need = plan.need;
+  need.want = want_of(frame, order.pages);
   // The policy may yet decide to keep a copy.
   if (residency_.shares().pooled_frames > 0) {
     need.resident_bytes += ((order.pages & frame.in_file()) - frame.stored()).bytes();

@@ -16,9 +16,20 @@ void Allocations::free(Lock& lock, Region& region, PageRange pages) {
   recycler_.limit_spares(lock);
 }
 
+Status Allocations::zero(Lock& lock, Region& region, PageRange pages) {
+  bool held = false;
+  region.for_each_frame(pages, [&](const Frame& frame, PageMask here)
+                                   MEMX_LOCKED { held = held || (frame.held() & here).any(); });
+  if (held) return fail(EINVAL, "{}: cannot discard a range that is held", region.name());
+  eraser_.erase(lock, region, pages, Eraser::Pins::kKeep);
+  map_relief_.run(lock);
+  recycler_.limit_spares(lock);
+  return {};
+}
+
 Status Allocations::adopt(Lock& lock, Region& region, uint64_t page, EncodedPage encoded,
                           bool counts_as_compression) {
-  reclaimer_.wait_for_room(lock, {.resident_bytes = kPageSize});
+  MEMX_TRY(reclaimer_.wait_for_room(lock, {.resident_bytes = kPageSize}));
   MEMX_TRY(reclaimer_.check_room());
   std::optional<Pool::Stored> blob;
   {

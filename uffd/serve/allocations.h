@@ -24,6 +24,7 @@ class Allocations {
   /// May throw std::bad_alloc, with nothing changed.
   void allocate(Region& region, PageRange pages, Hint hint) MEMX_LOCKED;
   void free(Lock& lock, Region& region, PageRange pages) MEMX_LOCKED;
+  Status zero(Lock& lock, Region& region, PageRange pages) MEMX_LOCKED;
   Status adopt(Lock& lock, Region& region, uint64_t page, EncodedPage encoded,
                bool counts_as_compression) MEMX_LOCKED;
 

@@ -94,7 +94,8 @@ bool FaultHandler::serve(Lock& lock, const Miss& miss, bool first_in_line) {
                                        .in_stream = miss.in_stream,
                                        .run_here = !first_in_line},
                                       Urgency::kDemand);
-    if (room != Room::kTryAgain) return room == Room::kEnough;
+    if (room == Room::kNoneToSpare) refusals_.turn_away(lock, miss);
+    if (room != Room::kTryAgain) return room != Room::kNone;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "uffd/reclaim/idle_sweep.h"
 #include "uffd/serve/read_ahead.h"
+#include "uffd/serve/refusals.h"
 
 namespace memx {
 
@@ -12,8 +13,8 @@ class FaultHandler {
  public:
   FaultHandler(FrameTable& table, FaultBackend& backend, Readers& readers, Residency& residency,
                FrameMoves& moves, DecoderPace& pace, Allotment& allotment, IdleSweep& sweep,
-               Alarm& alarm, Admission& admission, FaultQueue& queue, PagerCounters& counters,
-               const Clock& clock)
+               Alarm& alarm, Admission& admission, FaultQueue& queue, Refusals& refusals,
+               PagerCounters& counters, const Clock& clock)
       : table_(table),
         backend_(backend),
         readers_(readers),
@@ -25,6 +26,7 @@ class FaultHandler {
         alarm_(alarm),
         admission_(admission),
         queue_(queue),
+        refusals_(refusals),
         counters_(counters),
         clock_(clock) {}
 
@@ -49,6 +51,7 @@ class FaultHandler {
   Alarm& alarm_;
   Admission& admission_;
   FaultQueue& queue_;
+  Refusals& refusals_;
   PagerCounters& counters_;
   const Clock& clock_;
 };

@@ -73,11 +73,16 @@ bool Fetcher::advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) {
                         background ? Urgency::kSpeculative : Urgency::kDemand, waking);
     if (room == Room::kEnough) {
       fetch->allowance_ -= cost;
+      fetch->denied_since_.reset();
       ++fetch->next_frame_;
       continue;
     }
     --fetch->under_way_;
     if (room == Room::kNone) return background && fetch->under_way_ == 0;
+    if (room == Room::kNoneToSpare) {
+      if (fetch->failure_.ok()) fetch->failure_ = reclaimer_.check_patience(fetch->denied_since_);
+      return !fetch->failure_.ok();
+    }
   }
   return true;
 }

@@ -44,16 +44,18 @@ class Fetch {
   uint64_t next_frame_ MEMX_GUARDED;
   uint64_t allowance_ MEMX_GUARDED;
   size_t under_way_ MEMX_GUARDED = 0;
+  std::optional<Time> denied_since_ MEMX_GUARDED;
   Status failure_ MEMX_GUARDED;
 };
 
 class Fetcher {
  public:
-  Fetcher(const Numa& numa, FrameMoves& moves, Allotment& allotment, Alarm& alarm,
-          Admission& admission, const Clock& clock)
+  Fetcher(const Numa& numa, FrameMoves& moves, Allotment& allotment, const Reclaimer& reclaimer,
+          Alarm& alarm, Admission& admission, const Clock& clock)
       : numa_(numa),
         moves_(moves),
         allotment_(allotment),
+        reclaimer_(reclaimer),
         alarm_(alarm),
         admission_(admission),
         clock_(clock) {}
@@ -74,6 +76,7 @@ class Fetcher {
   const Numa& numa_;
   FrameMoves& moves_;
   Allotment& allotment_;
+  const Reclaimer& reclaimer_;
   Alarm& alarm_;
   Admission& admission_;
   const Clock& clock_;

@@ -19,13 +19,16 @@ Status Holds::for_each_open_frame(Lock& lock, Region& region, PageRange range, A
   return {};
 }
 
-void Holds::drop_holds(Region& region, PageRange range) {
-  region.for_each_frame(range, [&](Frame& frame, PageMask pages) MEMX_LOCKED {
-    if (frame.release_holds(pages).none()) return;
-    accounts_.refile(frame);
-    RegionStrategy::of(region).holds_ended(frame);
-  });
+void Holds::drop_holds(Frame& frame, PageMask pages) {
+  if (frame.release_holds(pages).none()) return;
+  accounts_.refile(frame);
   queue_.memory_may_be_free();
+  RegionStrategy::of(frame.region).holds_ended(frame);
+}
+
+void Holds::drop_holds(Region& region, PageRange range) {
+  region.for_each_frame(
+      range, [&](Frame& frame, PageMask pages) MEMX_LOCKED { drop_holds(frame, pages); });
 }
 
 Status Holds::pin(Lock& lock, const std::shared_ptr<Region>& region, PageRange pages) {
@@ -91,6 +94,23 @@ Status Holds::release(Region& region, PageRange pages) {
   }
   drop_holds(region, pages);
   return {};
+}
+
+Status Holds::lock(Lock& lock, const std::shared_ptr<Region>& region, PageRange pages) {
+  MEMX_TRY(hold(lock, region, pages));
+  region->for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    drop_holds(frame, here & frame.locked());
+    frame.mark_locked(here);
+  });
+  return {};
+}
+
+void Holds::unlock(Region& region, PageRange pages) {
+  region.for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    const PageMask locked = here & frame.locked();
+    frame.unmark_locked(locked);
+    drop_holds(frame, locked);
+  });
 }
 
 }  // namespace memx

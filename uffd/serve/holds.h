@@ -1,4 +1,4 @@
-// Pins and holds. Space says what each call promises.
+// Pins, holds and locks. Space says what each call promises.
 #pragma once
 
 #include "uffd/reclaim/idle_sweep.h"
@@ -26,6 +26,8 @@ class Holds {
   void unpin(Region& region, PageRange pages) MEMX_LOCKED;
   Status hold(Lock& lock, const std::shared_ptr<Region>& region, PageRange pages) MEMX_LOCKED;
   Status release(Region& region, PageRange pages) MEMX_LOCKED;
+  Status lock(Lock& lock, const std::shared_ptr<Region>& region, PageRange pages) MEMX_LOCKED;
+  void unlock(Region& region, PageRange pages) MEMX_LOCKED;
 
  private:
   /// Calls `action(frame, pages)` for the usable pages of each frame, once that is neither claimed,
@@ -33,6 +35,7 @@ class Holds {
   template <class Action>
   Status for_each_open_frame(Lock& lock, Region& region, PageRange range, Action action)
       MEMX_LOCKED;
+  void drop_holds(Frame& frame, PageMask pages) MEMX_LOCKED;
   void drop_holds(Region& region, PageRange range) MEMX_LOCKED;
 
   const Budget& budget_;

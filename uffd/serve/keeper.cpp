@@ -53,6 +53,7 @@ void Keeper::run() {
     queue_.memory_may_be_free();
     bool worked = backlog_.prefetch(lock);
     worked |= backlog_.seal(lock);
+    worked |= refusals_.step(lock);
     worked |= sweep_.step(lock);
     worked |= upkeep_.tidy_pool(lock);
     worked |= map_relief_.run(lock);
@@ -64,7 +65,7 @@ void Keeper::run() {
 
 Time Keeper::next_wake() const {
   if (queue_.any() || backlog_.any()) return clock_.now() + Lock::kRetryDelay;
-  return std::min(sweep_.next_due(), upkeep_.next_due());
+  return std::min({sweep_.next_due(), refusals_.next_due(), upkeep_.next_due()});
 }
 
 }  // namespace memx

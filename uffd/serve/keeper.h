@@ -7,6 +7,7 @@
 #include "uffd/reclaim/upkeep.h"
 #include "uffd/serve/backlog.h"
 #include "uffd/serve/fault_queue.h"
+#include "uffd/serve/refusals.h"
 
 namespace memx {
 
@@ -15,7 +16,8 @@ namespace memx {
 class Keeper {
  public:
   Keeper(PagerMutex& mutex, Alarm& alarm, Upkeep& upkeep, IdleSweep& sweep, MapRelief& map_relief,
-         Reclaimer& reclaimer, FaultQueue& queue, Backlog& backlog, const Clock& clock)
+         Reclaimer& reclaimer, FaultQueue& queue, Refusals& refusals, Backlog& backlog,
+         const Clock& clock)
       : mutex_(mutex),
         alarm_(alarm),
         upkeep_(upkeep),
@@ -23,6 +25,7 @@ class Keeper {
         map_relief_(map_relief),
         reclaimer_(reclaimer),
         queue_(queue),
+        refusals_(refusals),
         backlog_(backlog),
         clock_(clock) {}
 
@@ -45,6 +48,7 @@ class Keeper {
   MapRelief& map_relief_;
   Reclaimer& reclaimer_;
   FaultQueue& queue_;
+  Refusals& refusals_;
   Backlog& backlog_;
   const Clock& clock_;
   std::thread thread_;

@@ -2,10 +2,23 @@
 
 namespace memx {
 
-Result<sys::Mapping> Mapper::reserve(uint64_t page_count) {
+std::optional<sys::MappingLimit> Mapper::address_limit() const {
+  const bool all_writable = !backend_.runs_are_mappings();
+  std::optional<sys::MappingLimit> limit =
+      all_writable ? sys::tightest_limit() : sys::address_limit();
+  const uint64_t to_work = (2 + std::min(cores_, 16U)) * (32 * kMiB);
+  if (limit) limit->room = left_after(limit->room, to_work + sys::malloc_arena_share());
+  return limit;
+}
+
+Result<sys::Mapping> Mapper::reserve(uint64_t page_count) const {
   constexpr uint64_t kMostPages = uint64_t{AccessOrder::kNoFrame - 1} * kPagesPerFrame;
   const uint64_t size =
       round_up(std::clamp<uint64_t>(page_count, 1, kMostPages) * kPageSize, kFrameSize);
+  if (const auto limit = address_limit(); limit && size > limit->room) {
+    return fail(ENOMEM, "needs {} of addresses, but {} leaves {} beside those that memx works in",
+                format_size(size), limit->setting, format_size(limit->room));
+  }
   return sys::Mapping::create(size, kFrameSize, sys::Mapping::Access::kNone);
 }
 

@@ -1,6 +1,7 @@
 // The beginning and the end of a region.
 #pragma once
 
+#include "core/sys/mapping_limits.h"
 #include "uffd/serve/eraser.h"
 #include "uffd/serve/strategy.h"
 
@@ -8,9 +9,10 @@ namespace memx {
 
 class Mapper {
  public:
-  Mapper(FrameTable& table, FaultBackend& backend, Readers& readers, Accounts& accounts,
-         Recycler& recycler, Alarm& alarm, Eraser& eraser, const Clock& clock)
-      : table_(table),
+  Mapper(unsigned cores, FrameTable& table, FaultBackend& backend, Readers& readers,
+         Accounts& accounts, Recycler& recycler, Alarm& alarm, Eraser& eraser, const Clock& clock)
+      : cores_(cores),
+        table_(table),
         backend_(backend),
         readers_(readers),
         accounts_(accounts),
@@ -19,14 +21,17 @@ class Mapper {
         eraser_(eraser),
         clock_(clock) {}
 
+  /// What the settings leave for regions, once slots, buffers and malloc have what they need.
+  std::optional<sys::MappingLimit> address_limit() const;
   /// Addresses for a region, which are not served yet.
-  static Result<sys::Mapping> reserve(uint64_t page_count);
+  Result<sys::Mapping> reserve(uint64_t page_count) const;
   /// `image` may be null.
   Result<std::shared_ptr<Region>> open(RegionStrategy& strategy, sys::Mapping mapping,
                                        std::unique_ptr<Image> image, bool writable) MEMX_UNLOCKED;
   void close(Region& region) MEMX_UNLOCKED;
 
  private:
+  const unsigned cores_;
   FrameTable& table_;
   FaultBackend& backend_;
   Readers& readers_;

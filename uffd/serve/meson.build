@@ -13,4 +13,5 @@ uffd_sources += files(
   'mapper.cpp',
   'model_strategy.cpp',
   'read_ahead.cpp',
+  'refusals.cpp',
 )

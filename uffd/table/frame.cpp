@@ -126,7 +126,7 @@ void Frame::erase(PageMask pages) {
   }
   const PageMask held = pages & pages_.held;
   for (const size_t page : held) (*hold_counts_)[page] = 0;
-  for (PageMask* mask : {&pages_.present, &pages_.stamped, &pages_.pinned, &pages_.held,
+  for (PageMask* mask : {&pages_.present, &pages_.stamped, &pages_.locked, &pages_.held,
                          &pages_.poisoned, &pages_.suspect, &pages_.watched, &pages_.stubborn,
                          &pages_.prefetched, &pages_.sealing, &pages_.slept, &pages_.shared}) {
     *mask -= pages;
@@ -178,6 +178,7 @@ PageMask Frame::release_holds(PageMask pages) {
     if (--(*hold_counts_)[page] == 0) ended |= PageMask::only(page);
   }
   pages_.held -= ended;
+  pages_.locked -= ended;
   return ended;
 }
 
@@ -216,6 +217,7 @@ void Frame::audit() const {
   MEMX_CHECK((present() & (poisoned() | suspect())).none());
   MEMX_CHECK(present().full() || (!parked() && !huge_));
   MEMX_CHECK(!to_park_ || busy_);
+  MEMX_CHECK((locked() - held()).none());
   MEMX_CHECK(entries_in(blobs_) == stored() && entries_in(hold_counts_) == held());
   MEMX_CHECK(stamped().none() || stamps_);
   MEMX_CHECK(in_file().none() || region.image() != nullptr);

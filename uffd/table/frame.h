@@ -100,6 +100,8 @@ class Frame : public KeepPolicy::Entry {
   PageMask stamped() const MEMX_LOCKED { return pages_.stamped; }
   PageMask pinned() const MEMX_LOCKED { return pages_.pinned; }
   PageMask held() const MEMX_LOCKED { return pages_.held; }
+  /// One of its holds is from Space::lock().
+  PageMask locked() const MEMX_LOCKED { return pages_.locked; }
   /// Damaged, and marked so in the page tables.
   PageMask poisoned() const MEMX_LOCKED { return pages_.poisoned; }
   /// Its latest load failed.
@@ -177,7 +179,7 @@ class Frame : public KeepPolicy::Entry {
   PerPage<uint64_t>& open_stamps() MEMX_LOCKED;
   void stamp(PageMask pages) MEMX_LOCKED;
   void unstamp(PageMask pages) MEMX_LOCKED;
-  /// The pages, which have no blobs, are as if they had never been touched, pinned or held.
+  /// The pages, which have no blobs, are as if they had never been touched or held. Pins stay.
   void erase(PageMask pages) MEMX_LOCKED;
 
   // Moves for a frame without a claim.
@@ -201,6 +203,9 @@ class Frame : public KeepPolicy::Entry {
   void unpin(PageMask pages) MEMX_LOCKED { pages_.pinned -= pages; }
   /// Returns the pages whose last hold has ended.
   PageMask release_holds(PageMask pages) MEMX_LOCKED;
+  /// These change only what one hold of each page is called.
+  void mark_locked(PageMask pages) MEMX_LOCKED { pages_.locked |= pages & held(); }
+  void unmark_locked(PageMask pages) MEMX_LOCKED { pages_.locked -= pages; }
   void mark_prefetched(PageMask pages, Time until) MEMX_LOCKED;
   /// Returns how many were prefetched().
   size_t mark_accessed(PageMask pages) MEMX_LOCKED;
@@ -227,8 +232,8 @@ class Frame : public KeepPolicy::Entry {
   void end_claim() MEMX_LOCKED;
 
   struct {
-    PageMask present, stored, in_file, stamped, pinned, held, poisoned, suspect, watched, stubborn,
-        prefetched, sealing, slept, shared;
+    PageMask present, stored, in_file, stamped, pinned, held, locked, poisoned, suspect, watched,
+        stubborn, prefetched, sealing, slept, shared;
   } pages_ MEMX_GUARDED;
 
   /// Allocated while the matching mask has pages.

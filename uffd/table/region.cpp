@@ -17,7 +17,8 @@ Region::Region(uint32_t number, RegionKind& kind, sys::Mapping mapping,
   if (!image_) return;
   allocations_[0] = {all_pages().count, {}};
   managed_pages_ = image_->page_count();
-  fixed_footprint_ += image_->footprint() + bytes_.size() / kFrameSize * sizeof(uint64_t);
+  fixed_footprint_ +=
+      image_->footprint() - image_->records_size() + bytes_.size() / kFrameSize * sizeof(uint64_t);
   for (const Tensor& tensor : image_->tensors()) {
     if (tensor.size < kPageSize) continue;
     const PageRange pages = PageRange::covering(tensor.offset, tensor.size);
@@ -39,9 +40,9 @@ uint64_t Region::footprint() const {
   constexpr size_t kNodeSize = 64;
   // Measured: an extent and the library's records of that allocation.
   constexpr size_t kAllocationSize = 550;
-  return fixed_footprint_ + frames_.capacity() * sizeof(void*) +
-         frame_count_ * (sizeof(Frame) + 3 * kNodeSize) + tensors_.size() * kNodeSize +
-         allocations_.size() * kAllocationSize;
+  return fixed_footprint_ + (image_ ? image_->records_size() : 0) +
+         frames_.capacity() * sizeof(void*) + frame_count_ * (sizeof(Frame) + 3 * kNodeSize) +
+         tensors_.size() * kNodeSize + allocations_.size() * kAllocationSize;
 }
 
 Frame& Region::frame(uint64_t index) {

@@ -144,7 +144,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   }
 
   void finish() MEMX_UNLOCKED {
-    if (read_status_.ok()) read_status_ = sources_->check_reads();
+    if (read_status_.ok()) read_status_ = sources_->check_reads(buffer_.bytes());
     std::byte* read_slot = nullptr;
     if (sources_->reads_into_slot()) read_slot = std::exchange(slot_, take_slot());
     charge(order_.pages.bytes() + (read_slot != nullptr ? kFrameSize : 0));

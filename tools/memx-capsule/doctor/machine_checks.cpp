@@ -4,6 +4,7 @@
 #include "core/host/pressure.h"
 #include "core/io/uring_engine.h"
 #include "core/sys/allowances.h"
+#include "core/sys/mapping_limits.h"
 #include "core/sys/memory.h"
 #include "core/sys/placement.h"
 #include "core/sys/userfault.h"
@@ -133,7 +134,7 @@ Check check_numa() {
 }
 
 Check check_pressure() {
-  if (PressureWatch::open().has_trigger()) return {"PSI", kOk, "stalls for memory are reported"};
+  if (open_pressure_watch().valid()) return {"PSI", kOk, "stalls for memory are reported"};
   Check check{"PSI", kMissing, "no trigger can be set",
               "a shortage that others cause is noticed within a second, and not as tasks stall"};
   if (setting("/proc/pressure/memory").empty()) {
@@ -143,6 +144,32 @@ Check check_pressure() {
                    "write access to the memory.pressure file of the process's cgroup"};
   }
   return check;
+}
+
+std::string describe(const sys::MappingLimit& limit) {
+  return fmt::format("{} allows {}, and leaves {}", limit.setting, format_size(limit.total),
+                     format_size(limit.room));
+}
+
+Check check_addresses() {
+  const std::optional<sys::MappingLimit> limit = sys::address_limit();
+  if (!limit) return {"addresses", kOk, "unlimited"};
+  return {"addresses",
+          kMissing,
+          describe(*limit),
+          "each model needs its size in addresses, and the heap gets half of those that are left",
+          {"ulimit -v unlimited, with MEMX_BUDGET or a cgroup to limit memory"}};
+}
+
+Check check_overcommit() {
+  const std::optional<sys::MappingLimit> limit = sys::writable_limit();
+  if (!limit) return {"overcommit", kOk, "memory counts only once it is touched"};
+  return {"overcommit",
+          kMissing,
+          describe(*limit),
+          "userfaultfd would count models and the heap in full, so signals are the default, and "
+          "the budget keeps within that limit",
+          {"ulimit -d unlimited, and on the host: sysctl -w vm.overcommit_memory=0"}};
 }
 
 }  // namespace
@@ -181,6 +208,9 @@ Checks check_io() {
   return {check_ring(ring), check_memlock(ring)};
 }
 
-Checks check_memory() { return {check_huge_pages(), check_numa(), check_pressure()}; }
+Checks check_memory() {
+  return {check_huge_pages(), check_numa(), check_pressure(), check_addresses(),
+          check_overcommit()};
+}
 
 }  // namespace memx::tool

@@ -4,6 +4,7 @@
 
 #include "core/host/memory_facts.h"
 #include "core/sys/allowances.h"
+#include "core/sys/mapping_limits.h"
 #include "core/sys/unnamed_file.h"
 #include "core/text.h"
 #include "tools/memx-capsule/doctor/checks.h"
@@ -35,10 +36,6 @@ Status round_trip(Pager& pager, Space::Depth depth) {
   return {};
 }
 
-bool uses_signals(const Pager& pager) {
-  return std::string_view(pager.stats().fault_backend).starts_with("signal");
-}
-
 Check check_system_calls(Pager& pager, const Settings& settings) {
   const Result<std::unique_ptr<Space>> space = untouched_frame(pager);
   if (space.ok() && sys::kernel_can_read((*space)->data())) {
@@ -46,7 +43,7 @@ Check check_system_calls(Pager& pager, const Settings& settings) {
   }
   Check check{"system calls", kMissing, "they get EFAULT from managed memory that is not resident",
               "no speed; a range must be held (memx_hold, memx_model_hold) for a system call"};
-  if (!uses_signals(pager)) {
+  if (!pager.uses_signals()) {
     check.cures = {"sysctl -w vm.unprivileged_userfaultfd=1",
                    "read and write access to /dev/userfaultfd (Linux 6.1 or later)",
                    "CAP_SYS_PTRACE"};
@@ -70,18 +67,23 @@ Check check_direct_io(const std::string& folder) {
 
 Checks check_spill(Pager& pager, const Settings& settings) {
   const Status spilled = round_trip(pager, Space::Depth::kDisk);
+  std::string first;
+  std::string found;
   for (const std::string& folder : spill_directories(settings.spill_dir)) {
     if (!spilled.ok() || !pager.set_spill_directory(folder).ok()) continue;
     std::error_code error;
     const uint64_t free = std::filesystem::space(folder, error).available;
-    return {{"spill folder", kOk, error ? folder : folder + ", " + format_size(free) + " free"},
-            check_direct_io(folder)};
+    found += (found.empty() ? "" : "; when that is full, ") + folder;
+    if (!error) found += ", " + format_size(free) + " free";
+    if (first.empty()) first = folder;
   }
+  if (!found.empty()) return {{"spill folder", kOk, found}, check_direct_io(first)};
   return {{"spill folder",
            kMissing,
            std::string(spilled.message()),
-           "written memory that does not compress into the budget goes over it, and allocations "
-           "then fail; models that are only read need no spill folder",
+           "written memory that does not compress into the budget goes over it: allocations fail, "
+           "and a writer gets SIGBUS once no memory is to spare; models that are only read need no "
+           "spill folder",
            {"set MEMX_SPILL_DIR to a writable folder on a disk"}},
           {"O_DIRECT", kUnneeded, "there is no spill folder to try it in"}};
 }
@@ -98,9 +100,13 @@ Check check_limit(const Pager& pager) {
             {"mount /proc and /sys/fs/cgroup"}};
   }
   const bool by_cgroup = facts->limit < text::keyed_number(*meminfo, "MemTotal").value_or(0) * kKiB;
+  std::string origin = by_cgroup ? "by cgroup" : "of RAM";
+  if (const auto writable = sys::writable_limit(); writable && writable->total == facts->limit) {
+    origin = fmt::format("by {}", writable->setting);
+  }
   return {"memory limit", kOk,
-          fmt::format("{} {}, {} available; the budget is {}", format_size(facts->limit),
-                      by_cgroup ? "by cgroup" : "of RAM", format_size(facts->available), budget)};
+          fmt::format("{} {}, {} available; the budget is {}", format_size(facts->limit), origin,
+                      format_size(facts->available), budget)};
 }
 
 Check check_map_count(const Pager& pager) {
@@ -108,7 +114,7 @@ Check check_map_count(const Pager& pager) {
   const Result<std::string> contents = text::read("/proc/sys/vm/max_map_count");
   const std::optional<uint64_t> limit = contents.ok() ? text::number(*contents) : std::nullopt;
   const std::string found = limit ? std::to_string(*limit) : "unknown";
-  if (!uses_signals(pager)) return {"max_map_count", kOk, found + "; userfaultfd needs few maps"};
+  if (!pager.uses_signals()) return {"max_map_count", kOk, found + "; userfaultfd needs few maps"};
   if (limit.value_or(kKernelsDefault) >= kKernelsDefault) return {"max_map_count", kOk, found};
   return {"max_map_count",
           kMissing,
