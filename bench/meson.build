@@ -25,6 +25,20 @@ executable(
   ],
 )
 
+# Apart, since its children must be the first to start memx.
+executable(
+  'memx-guard-bench',
+  files('compare.cpp', 'files.cpp', 'guard_bench.cpp'),
+  dependencies: [
+    memx_dep,
+    capsule_dep,
+    support_dep,
+    dependency('benchmark'),
+    cxx.find_library('benchmark_main'),
+    cxx.find_library('dl'),
+  ],
+)
+
 shared_module('memx_bench', 'native.cpp', dependencies: bench_support_dep)
 
 # Without Google Benchmark, so that it runs wherever the library does.

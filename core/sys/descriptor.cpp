@@ -126,6 +126,10 @@ Descriptor Descriptor::adopt(const std::function<long()>& create) {
   return descriptor;
 }
 
+void Descriptor::drop_mark() {
+  if (valid()) all_slots[slot_].marked = false;
+}
+
 Descriptor::~Descriptor() {
   if (!valid()) return;
   const ReentrantLock::Hold hold(changing);

@@ -65,6 +65,8 @@ class Descriptor {
   Number unchecked() const { return {*this, false}; }
   /// Keeps errno.
   void check() const { get(); }
+  /// For a caller that needs F_SETSIG or a lease, either of which would wipe the mark.
+  void drop_mark();
 
  private:
   static constexpr size_t kNone = SIZE_MAX;

@@ -27,7 +27,9 @@ bool is_local(int fd) {
 
 // A lease and its signal belong to the open file, and forked processes share the model's.
 Descriptor open_again(int fd) {
-  return Descriptor(::open(fmt::format("/proc/self/fd/{}", fd).c_str(), O_RDONLY | O_CLOEXEC));
+  Descriptor own = Descriptor::open(fmt::format("/proc/self/fd/{}", fd).c_str(), O_RDONLY);
+  own.drop_mark();
+  return own;
 }
 
 }  // namespace

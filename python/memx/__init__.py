@@ -5,7 +5,7 @@ model = memx.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", budget="128M
 
 from typing import TYPE_CHECKING
 
-from memx import _library, _signals, cuda, ram, runtime, vbar
+from memx import _library, cuda, ram, runtime, vbar
 from memx._cuda_allocator import vram_allocator
 from memx._cuda_model import feed_of
 from memx._library import Error
@@ -26,8 +26,6 @@ from memx.runtime import (
     weight_window,
     ws_intent,
 )
-
-_signals.guard()
 
 __version__ = _library.version()
 # KVCache is public too, but `from memx import *` must not need transformers.

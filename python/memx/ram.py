@@ -120,7 +120,6 @@ def install(
         raise _unusable(_library.last_error())
     if managed:
         _saving.protect()
-        _saving.protect_loading()
     try:
         _set_limits(cache, pressure)
     except _library.Error as error:

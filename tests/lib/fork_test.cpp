@@ -217,12 +217,14 @@ TEST_P(Fork, WhileOtherThreadsFaultAndCall) {
   });
 }
 
-TEST_P(Fork, AChildThatDoesNotUseMemxHasOneMoreThreadAndLeavesNothingOpen) {
+TEST_P(Fork, AChildThatDoesNotUseMemxHasOnlySleepingThreadsAndLeavesNothingOpen) {
   run([&] {
     const Noise noise(2 * kBudget, 1);
     const auto fork_twice = [] {
-      EXPECT_EQ(entries_in("/proc/self/task"), 2U);
-      EXPECT_EQ(0, outcome_of(spawn([] { EXPECT_EQ(entries_in("/proc/self/task"), 2U); })));
+      // Its own, the one that waits for a fault, and the one that anchors a userfaultfd.
+      const size_t threads = std::string_view(GetParam()).starts_with("uffd") ? 3 : 2;
+      EXPECT_EQ(entries_in("/proc/self/task"), threads);
+      EXPECT_EQ(0, outcome_of(spawn([&] { EXPECT_EQ(entries_in("/proc/self/task"), threads); })));
     };
     EXPECT_EQ(outcome_of(spawn(fork_twice)), 0);
     const size_t before = entries_in("/proc/self/fd");

@@ -132,6 +132,7 @@ TEST_P(Signals, AnEarlierHandlerGetsItsOwnFaultsOnly) {
 
 TEST_P(Signals, ALaterHandlerThatCallsOursMakesNoCircle) {
   run([] {
+    ASSERT_OK(call(memx_set("guard", "off")));
     install(SIGSEGV, mend);
     const Noise noise(2 * kBudget, 1);
     static std::atomic<int> seen = 0;
@@ -157,6 +158,7 @@ TEST_P(Signals, ALaterHandlerThatCallsOursMakesNoCircle) {
 
 TEST_P(Signals, AReplacedHandlerComesBackByItself) {
   run([] {
+    ASSERT_OK(call(memx_set("guard", "off")));
     const Noise noise(2 * kBudget, 1);
     install(SIGSEGV, mend);
     struct sigaction present{};
@@ -207,8 +209,9 @@ TEST_P(Signals, DamageIsSigbusWithTheAddressEvenIfThatIsBlocked) {
   }));
 }
 
-TEST_P(Signals, OnlyAHeldRangeIsFitForSystemCalls) {
+TEST_P(Signals, WithoutTheGuardOnlyAHeldRangeIsFitForSystemCalls) {
   run([&] {
+    ASSERT_OK(call(memx_set("guard", "off")));
     const Noise noise(kMiB, 1);
     const MutableBytes bytes = noise.bytes();
     ASSERT_OK(call(memx_sleep(bytes.data(), kMiB, MEMX_SLEEP_DISK)));

@@ -37,9 +37,7 @@ def test_exit_with_live_tensors_and_running_threads(backend, path):
     assert run_program("busy_exit.py", path) == "True\n"
 
 
-def test_the_kernel_never_sees_managed_tensors_that_are_loaded_or_saved(
-    monkeypatch, tmp_path, rows
-):
+def test_tensors_are_loaded_into_and_saved_from_managed_memory(monkeypatch, tmp_path, rows):
     monkeypatch.setenv("MEMX_FAULTS", "signal")
     torch.save(rows, tmp_path / "new.pt")
     run_program("managed_load.py", tmp_path)

@@ -2,6 +2,7 @@ import errno
 import io
 import os
 import shutil
+import pickle
 
 import numpy as np
 import pytest
@@ -123,10 +124,15 @@ def test_metadata_arrays_and_buffers_are_saved(path, weights, tmp_path):
     assert_equal(torch.load(io.BytesIO(buffer.getvalue())), weights["hälfte"])
 
 
-def test_saving_needs_no_privilege(path, weights, tmp_path):
+@pytest.mark.parametrize("faults", ["auto", "signal"])
+def test_saving_and_sending_need_no_privilege(path, weights, tmp_path, monkeypatch, faults):
+    monkeypatch.setenv("MEMX_FAULTS", faults)
     path.chmod(0o644)
-    if printed := run_program("unprivileged_save.py", path, tmp_path):
-        pytest.skip(f"even without privilege {printed}")
+    run_program("system_calls.py", path, tmp_path)
     assert_equal(torch.load(tmp_path / "by_name.pt"), weights)
     assert_equal(torch.load(tmp_path / "by_file.pt"), weights)
     assert_equal(safetensors.torch.load_file(tmp_path / "saved.safetensors"), weights)
+    array = weights["large"].numpy()
+    assert np.array_equal(np.load(tmp_path / "array.npy"), array)
+    assert np.array_equal(pickle.loads((tmp_path / "array.pickle").read_bytes()), array)
+    assert (tmp_path / "received").read_bytes() == array.tobytes()

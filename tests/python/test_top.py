@@ -294,16 +294,17 @@ def test_a_forked_child_that_uses_memx_has_figures_of_its_own(small):
     assert [area["name"] for area in small.seen()["areas"]] == ["small"]
 
 
-def test_a_child_that_closed_its_descriptors_shows_its_vbar_and_not_the_lost_model(capsule):
+def test_a_child_that_cannot_resume_shows_its_vbar_and_not_the_lost_model(capsule):
     with Subject({"LD_LIBRARY_PATH": str(BUILT_TESTS / "gpu/fake")}) as subject:
         subject.load(capsule, "32MiB")
-        if not subject.ask("counters()")["fault_backend"].startswith("uffd"):
-            pytest.skip("only the userfaultfd back ends lose their memory with a descriptor")
         subject.do("""
+import resource
 from ctypes import byref, c_uint64, c_void_p
 def start_afresh():
-    for fd in set(range(3, 256)) - {done[1], alive[0]}:
-        os.closerange(fd, fd + 1)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    assert runtime.lib.memx_set_budget(c_uint64(0)) != 0
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     size = c_uint64(2 * MIB)
     assert runtime.lib.memx_vbar_create(0, size, size, b'own', byref(c_void_p())) == 0
 """)

@@ -35,6 +35,8 @@ class HeapBlock final : public Block {
 
   void wake(Range range) const override { require(memx_wake(at(range), range.size), "memx_wake"); }
 
+  bool is_anonymous() const override { return true; }
+
   void set_flags(Range range, uint32_t flags) const override {
     require(memx_runtime_context_update_tensor_flags_range(context_, at(whole()), range.offset,
                                                            range.size, flags),

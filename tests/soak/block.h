@@ -73,6 +73,7 @@ class Block {
   virtual void sleep(Range range, uint32_t depth) const = 0;
   virtual void wake(Range range) const = 0;
   virtual void set_flags(Range, uint32_t) const {}
+  virtual bool is_anonymous() const { return false; }
 
  protected:
   /// The shadow never grows or shrinks, so that it has no part in the drift of the process's size.

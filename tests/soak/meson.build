@@ -1,6 +1,6 @@
 soak = executable(
   'soak',
-  files('block.cpp', 'child.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
+  files('block.cpp', 'child.cpp', 'habits.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
   dependencies: [memx_dep, capsule_dep, support_dep],
   override_options: ['optimization=1'],
 )

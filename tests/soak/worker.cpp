@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "tests/soak/child.h"
+#include "tests/soak/habits.h"
 
 namespace memx::soak {
 namespace {
@@ -40,6 +41,13 @@ class Worker {
         {"free", 1, &Worker::free},
         {"write(2) from a hold", 4, &Worker::write_from_hold},
         {"read(2) into a hold", 4, &Worker::read_into_hold},
+        {"write(2) with no hold", 3, &Worker::write_unheld},
+        {"read(2) with no hold", 3, &Worker::read_unheld},
+        {"splice into a pipe", 1, &Worker::splice},
+        {"advise", 2, &Worker::advise},
+        {"lock", 1, &Worker::lock},
+        {"close and replace descriptors", 0.5, &Worker::take_descriptors},
+        {"take over signals", 0.5, &Worker::take_signals},
         {"prefetch", 2, &Worker::prefetch},
         {"set flags", 2, &Worker::set_flags},
         {"sleep", 2, &Worker::sleep},
@@ -200,31 +208,104 @@ class Worker {
     return true;
   }
 
+  void write_out(const Block& block, Range range) {
+    const auto size = static_cast<ssize_t>(range.size);
+    const sys::Descriptor file =
+        sys::Descriptor::from([] { return ::memfd_create("soak", MFD_CLOEXEC); });
+    require_system(::write(file.get(), block.at(range), range.size) == size, "write");
+    require_system(::pread(file.get(), buffer_, range.size, 0) == size, "pread");
+    block.compare(range, buffer_, activity_);
+  }
+
+  void read_in(Block& block, Range range) {
+    const Bytes bytes = paint(range.size);
+    const off_t offset = bytes.data() - world_.palette.data();
+    block.write(range.offset, bytes, [&](std::byte* to) {
+      const ssize_t count = ::pread(world_.palette_file.get(), to, bytes.size(), offset);
+      require_system(count == std::ssize(bytes), "pread");
+    });
+  }
+
   bool write_from_hold() {
     return with_readable([&](const Block& block) {
       const Range range = range_in(block.whole());
-      const auto size = static_cast<ssize_t>(range.size);
-      return while_held(block, range, [&] {
-        const sys::Descriptor file(::memfd_create("soak", MFD_CLOEXEC));
-        require_system(::write(file.get(), block.at(range), range.size) == size, "write");
-        require_system(::pread(file.get(), buffer_, range.size, 0) == size, "pread");
-        block.compare(range, buffer_, activity_);
-      });
+      return while_held(block, range, [&] { write_out(block, range); });
     });
   }
 
   bool read_into_hold() {
     return with_writable([&](Block& block) {
       const Range range = range_in(block.whole());
-      const Bytes bytes = paint(range.size);
-      const off_t offset = bytes.data() - world_.palette.data();
-      return while_held(block, range, [&] {
-        block.write(range.offset, bytes, [&](std::byte* to) {
-          const ssize_t count = ::pread(world_.palette_file.get(), to, bytes.size(), offset);
-          require_system(count == std::ssize(bytes), "pread");
-        });
-      });
+      return while_held(block, range, [&] { read_in(block, range); });
     });
+  }
+
+  bool write_unheld() {
+    return with_readable([&](const Block& block) {
+      write_out(block, range_in(block.whole()));
+      return true;
+    });
+  }
+
+  bool read_unheld() {
+    return with_writable([&](Block& block) {
+      read_in(block, range_in(block.whole()));
+      return true;
+    });
+  }
+
+  bool splice() {
+    return with_readable([&](const Block& block) {
+      const Range range = range_in(block.whole(), 2 * kPageSize);
+      splice_through_pipe({block.at(range), range.size}, buffer_,
+                          [&] { block.sleep(range, MEMX_SLEEP_POOL); });
+      block.compare(range, buffer_, activity_);
+      return true;
+    });
+  }
+
+  bool advise() {
+    return with_readable([&](auto& block) {
+      Range range = range_in(block.whole());
+      range = {round_down(range.offset, 4 * kKiB), round_down(range.size, 4 * kKiB)};
+      if (range.size == 0) return false;
+      if (!block.is_anonymous()) {
+        const int result = ::madvise(block.at(range), range.size, MADV_DONTNEED);
+        require_system(result == 0 || errno == EINVAL, "madvise");
+        return true;
+      }
+      std::memset(buffer_, 0, range.size);
+      block.write(range.offset, {buffer_, range.size}, [&](std::byte* to) {
+        if (::madvise(to, range.size, MADV_DONTNEED) == 0) return;
+        // A hold that a thread of the parent had.
+        require_system(errno == EINVAL && world_.generation > 0, "madvise");
+        std::memset(to, 0, range.size);
+      });
+      return true;
+    });
+  }
+
+  bool lock() {
+    return with_writable([&](const Block& block) {
+      const Range range = range_in(block.whole());
+      if (::mlock(block.at(range), range.size) != 0) {
+        require_system(errno == ENOMEM, "mlock");
+        return false;
+      }
+      block.compare(range, block.at(range), activity_);
+      require_system(::munlock(block.at(range), range.size) == 0, "munlock");
+      return true;
+    });
+  }
+
+  bool take_descriptors() {
+    close_and_replace_descriptors();
+    return true;
+  }
+
+  bool take_signals() {
+    install_crash_handler_and_block_signals();
+    return true;
   }
 
   bool prefetch() {

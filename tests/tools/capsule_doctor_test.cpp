@@ -56,7 +56,9 @@ TEST_F(Doctor, GivesTheSettingsForADefaultContainer) {
   EXPECT_THAT(checks["userfaultfd"]["cures"].dump(), HasSubstr("--device /dev/userfaultfd"));
   EXPECT_THAT(checks["io_uring"]["cures"].dump(), HasSubstr("io_uring_setup"));
   EXPECT_NE(checks["mbind"]["state"], "ok");
-  EXPECT_EQ(checks["system calls"]["state"], "missing");
+  EXPECT_EQ(checks["system calls"]["state"], "ok");
+  EXPECT_THAT(checks["system calls"]["found"].dump(), HasSubstr("RDMA and devices need a hold"));
+  EXPECT_EQ(checks["raw calls"]["state"], "missing");
   EXPECT_THAT(report["fault_backend"].get<std::string>(), testing::StartsWith("signal"));
 }
 
@@ -69,7 +71,11 @@ TEST_F(Doctor, FindsTheDeviceBehindARefusedSystemCall) {
     refuse_calls({SYS_userfaultfd}, EPERM);
   });
   EXPECT_EQ(checks["userfaultfd"]["found"], "full, through /dev/userfaultfd");
-  EXPECT_EQ(checks["system calls"]["state"], "ok");
+  EXPECT_EQ(checks["raw calls"]["state"], "ok");
+}
+
+TEST_F(Doctor, SeesThatTheGuardIsOff) {
+  EXPECT_EQ(examine([] { setenv("MEMX_GUARD", "off", 1); })["system calls"]["state"], "missing");
 }
 
 TEST_F(Doctor, NeedsARealReadThroughTheRing) {

@@ -7,6 +7,8 @@
 #include "core/sys/mapping_limits.h"
 #include "core/sys/unnamed_file.h"
 #include "core/text.h"
+#include "memx.h"
+#include "memx_runtime.h"
 #include "tools/memx-capsule/doctor/checks.h"
 #include "uffd/spill/directories.h"
 
@@ -36,13 +38,33 @@ Status round_trip(Pager& pager, Space::Depth depth) {
   return {};
 }
 
-Check check_system_calls(Pager& pager, const Settings& settings) {
+// Only the library has the guard, so this starts its pager too.
+Check check_system_calls(const Settings& settings) {
+  void* const untouched = memx_runtime_malloc(kPageSize);
+  const bool works =
+      untouched != nullptr && sys::kernel_can_read(static_cast<std::byte*>(untouched));
+  memx_runtime_free(untouched);
+  if (works && settings.guard) {
+    return {"system calls", kOk,
+            "the C library's work on managed memory; io_uring, AIO, RDMA and devices need a hold"};
+  }
+  return {"system calls",
+          kMissing,
+          untouched != nullptr ? "the C library's calls are not guarded" : memx_last_error(),
+          "a range must be held (memx_hold, memx_model_hold) for a system call, and memx's "
+          "descriptors, signals and mappings must be left alone",
+          {"unset MEMX_GUARD"}};
+}
+
+// The guard does not know of this pager's memory.
+Check check_raw_calls(Pager& pager, const Settings& settings) {
   const Result<std::unique_ptr<Space>> space = untouched_frame(pager);
   if (space.ok() && sys::kernel_can_read((*space)->data())) {
-    return {"system calls", kOk, "they can use managed memory that is not resident"};
+    return {"raw calls", kOk, "those that only copy bytes can use memory that is not resident"};
   }
-  Check check{"system calls", kMissing, "they get EFAULT from managed memory that is not resident",
-              "no speed; a range must be held (memx_hold, memx_model_hold) for a system call"};
+  Check check{"raw calls", kMissing, "they get EFAULT from managed memory that is not resident",
+              "no speed; a range must be held (memx_hold, memx_model_hold) for a system call that "
+              "bypasses the C library, or for a mutex in it"};
   if (!pager.uses_signals()) {
     check.cures = {"sysctl -w vm.unprivileged_userfaultfd=1",
                    "read and write access to /dev/userfaultfd (Linux 6.1 or later)",
@@ -129,7 +151,8 @@ Status check_round_trip(Pager& pager) { return round_trip(pager, Space::Depth::k
 
 Checks check_running(Pager& pager, const Settings& settings) {
   Checks checks = check_spill(pager, settings);
-  checks.push_back(check_system_calls(pager, settings));
+  checks.push_back(check_system_calls(settings));
+  checks.push_back(check_raw_calls(pager, settings));
   checks.push_back(check_limit(pager));
   checks.push_back(check_map_count(pager));
   return checks;

@@ -1,10 +1,13 @@
-"""Saves with a userfaultfd that does not serve the kernel's own faults. Usage: SOURCE FOLDER"""
+"""Hands cold tensors to whatever writes or sends them, without privilege. Usage: SOURCE FOLDER"""
 
-import errno
 import os
+import pickle
+import socket
 import sys
+import threading
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -22,17 +25,21 @@ with open(source, "rb") as file:
         os.seteuid(0)
 
 tensors = memx.load_file(source)
-head = tensors["large"][:65536].numpy()
-with open(folder / "raw", "wb", buffering=0) as file:
-    try:
-        file.write(head)
-        print("the kernel's faults are served")
-    except OSError as error:
-        assert error.errno == errno.EFAULT
-    with memx.hold(head):
-        assert file.write(head) == head.nbytes
+array = tensors["large"].numpy()
+os.closerange(3, 1000)
 
+np.save(folder / "array.npy", array)
+with open(folder / "array.pickle", "wb", buffering=0) as file:
+    pickle.dump(array, file, protocol=5)
 torch.save(tensors, folder / "by_name.pt")
 with open(folder / "by_file.pt", "wb") as file:
     torch.save(tensors, file)
 safetensors.torch.save_file(tensors, folder / "saved.safetensors")
+
+near, far = socket.socketpair()
+sender = threading.Thread(target=near.sendall, args=(array,))
+sender.start()
+received = memx.Runtime().create_context("inbox").malloc(array.nbytes).buffer()
+assert far.recv_into(received, array.nbytes, socket.MSG_WAITALL) == array.nbytes
+sender.join()
+(folder / "received").write_bytes(received)

@@ -1,0 +1,111 @@
+// Crash handlers and blocked signals, beside the signal back end.
+#include <future>
+
+#include "tests/guard/fixture.h"
+
+namespace memx::test {
+namespace {
+
+using Handlers = GuardTest;
+INSTANTIATE_TEST_SUITE_P(Backends, Handlers, testing::Values("signal", "signal-copy"),
+                         backend_name);
+
+constexpr int kCrashed = 42;
+std::atomic<bool> crash_is_due = false;
+void report_crash(int /*number*/) { ::_exit(crash_is_due ? kCrashed : 1); }
+
+void crash() {
+  crash_is_due = !testing::Test::HasFailure();
+  touch(::mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+}
+
+sigset_t all_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  return all;
+}
+
+void block_all() {
+  const sigset_t all = all_signals();
+  ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+}
+
+bool comes_back(const Noise& noise) {
+  put_away(noise.bytes());
+  return noise.is(1);
+}
+
+TEST_P(Handlers, ALateCrashHandlerAndBlockedSignalsWorkAtOnceAlsoInAChild) {
+  EXPECT_EQ(kCrashed, outcome([] {
+              const Noise noise(kMiB, 1);
+              const auto serve = [&] {
+                std::signal(SIGSEGV, report_crash);
+                block_all();
+                std::thread([&] { EXPECT_TRUE(comes_back(noise)); }).join();
+                crash();
+              };
+              EXPECT_EQ(outcome_of(spawn(serve)), kCrashed);
+              serve();
+            }));
+}
+
+TEST_P(Handlers, TheProgramSeesOnlyItsOwnHandlers) {
+  EXPECT_EQ(-SIGSEGV, outcome([] {
+    std::signal(SIGSEGV, SIG_DFL);
+    const Noise noise(kMiB, 1);
+    struct sigaction own{}, before{};
+    own.sa_handler = report_crash;
+    ASSERT_EQ(::sigaction(SIGSEGV, &own, &before), 0);
+    ASSERT_EQ(before.sa_handler, SIG_DFL);
+    ASSERT_EQ(::sysv_signal(SIGSEGV, SIG_IGN), report_crash);
+    ASSERT_TRUE(comes_back(noise));
+    ASSERT_EQ(::sigaction(SIGSEGV, &before, &own), 0);
+    ASSERT_EQ(own.sa_handler, SIG_IGN);
+    ASSERT_TRUE(comes_back(noise));
+    crash();
+  }));
+}
+
+TEST_P(Handlers, ThreadsMayHaveBlockedEverythingBeforeMemxStarted) {
+  run([] {
+    block_all();
+    std::promise<const Noise*> made;
+    std::thread early([&] {
+      EXPECT_TRUE(comes_back(*made.get_future().get()));
+      sigset_t blocked;
+      ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+      EXPECT_EQ(sigismember(&blocked, SIGTERM), 1);
+    });
+    const Noise noise(kMiB, 1);
+    made.set_value(&noise);
+    // This needs the signal that was borrowed to reach that thread.
+    EXPECT_EQ(::setgid(::getgid()), 0);
+    early.join();
+  });
+}
+
+TEST_P(Handlers, OtherHandlersAndWaitsMayBlockEverything) {
+  run([] {
+    static const Noise* noise = nullptr;
+    static std::atomic<int> right = 0;
+    struct sigaction action{};
+    action.sa_handler = [](int) { right += noise->is(1) ? 1 : 0; };
+    action.sa_mask = all_signals();
+    ::sigaction(SIGUSR1, &action, nullptr);
+    noise = new Noise(kMiB, 1);
+    ::sigaction(SIGUSR2, &action, nullptr);
+    block_all();
+    for (const int number : {SIGUSR1, SIGUSR2}) {
+      put_away(noise->bytes());
+      ::raise(number);
+      sigset_t others = all_signals();
+      sigdelset(&others, number);
+      number == SIGUSR1 ? ::sigsuspend(&others)
+                        : ::pselect(0, nullptr, nullptr, nullptr, nullptr, &others);
+    }
+    EXPECT_EQ(right, 2);
+  });
+}
+
+}  // namespace
+}  // namespace memx::test
