@@ -19,16 +19,16 @@
  *           or after it is closed.
  * Structs   The caller sets `struct_size` to the struct's sizeof, or gets EINVAL. Structs only grow
  *           at their end; the library fills what both sides know and zeroes the rest.
- * Pointers  Managed memory takes loads, and stores if it is writable. Hold a range before giving
- *           it to a system call or a device. Never mmap, munmap, mremap, mprotect or madvise it.
+ * Pointers  Managed memory takes loads, stores if it is writable, and the C library's reads and
+ *           writes. Hold a range while io_uring, AIO, RDMA, a device or a raw system call uses it.
  *           Touching a page that is damaged on disk raises SIGBUS; it never shows other bytes.
  *           So does a touch that needs memory when memx cannot spill and the machine has none to
  *           spare; a call gives ENOMEM. Nothing is lost, and once there is room it can be repeated.
  *           Core dumps leave managed memory out.
  * Fork      A forked child has the bytes of that moment, and its parent's handles, holds and
  *           settings. It goes on with a budget and counters of its own. fork() waits for the calls
- *           that other threads are making. A child that closes memx's descriptors, or cannot start
- *           threads, loses managed memory: a touch raises SIGSEGV and calls give ENOTSUP.
+ *           that other threads are making. A child that cannot start threads loses managed
+ *           memory: a touch raises SIGSEGV and calls give ENOTSUP.
  */
 #ifndef MEMX_H
 #define MEMX_H
@@ -156,10 +156,12 @@ int memx_release(const void* data, size_t size);
  *
  *   name       variable        values
  *   budget     MEMX_BUDGET     "512MiB", "8G", "1.5 GB", "50%" or bytes; at least 16 MiB
- *   spill_dir  MEMX_SPILL_DIR  a folder on a disk; by default $TMPDIR, /var/tmp and ~/.cache in
- * turn log        MEMX_LOG        off, error, warning, info faults     MEMX_FAULTS     uffd,
- * uffd-move, uffd-copy, signal, signal-copy io         MEMX_IO         uring, pread threads
- * MEMX_THREADS    the number of fault handlers
+ *   spill_dir  MEMX_SPILL_DIR  a folder on a disk; by default $TMPDIR, /var/tmp and ~/.cache
+ *   log        MEMX_LOG        off, error, warning, info
+ *   faults     MEMX_FAULTS     uffd, uffd-move, uffd-copy, signal, signal-copy
+ *   io         MEMX_IO         uring, pread
+ *   threads    MEMX_THREADS    the number of fault handlers
+ *   guard      MEMX_GUARD      on, off: whether the C library's calls are wrapped
  *
  * The variables are read when memx starts, at the first model or allocation. A call wins over its
  * variable. The budget covers all of memx's memory in the process, and none of the application's;
@@ -176,8 +178,8 @@ int memx_set(const char* name, const char* value);
 int memx_set_budget(uint64_t bytes);
 
 /* Where userfaultfd is refused, memx pages with a handler for SIGSEGV, and passes other faults on
- * to the handler that it found. Call this after installing a handler of your own: memx gets in
- * front of it again. memx also does so by itself within a second. Does nothing with userfaultfd. */
+ * to the program's. Call this after installing a handler by a raw system call or with the guard
+ * off: memx gets in front of it again. memx also does so by itself within a second. */
 void memx_restore_fault_handler(void);
 
 /* ---- Counters ------------------------------------------------------------------------------- */
