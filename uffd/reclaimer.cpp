@@ -138,11 +138,14 @@ Room Reclaimer::take(Lock& lock, const Victim& victim) {
     const size_t stores = frame.region.writable() ? 1 : 0;
     if (storing_ + stores > std::max<uint64_t>(machinery_.reserve() / kFrameSize, 2))
       return Room::kNone;
-    starved_since_.reset();
     if (frame.kept()) residency.policy().forget(frame);
+    const uint64_t evicted = machinery_.counters.evicted_bytes;
     storing_ += stores;
     evict(machinery_, lock, frame, {.pages = victim.pages, .only_if_smaller = !moment().can_spill});
     storing_ -= stores;
+    // Frames that a device has pinned come up for another try all the time, and that is no
+    // progress.
+    if (machinery_.counters.evicted_bytes != evicted) starved_since_.reset();
     return Room::kTryAgain;
   }
   starved_since_.reset();

@@ -61,6 +61,8 @@ void Spill::open_files() {
 }
 
 Status Spill::set_directory(const std::string& dir) {
+  // First, since std::filesystem does not wait for memory.
+  std::vector<Folder> folders = folders_for(dir);
   const MustFinish must_finish;
   const std::lock_guard lock(mutex_);
   punch_dead_space();
@@ -70,7 +72,6 @@ Status Spill::set_directory(const std::string& dir) {
                   files_[*folder.file]->file().path());
     }
   }
-  std::vector<Folder> folders = folders_for(dir);
   std::vector<Status> failures;
   for (Folder& folder : folders) {
     if (Status opened = open(folder); !opened.ok()) failures.push_back(std::move(opened));
