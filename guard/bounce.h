@@ -10,6 +10,11 @@ namespace memx::guard {
 
 inline bool is_managed(const void* address) { return Space::all.find(address) != nullptr; }
 
+inline bool is_read_only(const void* address) {
+  const Space* space = Space::all.find(address);
+  return space != nullptr && !space->writable();
+}
+
 /// Aligned for O_DIRECT. It takes memory only where it is written.
 class Bounce {
  public:
@@ -37,14 +42,15 @@ class Bounce {
 };
 
 /// For an argument that the kernel takes whole, such as an address: a copy if it is managed, and
-/// else the argument itself. Unless it is const, the copy is written back at the end.
+/// else the argument itself. Unless it is const, the copy is written back at the end; for a
+/// read-only model there is null, so that the call fails.
 template <class T>
 class Staged {
  public:
   Staged(T* argument, size_t size)
-      : argument_(argument),
+      : argument_(std::is_const_v<T> || !is_read_only(argument) ? argument : nullptr),
         size_(size),
-        copy_(size > 0 && is_managed(argument) ? Bounce(size) : Bounce()) {
+        copy_(size > 0 && is_managed(argument_) ? Bounce(size) : Bounce()) {
     if (copy_.data() != nullptr) std::memcpy(copy_.data(), argument, size);
   }
   Staged(const Staged&) = delete;

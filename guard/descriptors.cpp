@@ -1,4 +1,6 @@
 // The program closes and replaces descriptors as if memx had none.
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <climits>
 
@@ -24,12 +26,13 @@ int guarded_close_range(unsigned first, unsigned last, int flags) {
   return sys::close_others(first, last, std::cref(close_run));
 }
 
-// Not by close_range(), which may be refused. closefrom() itself then knows another way.
+// Not by close_range(), which may be refused. closefrom() itself then knows another way. Nor by
+// close(), at which a thread can be cancelled.
 void guarded_closefrom(int first) {
   if (is_unhooked_child()) return pass_on<guarded_closefrom>(first);
   sys::close_others(std::max(first, 0), UINT_MAX, [](unsigned from, unsigned to) {
     if (to == UINT_MAX) pass_on<guarded_closefrom>(static_cast<int>(from));
-    for (unsigned fd = from; to != UINT_MAX && fd <= to; ++fd) ::close(static_cast<int>(fd));
+    for (unsigned fd = from; to != UINT_MAX && fd <= to; ++fd) ::syscall(SYS_close, fd);
     return 0;
   });
 }

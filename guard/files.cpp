@@ -129,12 +129,33 @@ ssize_t guarded_vmsplice(int fd, const iovec* parts, size_t count, unsigned flag
   });
 }
 
-ssize_t guarded_getrandom(void* data, size_t size, unsigned flags) {
-  if (!is_managed(data)) return pass_on<guarded_getrandom>(data, size, flags);
+/// `fill(data, size)` returns the bytes filled.
+template <class Fill>
+ssize_t fill_managed(void* data, size_t size, Fill fill) {
   const iovec part{data, size};
-  return Transfer{kRead, -1, {&part, 1}}.bounce([&](MutableBytes piece, size_t) {
-    return pass_on<guarded_getrandom>(piece.data(), piece.size(), flags);
-  });
+  return Transfer{kRead, -1, {&part, 1}}.bounce(
+      [&](MutableBytes piece, size_t) -> ssize_t { return fill(piece.data(), piece.size()); });
+}
+
+ssize_t guarded_getrandom(void* data, size_t size, unsigned flags) {
+  const auto fill = [&](void* to, size_t count) {
+    return pass_on<guarded_getrandom>(to, count, flags);
+  };
+  return is_managed(data) ? fill_managed(data, size, fill) : fill(data, size);
+}
+
+int guarded_getentropy(void* data, size_t size) {
+  const Staged staged(data, size);
+  return pass_on<guarded_getentropy>(staged.get(), size);
+}
+
+void guarded_arc4random_buf(void* data, size_t size) {
+  const auto fill = [](void* to, size_t count) {
+    pass_on<guarded_arc4random_buf>(to, count);
+    return static_cast<ssize_t>(count);
+  };
+  // It cannot fail: if there is no buffer, the C library ends the process as it would have.
+  if (!is_managed(data) || fill_managed(data, size, fill) < 0) fill(data, size);
 }
 
 }  // namespace
@@ -162,7 +183,9 @@ Hooks file_hooks() {
           hook<stream_buffer<kRead>>("_IO_file_read", Hook::Callers::kTablesToo),
           hook<stream_buffer<kWrite>>("_IO_file_write", Hook::Callers::kTablesToo),
           hook<guarded_vmsplice>("vmsplice"),
-          hook<guarded_getrandom>("getrandom")};
+          hook<guarded_getrandom>("getrandom"),
+          hook<guarded_getentropy>("getentropy"),
+          hook<guarded_arc4random_buf>("arc4random_buf")};
 }
 
 }  // namespace memx::guard

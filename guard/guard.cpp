@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "core/sys/segv.h"
 #include "core/sys/signal_masks.h"
 #include "core/sys/thread.h"
 #include "guard/wrappers.h"
@@ -15,9 +16,14 @@ constinit std::atomic<pid_t> own_process = 0;
 constinit std::atomic<bool> kernel_is_served = false;
 constinit std::atomic<bool> installed = false;
 
-void note_process() { own_process = sys::process_id(); }
+// The child's userfaultfd is its own, and has only the rights that its parent had left. Bouncing is
+// right with any.
+void note_fork() {
+  own_process = sys::process_id();
+  kernel_is_served = false;
+}
 
-const int fork_hook_error = ::pthread_atfork(nullptr, nullptr, note_process);
+const int fork_hook_error = ::pthread_atfork(nullptr, nullptr, note_fork);
 
 }  // namespace
 
@@ -31,11 +37,10 @@ int refuse(int error) {
 }
 
 Status install(const Pager& pager, FindPager find_pager) {
-  // A forked child has a back end of its own, and may have given up privileges.
   kernel_is_served = pager.serves_the_kernel();
   if (installed) return {};
   if (fork_hook_error != 0) return system_failure(fork_hook_error, "register a fork hook");
-  note_process();
+  own_process = sys::process_id();
 
   Hooks hooks;
   for (const Hooks& group :
@@ -47,6 +52,7 @@ Status install(const Pager& pager, FindPager find_pager) {
   if (pager.uses_signals()) {
     static constinit std::mutex unblocking;
     const std::lock_guard lock(unblocking);
+    sys::keep_faults_open_in_handler();
     unblock_faults_in_handlers();
     sys::unblock_faults_everywhere();
   }

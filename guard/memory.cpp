@@ -1,11 +1,13 @@
 // Advice, locks and changes of mapping. The kernel must not apply them to managed memory: the pager
 // does what they mean, or they fail.
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <cstdarg>
 #include <cstring>
 
 #include "core/fork_lock.h"
+#include "core/sys/allowances.h"
 #include "core/sys/memory.h"
 #include "guard/wrappers.h"
 
@@ -17,10 +19,22 @@ constexpr int kPopulateRead = 22, kPopulateWrite = 23, kDontNeedLocked = 24;
 
 constinit std::atomic<FindPager> the_finder = nullptr;
 
+/// None of these calls is a cancellation point, but the pager's waits are.
+class NoCancel {
+ public:
+  NoCancel() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  NoCancel(const NoCancel&) = delete;
+  ~NoCancel() { ::pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = PTHREAD_CANCEL_ENABLE;
+};
+
 /// Runs `request(pager)`, which returns an errno or 0, as an exported call would. Returns 0 or -1.
 template <class Request>
 int ask_pager(const Request& request) try {
   if (is_unhooked_child()) return refuse(ENOMEM);
+  const NoCancel no_cancel;
   const NoFork no_fork;
   const Result<Pager*> pager = the_finder.load()();
   const int error = pager.ok() ? request(**pager) : ENOMEM;
@@ -134,11 +148,13 @@ int guarded_munlock(const void* address, size_t size) {
   });
 }
 
-// Filling what is mapped now would fill every address that memx has reserved.
 int guarded_mlockall(int flags) {
-  if ((flags & MCL_CURRENT) == 0) return pass_on<guarded_mlockall>(flags);
   return ask_pager([&](Pager& pager) {
+    // memx's own mappings would be refused before it could unlock them.
+    if ((flags & MCL_FUTURE) != 0 && !sys::may_lock_without_limit()) return ENOMEM;
+    if ((flags & MCL_CURRENT) == 0) return pass_on<guarded_mlockall>(flags) == 0 ? 0 : errno;
     int error = 0;
+    // Filling what is mapped now would fill every address that memx has reserved.
     pager.stay_unlocked_through([&] {
       if (pass_on<guarded_mlockall>(flags | MCL_ONFAULT) != 0) error = errno;
       // Later mappings are filled at once, as asked.

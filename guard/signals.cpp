@@ -2,9 +2,11 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
+#include <array>
 #include <csignal>
 
 #include "core/sys/segv.h"
+#include "core/sys/signal_masks.h"
 #include "guard/wrappers.h"
 
 namespace memx::guard {
@@ -32,6 +34,9 @@ enum Name { kFirst, kSecond };
 template <Name kName>
 int guarded_mask(int how, const sigset_t* mask, sigset_t* previous) {
   const OpenMask open(mask);
+  if (how == SIG_UNBLOCK && mask != nullptr && sigismember(mask, SIGSEGV) == 1) {
+    sys::note_faults_unblocked();
+  }
   return pass_on<guarded_mask<kName>>(how, how == SIG_UNBLOCK ? mask : open.get(), previous);
 }
 
@@ -60,6 +65,56 @@ int guarded_sigaction(int number, const struct sigaction* action, struct sigacti
   return 0;
 }
 
+/// sigblock and sigsetmask.
+template <Name kName>
+int guarded_short_mask(int mask) {
+  return pass_on<guarded_short_mask<kName>>(mask & ~(1 << (SIGSEGV - 1)));
+}
+
+int guarded_sighold(int number) { return number == SIGSEGV ? 0 : pass_on<guarded_sighold>(number); }
+
+/// setcontext; with a place to save the present one, swapcontext.
+template <class... Saved>
+struct Switch {
+  static int call(Saved... saved, ucontext_t* next) {
+    if (next != nullptr && sigismember(&next->uc_sigmask, SIGSEGV) == 1) {
+      sigdelset(&next->uc_sigmask, SIGSEGV);
+    }
+    return pass_on<call>(saved..., next);
+  }
+};
+
+// glibc runs a timer's function on a thread that it starts with every signal blocked. The function
+// gets only the program's own value, so each needs a forerunner of its own.
+using TimerFunction = void (*)(sigval);
+constinit std::array<std::atomic<TimerFunction>, 32> timer_functions{};
+
+template <size_t... kIndex>
+constexpr auto forerunners_for(std::index_sequence<kIndex...> /*indices*/) {
+  return std::array<TimerFunction, sizeof...(kIndex)>{[](sigval value) {
+    sys::unblock_faults();
+    timer_functions[kIndex].load()(value);
+  }...};
+}
+
+int guarded_timer_create(clockid_t clock, sigevent* event, timer_t* timer) {
+  static constexpr auto kForerunners =
+      forerunners_for(std::make_index_sequence<timer_functions.size()>());
+  if (event == nullptr || event->sigev_notify != SIGEV_THREAD) {
+    return pass_on<guarded_timer_create>(clock, event, timer);
+  }
+  sigevent own = *event;
+  for (size_t index = 0; index < timer_functions.size(); ++index) {
+    TimerFunction there = nullptr;
+    if (timer_functions[index].compare_exchange_strong(there, event->sigev_notify_function) ||
+        there == event->sigev_notify_function) {
+      own.sigev_notify_function = kForerunners[index];
+      break;
+    }
+  }
+  return pass_on<guarded_timer_create>(clock, &own, timer);
+}
+
 constexpr unsigned kBsd = SA_RESTART;
 constexpr unsigned kSystemV = SA_RESETHAND | SA_NODEFER;
 
@@ -86,6 +141,12 @@ Hooks signal_hooks() {
       hook<guarded_signal<kSystemV, kSecond>>("__sysv_signal"),
       hook<guarded_mask<kFirst>>("sigprocmask"),
       hook<guarded_mask<kSecond>>("pthread_sigmask"),
+      hook<guarded_short_mask<kFirst>>("sigblock"),
+      hook<guarded_short_mask<kSecond>>("sigsetmask"),
+      hook<guarded_sighold>("sighold"),
+      hook<Switch<>::call>("setcontext"),
+      hook<Switch<ucontext_t*>::call>("swapcontext"),
+      hook<guarded_timer_create>("timer_create"),
       hook<EndsInMask<pthread_attr_t*>::call>("pthread_attr_setsigmask_np"),
       hook<EndsInMask<>::call>("sigsuspend"),
       hook<EndsInMask<pollfd*, nfds_t, const timespec*>::call>("ppoll"),

@@ -195,14 +195,17 @@ template <class... Deadline>
 int guarded_mq_send(mqd_t queue, const char* data, size_t size, unsigned priority,
                     Deadline... deadline) {
   const Staged staged(data, size);
-  return pass_on<guarded_mq_send<Deadline...>>(queue, staged.get(), size, priority, deadline...);
+  return pass_on<guarded_mq_send<Deadline...>>(queue, staged.get(), size, priority,
+                                               Staged(deadline, sizeof *deadline).get()...);
 }
 
 template <class... Deadline>
 ssize_t guarded_mq_receive(mqd_t queue, char* data, size_t size, unsigned* priority,
                            Deadline... deadline) {
   const Staged staged(data, std::min(size, Transfer::kLargestWhole));
-  return pass_on<guarded_mq_receive<Deadline...>>(queue, staged.get(), size, priority, deadline...);
+  return pass_on<guarded_mq_receive<Deadline...>>(queue, staged.get(), size,
+                                                  Staged(priority, sizeof *priority).get(),
+                                                  Staged(deadline, sizeof *deadline).get()...);
 }
 
 // A message of System V starts with its type.

@@ -47,8 +47,7 @@ Pace pace_of(const Transfer& transfer, size_t size) {
 
 bool fills_read_only(const Transfer& transfer) {
   return transfer.direction == kRead && std::ranges::any_of(transfer.parts, [](const iovec& part) {
-           const Space* space = Space::all.find(part.iov_base);
-           return space != nullptr && part.iov_len > 0 && !space->writable();
+           return part.iov_len > 0 && is_read_only(part.iov_base);
          });
 }
 

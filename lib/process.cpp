@@ -47,6 +47,8 @@ void resume() {
   Pager* inherited = dormant;
   if (inherited == nullptr) return;
   if (const Status resumed = inherited->resume(); !resumed.ok()) return lose(*inherited, resumed);
+  // A child does not inherit mlock().
+  inherited->unlock_spaces();
   pager = inherited;
   dormant = nullptr;
   start_publisher(*inherited);

@@ -1,9 +1,11 @@
 #include "core/sys/allowances.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "core/sys/descriptor.h"
+#include "core/sys/memory.h"
 
 namespace memx::sys {
 
@@ -19,6 +21,14 @@ std::optional<uint64_t> locked_memory_limit() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
   return limit.rlim_cur;
+}
+
+// Only trying tells: the capability does not count inside a user namespace.
+bool may_lock_without_limit() {
+  const std::optional<uint64_t> limit = locked_memory_limit();
+  if (!limit) return true;
+  const Result<Mapping> more = Mapping::create(*limit + kernel_page_size());
+  return more.ok() && ::mlock2(more->data(), more->size(), MLOCK_ONFAULT) == 0;
 }
 
 }  // namespace memx::sys

@@ -1,4 +1,4 @@
-// What the kernel lets this process do, for reports. Nothing here changes anything.
+// What the kernel lets this process do. Nothing here changes anything.
 #pragma once
 
 #include <cstddef>
@@ -12,5 +12,7 @@ bool kernel_can_read(const std::byte* address);
 
 /// RLIMIT_MEMLOCK; none if there is no limit.
 std::optional<uint64_t> locked_memory_limit();
+/// Whether there is no such limit, or the process has the right to exceed it.
+bool may_lock_without_limit();
 
 }  // namespace memx::sys

@@ -34,15 +34,29 @@ struct Slot {
 
 /// Held to change the slots, and from opening a number until it is in one.
 constinit ReentrantLock changing;
+/// While a number may be open that is in no slot yet.
+constinit std::atomic<bool> opening = false;
 constinit std::array<Slot, 1 << 16> all_slots;
 constinit std::atomic<size_t> slots_used = 0;
 /// NumberPins, by the parity of the era in which they were made.
 constinit std::array<std::atomic<unsigned>, 2> pins{};
 constinit std::atomic<unsigned> era = 0;
 
-// The threads that had pins are not in the child.
-[[maybe_unused]] const int fork_hook_error =
-    ::pthread_atfork(nullptr, nullptr, [] { pins[0] = pins[1] = 0; });
+// The threads that had pins or were opening are not in the child.
+[[maybe_unused]] const int fork_hook_error = ::pthread_atfork(nullptr, nullptr, [] {
+  pins[0] = pins[1] = 0;
+  opening = false;
+});
+
+class Opening {
+ public:
+  Opening() = default;
+  Opening(const Opening&) = delete;
+  ~Opening() { opening = outer_; }
+
+ private:
+  const bool outer_ = opening.exchange(true);
+};
 
 std::span<Slot> slots() { return std::span(all_slots).first(slots_used); }
 
@@ -107,6 +121,7 @@ Descriptor::Descriptor(int fd) : Descriptor(from([fd] { return fd; })) {}
 
 Descriptor Descriptor::adopt(const std::function<long()>& create) {
   const ReentrantLock::Hold hold(changing);
+  const Opening in_progress;
   int fd = static_cast<int>(create());
   if (fd < 0) return {};
   if (const int copy = fd < kFirstChoice ? duplicate(fd) : -1; copy >= 0) {
@@ -138,7 +153,7 @@ Descriptor::~Descriptor() {
   slot.number = Slot::kFree;
 }
 
-bool may_own_number(int fd) { return changing.is_held() || (fd > 0 && slot_with(fd) != nullptr); }
+bool may_own_number(int fd) { return opening || (fd > 0 && slot_with(fd) != nullptr); }
 
 bool owns_number(int fd) {
   const ReentrantLock::Hold hold(changing);
@@ -170,6 +185,7 @@ int vacate_number(int fd, const std::function<int()>& replace) {
   {
     const ReentrantLock::Hold hold(changing);
     if (!owns_number(fd)) return replace();
+    const Opening in_progress;
     const int copy = duplicate(fd);
     if (copy < 0) return -1;
     assign(*slot_with(fd), copy);

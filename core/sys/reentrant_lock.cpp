@@ -5,7 +5,7 @@
 
 namespace memx::sys {
 
-ReentrantLock::Hold::Hold(ReentrantLock& lock) {
+ReentrantLock::Hold::Hold(ReentrantLock& lock) : blocked_before_(block_asynchronous_signals()) {
   const auto process = static_cast<uint64_t>(process_id());
   const uint64_t self = process << 32 | static_cast<uint64_t>(thread_id());
   for (uint64_t holder = lock.holder_; holder != self; holder = lock.holder_) {
@@ -19,6 +19,7 @@ ReentrantLock::Hold::Hold(ReentrantLock& lock) {
 
 ReentrantLock::Hold::~Hold() {
   if (taken_ != nullptr) taken_->holder_ = 0;
+  ::pthread_sigmask(SIG_SETMASK, &blocked_before_, nullptr);
 }
 
 }  // namespace memx::sys

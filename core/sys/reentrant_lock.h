@@ -1,12 +1,15 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
 #include <cstdint>
 
 namespace memx::sys {
 
 /// For short, rare steps that a signal handler or a forked child may also take. A thread can take
-/// it twice, and a child does not wait for a thread of its parent. Not for a child of vfork().
+/// it twice, and a child does not wait for a thread of its parent. Asynchronous signals wait
+/// meanwhile: their handlers may fault, and the pager may need the lock. Not for a child of
+/// vfork().
 class ReentrantLock {
  public:
   class Hold {
@@ -18,9 +21,8 @@ class ReentrantLock {
    private:
     /// Null if the thread had it already.
     ReentrantLock* taken_ = nullptr;
+    sigset_t blocked_before_;
   };
-
-  bool is_held() const { return holder_ != 0; }
 
  private:
   /// The process in the upper half, and the thread in the lower.

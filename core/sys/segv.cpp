@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <cstring>
 
 #include "core/sys/reentrant_lock.h"
 
@@ -26,6 +27,22 @@ std::array<struct sigaction, kLayers> displaced;
 /// Guarded by `installing`: the layers that a fault may still reach.
 size_t layers_in_use = 0;
 
+// While the program's handler runs, the kernel would block SIGSEGV, and a touch of managed memory
+// would be fatal. So another signal is blocked in its place: the mask, unlike a flag, is put right
+// by a return or a siglongjmp. It is glibc's signal for cancellation, which no program can block.
+constexpr uint64_t kInHandler = uint64_t{1} << (__SIGRTMIN - 1);
+constinit std::atomic<bool> stays_open = false;
+
+void change_mark(int how) {
+  ::syscall(SYS_rt_sigprocmask, how, &kInHandler, nullptr, sizeof kInHandler);
+}
+
+bool came_from_handler(const void* context) {
+  uint64_t blocked = 0;
+  std::memcpy(&blocked, &static_cast<const ucontext_t*>(context)->uc_sigmask, sizeof blocked);
+  return (blocked & kInHandler) != 0;
+}
+
 void restore_default(int number) {
   struct sigaction by_default{};
   by_default.sa_handler = SIG_DFL;
@@ -36,7 +53,8 @@ void pass_on(struct sigaction& next, siginfo_t* info, void* context) {
   const struct sigaction action = next;
   const bool was_sent = info->si_code <= 0;
   if (action.sa_handler == SIG_IGN && was_sent) return;
-  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+  if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
+      (!was_sent && stays_open && came_from_handler(context))) {
     // A real fault comes again, so the core file shows the instruction that made it.
     restore_default(SIGSEGV);
     if (was_sent) ::raise(SIGSEGV);
@@ -45,6 +63,10 @@ void pass_on(struct sigaction& next, siginfo_t* info, void* context) {
   if ((action.sa_flags & SA_RESETHAND) != 0) next.sa_handler = SIG_DFL;
   sigset_t blocked = action.sa_mask;
   if ((action.sa_flags & SA_NODEFER) == 0) sigaddset(&blocked, SIGSEGV);
+  if (stays_open && sigismember(&blocked, SIGSEGV) == 1) {
+    sigdelset(&blocked, SIGSEGV);
+    change_mark(SIG_BLOCK);
+  }
   ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
   if ((action.sa_flags & SA_SIGINFO) != 0) return action.sa_sigaction(SIGSEGV, info, context);
   action.sa_handler(SIGSEGV);
@@ -110,6 +132,10 @@ struct sigaction exchange_fault_action(const struct sigaction* action) {
   struct sigaction& behind = displaced[layers_in_use - 1];
   return action != nullptr ? std::exchange(behind, *action) : behind;
 }
+
+void keep_faults_open_in_handler() { stays_open = true; }
+
+void note_faults_unblocked() { change_mark(SIG_UNBLOCK); }
 
 void raise_bus_error(std::byte* address) {
   struct sigaction action{};

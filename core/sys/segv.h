@@ -22,6 +22,12 @@ void restore_fault_handler();
 /// the faults that the filter passes on. Returns who did. Async-signal-safe.
 struct sigaction exchange_fault_action(const struct sigaction* action);
 
+/// From now on the filter gets the faults of the program's handler too. One that it passes on ends
+/// the process, as ever, unless the handler has asked for SIGSEGV to be unblocked.
+void keep_faults_open_in_handler();
+/// The program has asked for that on this thread. Async-signal-safe.
+void note_faults_unblocked();
+
 /// Raises SIGBUS as the kernel would for a bad page: fatal if it is blocked or ignored.
 /// Async-signal-safe.
 void raise_bus_error(std::byte* address);

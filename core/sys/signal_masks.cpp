@@ -67,12 +67,15 @@ std::optional<ThreadSignals> ThreadSignals::of(pid_t thread) {
   return ThreadSignals{mask_after("\nSigPnd:\t", *status), mask_after("\nSigBlk:\t", *status)};
 }
 
-void unblock_faults_everywhere() {
+void unblock_faults() {
   sigset_t faults;
   sigemptyset(&faults);
   sigaddset(&faults, SIGSEGV);
   ::pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
+}
 
+void unblock_faults_everywhere() {
+  unblock_faults();
   std::set<pid_t> asked;
   // A thread may have passed its mask on to a new one before it was asked.
   for (bool again = true; std::exchange(again, false);) {

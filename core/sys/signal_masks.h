@@ -19,6 +19,9 @@ struct ThreadSignals {
   uint64_t pending, blocked;
 };
 
+/// Unblocks SIGSEGV on this thread.
+void unblock_faults();
+
 /// Unblocks SIGSEGV on every thread that blocks it. As at a setuid(), a wait of theirs may end with
 /// EINTR. For one thread at a time.
 void unblock_faults_everywhere();

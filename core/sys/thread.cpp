@@ -13,12 +13,18 @@
 
 namespace memx::sys {
 
-Result<std::thread> start_thread(const char* name, std::function<void()> body) {
+sigset_t block_asynchronous_signals() {
   sigset_t blocked;
   sigset_t previous;
   sigfillset(&blocked);
-  for (const int synchronous : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, synchronous);
+  for (const int synchronous : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS})
+    sigdelset(&blocked, synchronous);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  return previous;
+}
+
+Result<std::thread> start_thread(const char* name, std::function<void()> body) {
+  const sigset_t previous = block_asynchronous_signals();
   std::thread thread;
   int error = 0;
   try {

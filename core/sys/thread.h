@@ -1,11 +1,15 @@
 #pragma once
 
+#include <csignal>
 #include <functional>
 #include <thread>
 
 #include "core/status.h"
 
 namespace memx::sys {
+
+/// On this thread. Returns its mask as it was.
+sigset_t block_asynchronous_signals();
 
 /// Starts a named thread with asynchronous signals blocked: an application's handler that ran on
 /// it could touch managed memory and wait for the very thread it had interrupted. `body` has no

@@ -208,7 +208,7 @@ bool Userfault::poison(MutableBytes range, pid_t thread) const {
 void Userfault::refuse(MutableBytes range, pid_t thread) const {
   PoisonRequest request{range_of(range), 0, 0};
   interrupt_access(thread, range.data(), [&] {
-    if (can_poison_) ::ioctl(fd(), kPoisonIoctl, &request);
+    if (can_poison_) ask(kPoisonIoctl, &request);
   });
   if (request.updated > 0) discard(range);
   wake(range);

@@ -102,7 +102,7 @@ def wake(tensors: object) -> None:
 
 @contextlib.contextmanager
 def hold(*tensors: object) -> Iterator[None]:
-    """Keeps tensors resident, and so fit for system calls and devices, inside a `with` block.
+    """Keeps tensors resident, and so fit for io_uring, RDMA and devices, inside a `with` block.
 
     Takes what sleep() takes, and ignores ordinary memory. Raises Error with ENOMEM, and holds
     nothing, if the budget would have no room left to work in.

@@ -15,10 +15,11 @@ namespace memx::test {
 /// "uffd" is that of a user who is not root, which does not serve the kernel's own accesses.
 class GuardTest : public BackendTest {
  protected:
+  static constexpr uid_t kNobody = 65534;
+
   int outcome(const std::function<void()>& body) const {
     for (const ScratchDir* folder : {&dir, &sample().dir}) ::chmod(folder->path().c_str(), 0777);
     return BackendTest::outcome([&] {
-      constexpr uid_t kNobody = 65534;
       if (std::string_view(GetParam()) == "uffd" && ::geteuid() == 0) {
         ASSERT_EQ(::setuid(kNobody), 0);
         // Or /proc/self would be root's.

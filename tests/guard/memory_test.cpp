@@ -73,6 +73,7 @@ TEST_P(Advice, ALockIsAHoldThatDoesNotNest) {
     EXPECT_EQ(::mlock(noise.bytes().data(), kMiB), 0);
     EXPECT_EQ(error_of(::madvise(noise.bytes().data(), kMiB, MADV_DONTNEED)), EINVAL);
     EXPECT_TRUE(noise.is(1));
+    EXPECT_EQ(outcome_of(spawn([] { EXPECT_EQ(counters().held_bytes, kMiB); })), 0);
     EXPECT_EQ(::munlockall(), 0);
     EXPECT_EQ(counters().held_bytes, kMiB);
   });
@@ -87,7 +88,9 @@ TEST_P(Advice, LockingEverythingKeepsTheBytesAndTheBudget) {
     const OpenModel model = open_model(sample().capsule);
     const uint64_t before = must(sys::peak_memory());
     // Without the privilege, the kernel refuses a process with this many addresses.
-    EXPECT_THAT(error_of(::mlockall(MCL_CURRENT | MCL_FUTURE)), testing::AnyOf(0, ENOMEM));
+    for (const int flags : {MCL_FUTURE, MCL_CURRENT | MCL_FUTURE}) {
+      EXPECT_THAT(error_of(::mlockall(flags)), testing::AnyOf(0, ENOMEM));
+    }
     EXPECT_TRUE(same(tensor_bytes(model, "large"), sample().large));
     EXPECT_TRUE(same(tensor_bytes(open_model(sample().source), "large"), sample().large));
     EXPECT_EQ(counters().overdrafts, 0U);

@@ -1,4 +1,5 @@
 // Crash handlers and blocked signals, beside the signal back end.
+#include <csetjmp>
 #include <future>
 
 #include "tests/guard/fixture.h"
@@ -47,6 +48,50 @@ TEST_P(Handlers, ALateCrashHandlerAndBlockedSignalsWorkAtOnceAlsoInAChild) {
               EXPECT_EQ(outcome_of(spawn(serve)), kCrashed);
               serve();
             }));
+}
+
+TEST_P(Handlers, ACrashHandlerMayTouchManagedMemoryAndItsOwnCrashIsFatal) {
+  static const Noise* noise = nullptr;
+  static sigjmp_buf recovery;
+  static int calls = 0;
+  const auto crash_with = [&](void (*handler)(int)) {
+    return outcome([=] {
+      noise = new Noise(kMiB, 1);
+      std::signal(SIGSEGV, handler);
+      put_away(noise->bytes());
+      sigsetjmp(recovery, 1);
+      crash();
+    });
+  };
+  EXPECT_EQ(crash_with([](int) { ::_exit(noise->is(1) ? kCrashed : 1); }), kCrashed);
+  EXPECT_EQ(crash_with([](int) { ++calls == 1 ? crash() : ::_exit(1); }), -SIGSEGV);
+  EXPECT_EQ(crash_with([](int) { ++calls < 3 ? siglongjmp(recovery, 1) : ::_exit(kCrashed); }),
+            kCrashed);
+  EXPECT_EQ(crash_with([](int) {
+              const sigset_t all = all_signals();
+              ::pthread_sigmask(SIG_UNBLOCK, &all, nullptr);
+              ++calls == 1 ? crash() : ::_exit(kCrashed);
+            }),
+            kCrashed);
+}
+
+TEST_P(Handlers, ATimersThreadMayTouchManagedMemory) {
+  run([] {
+    Noise noise(kMiB, 1);
+    put_away(noise.bytes());
+    static std::promise<bool> right;
+    sigevent event{};
+    event.sigev_notify = SIGEV_THREAD;
+    event.sigev_value.sival_ptr = &noise;
+    event.sigev_notify_function = [](sigval value) {
+      right.set_value(static_cast<Noise*>(value.sival_ptr)->is(1));
+    };
+    timer_t timer{};
+    const itimerspec soon{{}, {0, 1}};
+    ASSERT_EQ(::timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
+    ASSERT_EQ(::timer_settime(timer, 0, &soon, nullptr), 0);
+    EXPECT_TRUE(right.get_future().get());
+  });
 }
 
 TEST_P(Handlers, TheProgramSeesOnlyItsOwnHandlers) {

@@ -57,6 +57,17 @@ TEST_P(Transfers, MoreThanTheBudgetIsWrittenAndReadInOneCall) {
   });
 }
 
+TEST_P(Transfers, AChildMayHaveFewerRightsThanItsParentHadAtTheStart) {
+  run([&] {
+    const MutableBytes bytes = untouched(kMiB);
+    const int file = new_file();
+    if (::geteuid() == 0) {
+      ASSERT_EQ(::setuid(kNobody), 0);
+    }
+    EXPECT_EQ(outcome_of(spawn([&] { EXPECT_EQ(::write(file, bytes.data(), kMiB), kMiB); })), 0);
+  });
+}
+
 TEST_P(Transfers, EachWayToWriteAndReadAFile) {
   const Named writes[] = {
       {"pwrite", [](int fd, MutableBytes b) { return ::pwrite(fd, b.data(), b.size(), 0); }},
@@ -280,7 +291,8 @@ TEST_P(Transfers, QueuesAndRandomBytes) {
     MutableBytes target = untouched(kPageSize);
     put_away(message);
     EXPECT_EQ(::mq_send(queue, reinterpret_cast<char*>(message.data()), message.size(), 0), 0);
-    EXPECT_EQ(::mq_receive(queue, reinterpret_cast<char*>(target.data()), kPageSize, nullptr),
+    EXPECT_EQ(::mq_receive(queue, reinterpret_cast<char*>(target.data()), kPageSize,
+                           reinterpret_cast<unsigned*>(untouched(4).data())),
               1000);
     EXPECT_TRUE(same(target.first(1000), message));
 
@@ -296,6 +308,7 @@ TEST_P(Transfers, QueuesAndRandomBytes) {
     target = untouched(kMiB);
     EXPECT_EQ(::getrandom(target.data(), kMiB, 0), kMiB);
     EXPECT_FALSE(same(target.last(64), untouched(64)));
+    EXPECT_EQ(::getentropy(untouched(64).data(), 64), 0);
   });
 }
 
