@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <thread>
 
 #include "capsule/source/found_file.h"
@@ -22,10 +23,10 @@ constexpr auto kTick = 20ms;
 constexpr auto kQuiet = 1s;
 constexpr auto kLongestWait = 2s;
 
-void let_age(const sys::FileStamp& stamp, std::chrono::nanoseconds age) {
+void let_a_tick_pass(const sys::FileStamp& stamp) {
   const auto so_far = std::chrono::system_clock::now().time_since_epoch() -
                       std::chrono::nanoseconds(static_cast<int64_t>(stamp.changed_ns));
-  std::this_thread::sleep_for(std::clamp(age - so_far, 0ns, age));
+  std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(kTick - so_far, 0ns, kTick));
 }
 
 Result<sys::Mapping> create_buffer() {
@@ -55,6 +56,8 @@ Result<std::unique_ptr<PlainFile>> PlainFile::open(const SourceFile& source, uin
                                                    std::atomic<size_t>& records_size) {
   MEMX_ASSIGN(sys::File file, source.open(sys::File::Caching::kDirect));
   std::unique_ptr<PlainFile> plain(new PlainFile(std::move(file), source.stamp, records_size));
+  std::error_code gone;
+  plain->real_path_ = std::filesystem::canonical(source.location, gone);
   MEMX_ASSIGN(const sys::Mapping buffer, create_buffer());
   const auto note = [&](uint64_t begin, uint64_t end) {
     if (plain->seen_.unseen(begin, end - begin).empty()) return Status();
@@ -132,9 +135,9 @@ Status PlainFile::follow_stamp() {
   if (now == refused_ || now.size > size_) return changed();
   if (now.size != size_ || now.modified_ns != accepted_.modified_ns) {
     MEMX_ASSIGN(now, wait_for_writers());
-  } else if (file_.is_at(file_.path())) {
+  } else if (refused_ || file_.is_at(real_path_)) {
     // New permissions or links, or a writer that has finished and put the time back.
-    let_age(now, kTick);
+    let_a_tick_pass(now);
   } else {
     // Renaming and deleting are how models are replaced, and must not cost a comparison.
     accepted_ = now;
@@ -150,25 +153,29 @@ Status PlainFile::follow_stamp() {
   }
   accepted_ = now;
   accepted_since_ = since;
+  refused_.reset();
   ++acceptances_;
   return {};
 }
 
 // One who is halfway may have changed only what has not been read yet.
 Result<sys::FileStamp> PlainFile::wait_for_writers() {
-  if (!waiting_until_) waiting_until_ = Clock::now() + kLongestWait;
+  if (!waiting_until_ || Clock::now() > *waiting_until_ + kLongestWait) {
+    waiting_until_ = Clock::now() + kLongestWait;
+  }
   do {
     MEMX_ASSIGN(const sys::FileStamp stamp, file_.stamp());
-    let_age(stamp, kTick);
+    let_a_tick_pass(stamp);
     const sys::Writers writers = sys::writers_of(file_);
     if (writers == sys::Writers::kSome) {
       std::this_thread::sleep_for(kTick);
       continue;
     }
     if (writers == sys::Writers::kUnknown) {
-      let_age(stamp, kQuiet);
+      // Not by the file's time, which may be from a server's clock.
+      std::this_thread::sleep_for(kQuiet);
       MEMX_ASSIGN(const sys::FileStamp later, file_.stamp());
-      if (later != stamp) continue;
+      if (later.size != stamp.size || later.modified_ns != stamp.modified_ns) continue;
     }
     waiting_until_.reset();
     return stamp;

@@ -48,6 +48,8 @@ class PlainFile {
   Status compare_with_file(uint64_t offset, Bytes bytes) const;
 
   const sys::File file_;
+  /// Where it was at first, whatever happens to the working folder and to links.
+  std::string real_path_;
   const uint64_t size_;
   std::atomic<size_t>& records_size_;
   std::atomic<uint64_t> acceptances_ = 0;

@@ -184,11 +184,16 @@ TEST_P(ChangedFile, ANewShardIsNotReadBesideAnOldOne) {
 
 TEST_P(ChangedFile, AChangeIsSeenAlthoughItsTimeIsPutBack) {
   run([&] {
-    const OpenModel model = open_model(path);
+    fs::current_path(dir.path());
+    const OpenModel model = open_model("model.safetensors");
+    fs::current_path("/");
     touch(&tensor_bytes(model, "large")[kEarly]);
     const fs::file_time_type before = fs::last_write_time(path);
     spoil(kEarly);
     fs::last_write_time(path, before);
+    EXPECT_THAT(copy(model, kLate), is_refused());
+    next_tick();
+    fs::remove(path);
     EXPECT_THAT(copy(model, kLate), is_refused());
   });
 }
