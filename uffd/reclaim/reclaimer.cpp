@@ -123,11 +123,14 @@ Room Reclaimer::take(Lock& lock, const Victim& victim) {
     const size_t stores = frame.region.writable() ? 1 : 0;
     if (storing_ + stores > std::max<uint64_t>(allotment_.reserve() / kFrameSize, 2))
       return Room::kNone;
-    starved_since_.reset();
+    const uint64_t evicted = counters_.evicted_bytes;
     storing_ += stores;
     recycler_.expel(lock, frame,
                     {.pages = victim.pages, .only_if_smaller = !spiller_.works(clock_.now())});
     storing_ -= stores;
+    // Frames that a device has pinned come up for another try all the time, and that is no
+    // progress.
+    if (counters_.evicted_bytes != evicted) starved_since_.reset();
     return Room::kTryAgain;
   }
   starved_since_.reset();
