@@ -11,6 +11,8 @@ executable(
     'memory_bench.cpp',
     'model_bench.cpp',
     'open_bench.cpp',
+    'reads_bench.cpp',
+    'scaling/team.cpp',
     'tool_bench.cpp',
     'watch_bench.cpp',
   ),

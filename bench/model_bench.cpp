@@ -6,62 +6,12 @@
 
 #include "bench/compare.h"
 #include "bench/files.h"
-#include "bench/require.h"
+#include "bench/model.h"
 #include "bench/support/direct_reader.h"
-#include "bench/support/read_bytes.h"
 #include "capsule/build.h"
 
 namespace memx::bench {
 namespace {
-
-class Model {
- public:
-  Model(const std::string& path, uint32_t flags, int64_t budget_permille) {
-    require(memx_model_open(path.c_str(), flags, &model_));
-    for (size_t i = 0; i < memx_model_tensor_count(model_); ++i) {
-      memx_tensor_info_t info{};
-      info.struct_size = sizeof info;
-      require(memx_model_tensor_at(model_, i, &info));
-      tensors.emplace_back(static_cast<const std::byte*>(info.data), info.size);
-      size += info.size;
-    }
-    require(memx_set_budget(size * budget_permille / 1000));
-  }
-  Model(const Model&) = delete;
-  ~Model() { memx_model_close(model_); }
-
-  /// The same tensors in `memory`. Both get their pages by turns, since in a virtual machine pages
-  /// that were taken at different times can differ in speed by a quarter.
-  std::vector<Bytes> copy_to(MutableBytes memory) const {
-    std::vector<Bytes> copies;
-    for (const Bytes tensor : tensors) {
-      benchmark::DoNotOptimize(read_every_byte(tensor));
-      require(memx_model_copy(model_, tensor.data(), tensor.size(), memory.data()));
-      copies.emplace_back(memory.first(tensor.size()));
-      memory = memory.subspan(round_up(tensor.size(), 64));
-    }
-    return copies;
-  }
-
-  std::vector<Bytes> tensors;
-  uint64_t size = 0;
-
- private:
-  memx_model_t* model_ = nullptr;
-};
-
-uint64_t pass(const std::vector<Bytes>& tensors) {
-  uint64_t sum = 0;
-  for (const Bytes tensor : tensors) sum += read_every_byte(tensor);
-  return sum;
-}
-
-memx_counters_t counters() {
-  memx_counters_t now{};
-  now.struct_size = sizeof now;
-  require(memx_get_counters(&now));
-  return now;
-}
 
 /// Lets the policy settle, then compares. Every pass must come to `sum`.
 void compare_passes(benchmark::State& state, const Model& model, uint64_t sum,
@@ -127,7 +77,7 @@ BENCHMARK_CAPTURE(against_plain_memory, budget_80_percent, 800, 0, 0.55)->Apply(
 BENCHMARK_CAPTURE(against_plain_memory, budget_80_percent_writable, 800, MEMX_MODEL_WRITABLE, 0)
     ->Apply(as_comparison);
 BENCHMARK_CAPTURE(against_plain_memory, budget_50_percent, 500, 0, 0)->Apply(as_comparison);
-BENCHMARK_CAPTURE(against_direct_reads, capsule_at_an_eighth, &ModelFiles::capsule, 1.25)
+BENCHMARK_CAPTURE(against_direct_reads, capsule_at_an_eighth, &ModelFiles::capsule, 1.2)
     ->Apply(as_comparison);
 BENCHMARK_CAPTURE(against_direct_reads, safetensors_at_an_eighth, &ModelFiles::source, 0)
     ->Apply(as_comparison);

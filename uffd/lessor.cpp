@@ -44,7 +44,7 @@ Result<PageLease> Lessor::prepare(Region& region, PageRange wanted) {
         pool_.open(lease.list_pages(region, wanted), {.sure_segments = kSureSegments,
                                                       .segments_of_all = share_in_frames(budget_),
                                                       .spilled_pages = kPagesPerFrame}));
-    if (lease.pages_to_read().any()) lease.shorten(allotment_.divide().window_pages);
+    if (lease.pages_to_read().any()) lease.shorten(allotment_.divide().in_heaps.window_pages);
     const PageMask to_read = lease.pages_to_read();
     if (to_read.none()) return lease;
 

@@ -41,6 +41,7 @@ Result<std::unique_ptr<Space>> Pager::map_image(std::unique_ptr<Image> image, bo
     return fail(ENOMEM, "{}: its tables take {}, too much for the budget of {}; raise MEMX_BUDGET",
                 path, format_size(image->footprint()), format_size(limit));
   }
+  parts_->disk.forget_latency();
   const uint64_t page_count = image->page_count();
   Result<std::unique_ptr<Space>> space =
       parts_->open_space(parts_->models, page_count, std::move(image), writable);

@@ -60,26 +60,26 @@ struct Pager::Wiring final : private FrameTable::Listener {
 
   // reclaim/
   Alarm alarm{clock};
-  Allotment allotment{budget, governor, readers, accounts, residency, disk, loader.decode_meter(),
+  Allotment allotment{budget, governor, table, readers, accounts, residency, disk, loader.decode_meter(),
                       pace,   clock};
   Recycler recycler{slots, buffers, accounts, residency, evictor, allotment, numa.node_count()};
   Spiller spiller{pool, spill, alarm, clock};
-  Victims victims{slots, accounts, residency, spiller};
+  Victims victims{table, slots, accounts, residency, spiller};
   MapRelief map_relief{table, backend->mappings(), recycler, clock};
   Reclaimer reclaimer{table,   budget,   governor, slots,      buffers, pool,     allotment,
                       victims, recycler, spiller,  map_relief, alarm,   counters, clock};
   Prober prober{residency, moves, recycler, backend->moves(), clock};
   IdleSweep sweep{table, accounts, moves, recycler, stamper, alarm, clock};
-  Upkeep upkeep{table, budget, governor, pool, spill, disk, recycler, counters, clock};
+  Upkeep upkeep{table, budget, governor, pool, accounts, spill, disk, recycler, counters, clock};
 
   // serve/
   Admission admission{residency, loader, reclaimer};
   FaultQueue queue{workers, [this] { faults.serve_queue(); }};
   Refusals refusals{table, *backend, reclaimer, alarm, clock};
-  ReadAhead read_ahead{table.mutex(), accounts,  residency, workers, pace,
+  ReadAhead read_ahead{table.mutex(), readers, accounts,  residency, workers, pace, allotment,
                        prober,        admission, queue,     counters};
   HeapStrategy heaps{residency, sweep, read_ahead, clock};
-  ModelStrategy models{readers, residency, allotment, read_ahead};
+  ModelStrategy models{residency, allotment, read_ahead};
   FaultHandler faults{table, *backend, readers,   residency, moves,    pace,     allotment,
                       sweep, alarm,    admission, queue,     refusals, counters, clock};
   Fetcher fetcher{numa, moves, allotment, reclaimer, alarm, admission, clock};

@@ -66,6 +66,23 @@ void discard(MutableBytes range) {
   }
 }
 
+bool discard_frees_page_tables() {
+  static const bool frees = [] {
+    const Result<Mapping> frame = Mapping::create(kFrameSize, kFrameSize);
+    if (!frame.ok()) return false;
+    const auto touch = [&] { return *static_cast<const volatile std::byte*>(frame->data()); };
+    use_huge_pages(frame->bytes(), false);
+    touch();
+    discard(frame->bytes());
+    use_huge_pages(frame->bytes(), true);
+    touch();
+    unsigned char last_is_present = 0;
+    return ::mincore(frame->bytes().last(kernel_page_size()).data(), 1, &last_is_present) == 0 &&
+           (last_is_present & 1U) != 0;
+  }();
+  return frees;
+}
+
 void unmap(MutableBytes range) {
   if (!range.empty() && ::munmap(range.data(), range.size()) != 0) discard(range);
 }

@@ -40,6 +40,8 @@ Status open_access(MutableBytes range);
 
 /// Gives the memory back to the kernel, also if it is locked. The range then reads as zeros.
 void discard(MutableBytes range);
+/// Whether discarding all of an aligned frame lets it have a huge page again, as from Linux 6.14.
+bool discard_frees_page_tables();
 /// At vm.max_map_count the kernel cannot cut a hole. The addresses are then lost, but no memory.
 void unmap(MutableBytes range);
 

@@ -8,6 +8,8 @@ suites += {
       'governor_test.cpp',
       'policy_test.cpp',
       'region_test.cpp',
+      'replay.cpp',
+      'replay_test.cpp',
       'victim_order_test.cpp',
     ),
     'dependencies': [uffd_dep],

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include <atomic>
+#include <barrier>
 #include <csignal>
 #include <filesystem>
 #include <random>
@@ -64,6 +65,56 @@ TEST_P(Model, ACyclicScanKeepsPartOfIt) {
   for (int pass = 0; pass < 3; ++pass) disk_bytes_of_pass(model);
   EXPECT_LT(disk_bytes_of_pass(model), std::filesystem::file_size(sample.capsule) * 3 / 4);
   EXPECT_GT(pager->stats().read_ahead_hits, pager->stats().read_ahead_frames * 3 / 4);
+}
+
+TEST_P(Model, RowsComeAsPagesAndALaterScanAsWholeFrames) {
+  constexpr size_t kSize = 64 * kMiB;
+  constexpr size_t kRow = 4 * kKiB;
+  constexpr size_t kRows = 400;
+  write_generated_model(dir / "table.safetensors", {{"table", kSize}});
+  const std::vector<std::byte> expected = bf16_weights(kSize, 0);
+  start(24 * kMiB);
+  const OpenModel table(*pager, dir / "table.safetensors", true);
+  std::mt19937 random(1);
+  for (size_t i = 0; i < kRows; ++i) {
+    const size_t at = random() % (kSize / kRow) * kRow;
+    ASSERT_TRUE(holds_bytes(table.space->data() + at, Bytes(expected).subspan(at, kRow)));
+  }
+  EXPECT_LE(pager->stats().disk_read_bytes, 16 * kRows * kRow);
+
+  for (int pass = 0; pass < 2; ++pass) EXPECT_TRUE(holds_bytes(table.space->data(), expected));
+  const PagerStats before = pager->stats();
+  EXPECT_TRUE(holds_bytes(table.space->data(), expected));
+  EXPECT_LE(pager->stats().faults - before.faults, 3 * kSize / kFrameSize);
+  EXPECT_GE(pager->stats().read_ahead_hits - before.read_ahead_hits, kSize / kFrameSize / 2);
+  expect_within_budget();
+}
+
+TEST_P(Model, ThirtyTwoThreadsThatSplitEachTensorAreReadAheadForAsOne) {
+  constexpr size_t kThreads = 32;
+  start(40 * kMiB);
+  const OpenModel model(*pager, sample.capsule);
+  PagerStats before{};
+  std::barrier barrier(kThreads);
+  std::atomic<size_t> wrong = 0;
+  on_threads(kThreads, [&](size_t thread) {
+    for (int pass = 0; pass < 4; ++pass) {
+      if (thread == 0) before = pager->stats();
+      for (const Tensor& tensor : model.tensors) {
+        const size_t first = tensor.size * thread / kThreads;
+        const Bytes part = Bytes(sample.contents.at(tensor.name))
+                               .subspan(first, tensor.size * (thread + 1) / kThreads - first);
+        wrong += holds_bytes(model.space->data() + tensor.offset + first, part) ? 0 : 1;
+        barrier.arrive_and_wait();
+      }
+    }
+  });
+  EXPECT_EQ(wrong, 0U);
+  const PagerStats after = pager->stats();
+  EXPECT_LT(after.disk_read_bytes - before.disk_read_bytes,
+            std::filesystem::file_size(sample.capsule));
+  EXPECT_GE(after.read_ahead_hits - before.read_ahead_hits, 10U);
+  expect_within_budget();
 }
 
 TEST_P(Model, TheOneInUseTakesOverFromAnother) {

@@ -6,9 +6,9 @@
 #include <numeric>
 #include <random>
 
-#include "uffd/policy/access_order.h"
 #include "uffd/policy/keep_policy.h"
 #include "uffd/policy/shares.h"
+#include "uffd/policy/starvation.h"
 #include "uffd/table/page_mask.h"
 
 namespace memx {
@@ -94,89 +94,6 @@ TEST(KeepPolicy, KeepsThePopularFramesOfASkewedLoad) {
   EXPECT_LT(misses, 20'000 * 12 / 100);
 }
 
-std::vector<uint32_t> predicted(const AccessOrder& order, const AccessOrder::Trail& trail,
-                                const AccessOrder::FrameTest& skip) {
-  std::vector<uint32_t> frames;
-  for (const auto& prediction : order.predict(trail, 4, skip)) frames.push_back(prediction.frame);
-  return frames;
-}
-
-bool none_mapped(uint32_t) { return false; }
-
-TEST(AccessOrder, LearnsAnyOrderAndLooksPastResidentFrames) {
-  std::vector<uint32_t> frames(100);
-  std::iota(frames.begin(), frames.end(), 0);
-  std::shuffle(frames.begin(), frames.end(), std::mt19937(2));
-  AccessOrder order(frames.size());
-  AccessOrder::Trail trail;
-  for (int pass = 0; pass < 2; ++pass) {
-    for (const uint32_t frame : frames) order.observe(trail, {frame}, none_mapped);
-  }
-  const auto is_mapped = [&](uint32_t frame) { return frame == frames[1] || frame == frames[4]; };
-  order.observe(trail, {frames[0]}, is_mapped);
-  EXPECT_EQ(predicted(order, trail, is_mapped),
-            (std::vector{frames[2], frames[3], frames[5], frames[6]}));
-  EXPECT_EQ(order.observe(trail, {frames[2]}, is_mapped).passed, std::vector{frames[1]});
-}
-
-TEST(AccessOrder, GuessesForAScanButNotForRandomReads) {
-  AccessOrder order(10'000);
-  AccessOrder::Trail scan;
-  for (uint32_t frame = 0; frame < 8; ++frame) order.observe(scan, {frame}, none_mapped);
-  EXPECT_EQ(predicted(order, scan, none_mapped), (std::vector<uint32_t>{8, 9, 10, 11}));
-
-  AccessOrder::Trail jumps;
-  for (uint32_t expert = 1; expert < 200; ++expert) {
-    const uint32_t first = 100 + expert * 7919 % 4000 * 2;
-    order.observe(jumps, {first}, none_mapped);
-    order.observe(jumps, {first + 1}, none_mapped);
-    EXPECT_TRUE(predicted(order, jumps, none_mapped).empty());
-  }
-}
-
-TEST(AccessOrder, ThreadsThatSplitEachTensorEachFindTheirOwnPart) {
-  // Tensors of nine frames, whose middle frame ends one thread's part and starts the other's.
-  AccessOrder order(90);
-  AccessOrder::Trail first{.thread = 1};
-  AccessOrder::Trail second{.thread = 2};
-  for (int pass = 0; pass < 3; ++pass) {
-    for (uint32_t step = 0; step < 50; ++step) {
-      order.observe(first, {step / 5 * 9 + step % 5, false, 2}, none_mapped);
-      order.observe(second, {step / 5 * 9 + step % 5 + 4, false, 2}, none_mapped);
-    }
-  }
-  first.frame = 12;
-  second.frame = 13;
-  EXPECT_EQ(predicted(order, first, none_mapped), (std::vector<uint32_t>{13, 18, 19, 20}));
-  EXPECT_EQ(predicted(order, second, none_mapped), (std::vector<uint32_t>{14, 15, 16, 17}));
-}
-
-TEST(AccessOrder, ALookUpIsADetourThatLeavesTheOrderAlone) {
-  // Frames 0 to 19 are a tied embedding: one row is looked up, and all is read at the pass's end.
-  AccessOrder order(60);
-  AccessOrder::Trail trail;
-  for (uint32_t row : {3, 11, 7, 16}) {
-    order.observe(trail, {row}, none_mapped);
-    EXPECT_LE(predicted(order, trail, none_mapped).size(), 2U);
-    for (uint32_t step = 20; step < 80; ++step) order.observe(trail, {step % 60}, none_mapped);
-  }
-  EXPECT_EQ(predicted(order, trail, none_mapped), (std::vector<uint32_t>{20, 21, 22, 23}));
-  trail.frame = 6;
-  EXPECT_EQ(predicted(order, trail, none_mapped), (std::vector<uint32_t>{7, 8, 9, 10}));
-}
-
-TEST(AccessOrder, AThreadThatOthersLedTeachesNoJump) {
-  AccessOrder order(100);
-  AccessOrder::Trail leader{.thread = 1};
-  AccessOrder::Trail follower{.thread = 2};
-  order.observe(follower, {10, false, 2}, none_mapped);
-  for (uint32_t frame = 10; frame < 40; ++frame)
-    order.observe(leader, {frame, false, 2}, none_mapped);
-  order.observe(follower, {40, false, 2}, none_mapped);
-  follower.frame = 10;
-  EXPECT_EQ(predicted(order, follower, none_mapped), (std::vector<uint32_t>{11, 12, 13, 14}));
-}
-
 TEST(Shares, NeverPromiseMoreThanThereIs) {
   EXPECT_TRUE(rc::check([] {
     const auto size = [](uint64_t least, uint64_t most) {
@@ -184,6 +101,11 @@ TEST(Shares, NeverPromiseMoreThanThereIs) {
     };
     const Demands demands{.available = size(4, 4096),
                           .readers = *rc::gen::inRange<size_t>(0, 300),
+.lanes = *rc::gen::inRange<size_t>(0, 300),
+.most_lanes = *rc::gen::inRange<size_t>(0, 300),
+.depth = *rc::gen::inRange<size_t>(0, 1024),
+.ring_against_waits = *rc::gen::inRange<size_t>(0, 20),
+.look_back = *rc::gen::inRange<size_t>(0, 9),
                           .models = size(0, 8192),
                           .models_claim = size(0, 4096),
                           .owned = size(0, 4096),
@@ -198,7 +120,10 @@ TEST(Shares, NeverPromiseMoreThanThereIs) {
     RC_ASSERT(shares.ring + shares.kept_frames * kFrameSize + pooled +
                   std::min(demands.owned, shares.owned_limit) <=
               demands.available);
-    RC_ASSERT(shares.window_pages >= 1U && shares.window_pages <= kPagesPerFrame);
+    for (const Reach reach : {shares.in_heaps, shares.in_models}) {
+      RC_ASSERT(reach.window_pages >= 1U && reach.window_pages <= kPagesPerFrame);
+    }
+    RC_ASSERT(shares.behind <= shares.ring / 2);
   }));
 }
 
@@ -218,6 +143,33 @@ TEST(Shares, ASlowDiskGetsALargerPoolAndAModelThatFitsNone) {
   demands.models = 790 * kMiB;
   EXPECT_EQ(divide_budget(demands).pooled_frames, 0U);
   EXPECT_GE(divide_budget(demands).kept_frames, 395U);
+}
+
+TEST(Shares, TheRingGrowsWithBandwidthTimesLatencyButNotBeyondATenthOfWhatIsMissing) {
+  EXPECT_EQ(depth_for(0, 0), kUsualDepth);
+  EXPECT_EQ(depth_for(4e9, 500e-6), kUsualDepth);
+  Demands demands{.available = 64 * kGiB, .depth = depth_for(25e9, 4e-3), .models = 128 * kGiB};
+  EXPECT_GE(divide_budget(demands).in_models.read_ahead * kFrameSize, 2 * 25e9 * 4e-3);
+  demands.models = 65 * kGiB;
+  EXPECT_LE(divide_budget(demands).ring, kGiB / 10);
+}
+
+TEST(Starvation, TheRingGrowsOnlyWhileReadersMostlyWait) {
+  using std::chrono::milliseconds;
+  Starvation starvation;
+  const size_t least = starvation.frames();
+  uint64_t misses = 0;
+  Duration waited{};
+  Time now;
+  const auto run = [&](int waiting_percent) {
+    for (int i = 0; i < 1000; ++i) {
+      starvation.note(++misses, waited += milliseconds(waiting_percent), now += milliseconds(100));
+    }
+    return starvation.frames();
+  };
+  EXPECT_EQ(run(30), least);
+  EXPECT_GT(run(80), 3 * least);
+  EXPECT_EQ(run(30), least);
 }
 
 TEST(PageMask, RunsCoverExactlyItsPages) {

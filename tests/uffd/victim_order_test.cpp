@@ -26,6 +26,14 @@ TEST(VictimOrder, ReadAheadLeavesTheFramesJustUsedAndThoseMeantToStay) {
               ElementsAre(kDormantCopies, kWrongGuess, kPassing));
 }
 
+TEST(VictimOrder, FramesJustLeftGoOnlyIfTheRingHoldsAllThatAreInUse) {
+  constexpr Shares kRoomy{.behind = 4 * kMiB, .in_models = {.window_pages = kPagesPerFrame}};
+  EXPECT_THAT(listed(easy_victims({.behind = 6 * kMiB}, kRoomy, true)),
+              ElementsAre(kDormantCopies, kWrongGuess, kLeftBehind, kPassing));
+  EXPECT_THAT(listed(easy_victims({.behind = 4 * kMiB}, kRoomy, false)),
+              ElementsAre(kDormantCopies, kWrongGuess, kPassing));
+}
+
 TEST(VictimOrder, OwnedMemoryOverItsShareIsCompressedUntilThePoolIsAQuarter) {
   Holdings holdings{.owned = 80 * kMiB, .owned_in_pool = 20 * kMiB, .spillable_segments = 10};
   EXPECT_THAT(listed(easy_victims(holdings, kShares, false)),

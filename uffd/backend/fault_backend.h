@@ -52,6 +52,9 @@ class FaultBackend {
   /// before one refused.
   virtual size_t move_in(std::byte* to, MutableBytes from) = 0;
   virtual size_t move_out(std::byte* to, MutableBytes from) = 0;
+  /// For a frame that has had small pages and now has none. Returns whether a huge page that is
+  /// moved there would stay whole.
+  virtual bool free_page_table(MutableBytes /*frame*/) { return true; }
   /// Makes served pages missing.
   virtual void discard(MutableBytes range) = 0;
   /// For present pages.

@@ -54,6 +54,11 @@ class UserfaultBackend final : public FaultBackend {
     return moves_ ? kernel_.move(to, from) : 0;
   }
   size_t move_out(std::byte* to, MutableBytes from) override { return move_in(to, from); }
+  bool free_page_table(MutableBytes frame) override {
+    if (!moves_ || !sys::discard_frees_page_tables()) return false;
+    sys::discard(frame);
+    return true;
+  }
   void discard(MutableBytes range) override { sys::discard(range); }
   void write_protect(MutableBytes range, bool on) override { kernel_.write_protect(range, on); }
   void wake(MutableBytes range) override { kernel_.wake(range); }

@@ -35,6 +35,9 @@ class FrameSlots final : public SegmentSource {
 
   bool has_spare(Node node) const;
   size_t spare_count() const;
+  /// The frames of the reserve that decoders are using just now, and have charged for. They keep
+  /// this count.
+  std::atomic<size_t> drawn_from_reserve = 0;
   /// Frees spare pages until `keep` are left, those of `favoured` last. Returns the bytes freed.
   uint64_t trim(size_t keep, Node favoured = {});
 

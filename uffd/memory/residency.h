@@ -4,6 +4,7 @@
 #include <set>
 
 #include "uffd/memory/accounts.h"
+#include "uffd/policy/recent_peak.h"
 #include "uffd/policy/shares.h"
 
 namespace memx {
@@ -16,14 +17,22 @@ class Residency final : private KeepPolicy::Listener {
       : budget_(budget), accounts_(accounts), policy_(*this, cheap_probes) {}
 
   void add_model(Region& region) MEMX_LOCKED { models_.insert(&region); }
-  void remove_model(Region& region) MEMX_LOCKED { models_.erase(&region); }
+  void remove_model(Region& region) MEMX_LOCKED;
 
-  /// Divides the budget again, less `reserve`. Of `demands` it uses the readers and the rates.
+  /// Divides the budget again, less `reserve`. Of `demands` it uses the readers and what
+  /// has been measured.
   const Shares& divide(Demands demands, uint64_t reserve, Time now) MEMX_LOCKED;
   const Shares& shares() const MEMX_LOCKED { return shares_; }
   bool owned_is_over_limit() const MEMX_LOCKED {
     return accounts_.owned_bytes() > shares_.owned_limit;
   }
+
+  /// Counts the model's lanes again. Returns whether the shares were made for fewer.
+  bool count_lanes(Region& model, Time now) MEMX_LOCKED;
+  /// Those of all models.
+  size_t lanes() const MEMX_LOCKED { return lanes_; }
+  /// That many frames of models could be read ahead. Returns whether the shares were made for fewer.
+  bool want_ahead(size_t frames, Time now) MEMX_LOCKED;
 
   // These decide where a frame belongs whose pages are about to be loaded.
   void place_owned(Frame& frame, PageMask pages, bool in_stream, Time now) MEMX_LOCKED;
@@ -49,6 +58,13 @@ class Residency final : private KeepPolicy::Listener {
   uint64_t models_claim_ MEMX_GUARDED = 0;
   /// The misses between two of the same frame, smoothed; 0 until there were two.
   uint64_t cycle_ MEMX_GUARDED = 0;
+  /// Demands::look_back, which rises when a frame is read again that the ring has only just had.
+  double look_back_ MEMX_GUARDED = 0;
+  size_t lanes_ MEMX_GUARDED = 0;
+  size_t lanes_at_division_ MEMX_GUARDED = 0;
+  RecentPeak most_lanes_ MEMX_GUARDED;
+  RecentPeak wanted_ahead_ MEMX_GUARDED;
+  RecentPeak pool_gaps_ MEMX_GUARDED;
   uint64_t heap_stream_loads_ MEMX_GUARDED = 0;
   Time heap_streams_until_ MEMX_GUARDED;
 };

@@ -6,12 +6,17 @@
 #include <list>
 #include <set>
 
+#include "uffd/policy/rhythm.h"
+
 namespace memx {
 
 /// A cyclic scan defeats LRU, so the kept frames are a fixed set: those of lowest rank, and ranks
 /// are spread evenly, so that misses come at an even pace and read-ahead can hide them. The pool
 /// takes the next ranks. Resident frames are used unseen, so the policy has some of them probed:
 /// one that stays untouched for longer than a missing frame's cycle gives up its place.
+///
+/// Where readers jump about or overtake each other, one long wait or short interval is mere chance. Then the frames are
+/// kept that have been used most often while they could be seen.
 ///
 /// Time is counted in misses. Makes no system calls and reads no clock. Not thread-safe.
 class KeepPolicy {
@@ -31,6 +36,9 @@ class KeepPolicy {
 
     uint32_t rank_;
     Place place_ = Place::kOutside;
+    uint8_t pages_looked_up_ = 0;
+    /// Recent uses, and the time in which they would have been seen.
+    float uses_ = 0, watched_ = 0;
     /// The latest miss, touch or probe; 0 if there was none.
     uint64_t seen_at_ = 0;
     /// From that to the latest miss; 0 after a first miss.
@@ -54,6 +62,10 @@ class KeepPolicy {
 
   /// The frame is about to be loaded. Returns how long ago it was last seen: 0 if never.
   uint64_t miss(Entry& entry);
+  /// A few of its pages are about to be loaded. Enough of those count as a miss.
+  void look_up(Entry& entry, size_t pages);
+  void note(Rhythm rhythm);
+  bool is_erratic() const { return not_one_cycle_ > 0.3; }
   /// A resident frame was seen in use.
   void touch(Entry& entry);
   /// Keeps a resident frame if there is room, or with `force` in place of the stalest one.
@@ -79,6 +91,8 @@ class KeepPolicy {
     std::set<std::pair<uint32_t, Entry*>> by_rank;
     /// The members whose use would be seen, by seen_at_.
     std::list<Entry*> observed;
+    /// The rank at which the search for a rarely used member goes on.
+    uint32_t hand = 0;
 
     Entry* worst() const { return by_rank.empty() ? nullptr : by_rank.rbegin()->second; }
   };
@@ -88,6 +102,11 @@ class KeepPolicy {
   void move(Entry& entry, Place place);
   /// Whether `entry` may join the tier, perhaps after this has put another out.
   bool clear_place(Tier& tier, const Entry& entry);
+  /// The member that `entry` should replace, if any.
+  Entry* loser_in_cycle(const Tier& tier, const Entry& entry) const;
+  Entry* loser_by_frequency(Tier& tier, const Entry& entry) const;
+  double frequency(const Entry& entry) const;
+  void count_use(Entry& entry) const;
 
   Listener& listener_;
   const bool cheap_probes_;
@@ -97,6 +116,10 @@ class KeepPolicy {
   std::list<Entry*> unobserved_;
   uint64_t clock_ = 0;
   double probes_due_ = 0;
+  /// The mean of the latest intervals.
+  double usual_interval_ = 0;
+  /// Shares of the rhythms that were noted lately.
+  double not_one_cycle_ = 0, random_ = 0;
 };
 
 }  // namespace memx

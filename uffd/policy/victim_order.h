@@ -17,6 +17,9 @@ enum class VictimSource : uint8_t {
   kSpill,
   /// The oldest read-ahead, if it is still unused when the ring has gone round twice.
   kWrongGuess,
+  /// A model's frame among those that the ring has too many of, even if a thread has only just
+  /// faulted there.
+  kLeftBehind,
   // The oldest frame of a FrameQueue, without its pinned pages.
   kAhead,
   kPassing,

@@ -3,6 +3,7 @@
 
 #include "uffd/memory/governor.h"
 #include "uffd/memory/residency.h"
+#include "uffd/policy/starvation.h"
 #include "uffd/transfer/decoder_pace.h"
 #include "uffd/transfer/disk.h"
 
@@ -10,11 +11,12 @@ namespace memx {
 
 class Allotment {
  public:
-  Allotment(const Budget& budget, Governor& governor, const Readers& readers,
+  Allotment(const Budget& budget, Governor& governor, const FrameTable& table, const Readers& readers,
             const Accounts& accounts, Residency& residency, Disk& disk,
             const RateMeter& decode_meter, DecoderPace& pace, const Clock& clock)
       : budget_(budget),
         governor_(governor),
+        table_(table),
         readers_(readers),
         accounts_(accounts),
         residency_(residency),
@@ -25,6 +27,11 @@ class Allotment {
 
   const Shares& divide() MEMX_LOCKED { return divide(clock_.now()); }
   const Shares& divide(Time now) MEMX_LOCKED;
+  /// For each fault or load: divides again only now and then. The shares may be a few frames out of
+  /// date, which the budget's limit does not depend on.
+  const Shares& refresh(Time now) MEMX_LOCKED;
+  /// That many frames of models could be read ahead.
+  void want_ahead(size_t frames) MEMX_LOCKED;
   /// As of the latest division.
   const Shares& shares() const MEMX_LOCKED { return residency_.shares(); }
 
@@ -40,6 +47,7 @@ class Allotment {
 
   const Budget& budget_;
   Governor& governor_;
+  const FrameTable& table_;
   const Readers& readers_;
   const Accounts& accounts_;
   Residency& residency_;
@@ -47,6 +55,11 @@ class Allotment {
   const RateMeter& decode_meter_;
   DecoderPace& pace_;
   const Clock& clock_;
+  Starvation starvation_ MEMX_GUARDED;
+  /// The latest division stands until then, for that many calls, and for that many readers.
+  Time good_until_ MEMX_GUARDED;
+  size_t good_for_calls_ MEMX_GUARDED = 0;
+  size_t good_for_readers_ MEMX_GUARDED = 0;
 };
 
 }  // namespace memx

@@ -11,7 +11,8 @@ uint64_t Reclaimer::cost_of(const Need& need) const {
 // Spare frames serve as the reserve, so that those who draw on it find a page that is ready.
 uint64_t Reclaimer::commitment(const Need& need) const {
   const uint64_t spare = slots_.spare_count() * kFrameSize;
-  return left_after(budget_.used(), spare) + cost_of(need) + allotment_.reserve();
+  return left_after(budget_.used(), spare) + cost_of(need) +
+         left_after(allotment_.reserve(), slots_.drawn_from_reserve * kFrameSize);
 }
 
 bool Reclaimer::is_uncommitted(const Need& need) const {

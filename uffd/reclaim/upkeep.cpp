@@ -7,7 +7,8 @@ namespace memx {
 bool Upkeep::tidy_pool(Lock& lock) {
   const uint64_t dead = pool_.dead_bytes();
   stuck_dead_bytes_ = std::min(stuck_dead_bytes_, dead);
-  const uint64_t size = budget_.used(Budget::Use::kPool);
+  // Copies of a model's pages save so little that gaps among them would undo it.
+  const uint64_t size = accounts_.owned_pool_bytes();
   if (dead < stuck_dead_bytes_ + 2 * kFrameSize || dead < size / 4) return false;
   size_t freed = 0;
   {

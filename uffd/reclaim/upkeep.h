@@ -9,13 +9,14 @@ namespace memx {
 /// Compacts the pool, follows the machine's memory, and frees what an idle process does not need.
 class Upkeep {
  public:
-  Upkeep(const FrameTable& table, const Budget& budget, Governor& governor, Pool& pool,
+  Upkeep(const FrameTable& table, const Budget& budget, Governor& governor, Pool& pool, const Accounts& accounts,
          Spill& spill, const Disk& disk, Recycler& recycler, const PagerCounters& counters,
          const Clock& clock)
       : table_(table),
         budget_(budget),
         governor_(governor),
         pool_(pool),
+        accounts_(accounts),
         spill_(spill),
         disk_(disk),
         recycler_(recycler),
@@ -34,6 +35,7 @@ class Upkeep {
   const Budget& budget_;
   Governor& governor_;
   Pool& pool_;
+  const Accounts& accounts_;
   Spill& spill_;
   const Disk& disk_;
   Recycler& recycler_;

@@ -23,11 +23,17 @@ Victim Victims::easy(Time now, bool for_read_ahead) const {
 
 Victim Victims::any(Time now) const { return first_of(all_victims(holdings(now, true)), now); }
 
+uint64_t Victims::bytes_behind() const {
+  // A frame that a thread waits for takes the place of the one that it has left.
+  const uint64_t awaited = std::min(table_.stalls().threads(), residency_.lanes()) * kFrameSize;
+  return awaited + accounts_.bytes_in(FrameQueue::kPassing, Side::kModels) +
+         accounts_.bytes_in(FrameQueue::kPassing, Side::kOwned);
+}
+
 Holdings Victims::holdings(Time now, bool may_spill) const {
   return {.owned = accounts_.owned_bytes(),
           .owned_in_pool = accounts_.owned_pool_bytes(),
-          .behind = accounts_.bytes_in(FrameQueue::kPassing, Side::kModels) +
-                    accounts_.bytes_in(FrameQueue::kPassing, Side::kOwned),
+          .behind = bytes_behind(),
           .spillable_segments = may_spill ? spiller_.spillable_segments(now) : 0,
           .pool_is_full = slots_.out_of_segments()};
 }
@@ -55,6 +61,8 @@ Victim Victims::from(VictimSource source, Time now) const {
       if (ahead.frame != nullptr && accounts_.age_of(*ahead.frame) > two_rounds) return ahead;
       break;
     }
+    case VictimSource::kLeftBehind:
+      return left_behind(now);
     case VictimSource::kAhead:
       return oldest_in(FrameQueue::kAhead, now, false);
     case VictimSource::kPassing:
@@ -73,16 +81,34 @@ Victim Victims::from(VictimSource source, Time now) const {
   return {};
 }
 
-Victim Victims::oldest_in(FrameQueue queue, Time now, bool with_pins) const {
-  for (Frame* frame : accounts_.queue(queue)) {
-    if (frame->busy() || now < frame->retry_at()) continue;
-    PageMask pages = frame->evictable();
-    if (!with_pins) pages -= frame->pinned();
-    if (!spiller_.works(now)) pages -= frame->stubborn();
-    if (pages.any()) pages -= Readers::spared(*frame, now);
-    if (frame->parked() ? pages.full() : pages.any()) return {Victim::Kind::kPages, frame, pages};
+Victim Victims::left_behind(Time now) const {
+  uint64_t surplus = left_after(bytes_behind(), residency_.shares().behind);
+  for (Frame* frame : accounts_.queue(FrameQueue::kPassing)) {
+    if (surplus == 0 || frame->region.kind().side() != Side::kModels) break;
+    if (const Victim victim = part_of(*frame, now, Sparing::kPinsAndStruggles); victim.frame) {
+      return victim;
+    }
+    surplus = left_after(surplus, frame->present().bytes());
   }
   return {};
+}
+
+Victim Victims::oldest_in(FrameQueue queue, Time now, bool with_pins) const {
+  const Sparing sparing = with_pins ? Sparing::kLatestUses : Sparing::kPinsAndLatestUses;
+  for (Frame* frame : accounts_.queue(queue)) {
+    if (const Victim victim = part_of(*frame, now, sparing); victim.frame) return victim;
+  }
+  return {};
+}
+
+Victim Victims::part_of(Frame& frame, Time now, Sparing sparing) const {
+  if (frame.busy() || now < frame.retry_at()) return {};
+  PageMask pages = frame.evictable();
+  if (sparing != Sparing::kLatestUses) pages -= frame.pinned();
+  if (!spiller_.works(now)) pages -= frame.stubborn();
+  if (pages.any()) pages -= Readers::spared(frame, now, sparing == Sparing::kPinsAndStruggles);
+  if (frame.parked() ? !pages.full() : pages.none()) return {};
+  return {Victim::Kind::kPages, &frame, pages};
 }
 
 }  // namespace memx

@@ -18,9 +18,9 @@ struct Victim {
 /// Never names a claimed frame's pages, held ones, or those that a thread is about to use.
 class Victims {
  public:
-  Victims(const FrameSlots& slots, const Accounts& accounts, Residency& residency,
+  Victims(const FrameTable& table, const FrameSlots& slots, const Accounts& accounts, Residency& residency,
           const Spiller& spiller)
-      : slots_(slots), accounts_(accounts), residency_(residency), spiller_(spiller) {}
+      : table_(table), slots_(slots), accounts_(accounts), residency_(residency), spiller_(spiller) {}
 
   bool has_excess() const MEMX_LOCKED { return residency_.owned_is_over_limit(); }
   Victim excess(Time now) const MEMX_LOCKED;
@@ -32,8 +32,13 @@ class Victims {
   Holdings holdings(Time now, bool may_spill) const MEMX_LOCKED;
   Victim first_of(const VictimOrder& order, Time now) const MEMX_LOCKED;
   Victim from(VictimSource source, Time now) const MEMX_LOCKED;
+  uint64_t bytes_behind() const MEMX_LOCKED;
+  Victim left_behind(Time now) const MEMX_LOCKED;
   Victim oldest_in(FrameQueue queue, Time now, bool with_pins) const MEMX_LOCKED;
+  enum class Sparing { kPinsAndLatestUses, kLatestUses, kPinsAndStruggles };
+  Victim part_of(Frame& frame, Time now, Sparing sparing) const MEMX_LOCKED;
 
+  const FrameTable& table_;
   const FrameSlots& slots_;
   const Accounts& accounts_;
   Residency& residency_;

@@ -1,7 +1,5 @@
 #include "uffd/serve/admission.h"
 
-#include "uffd/serve/strategy.h"
-
 namespace memx {
 namespace {
 
@@ -13,7 +11,7 @@ Want want_of(const Frame& frame, PageMask pages) MEMX_LOCKED {
 }  // namespace
 
 Room Admission::load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency urgency,
-                     bool waking) {
+                     Cause cause) {
   Loader::Plan plan = loader_.plan(frame, order);
   Need need = plan.need;
   need.want = want_of(frame, order.pages);
@@ -24,7 +22,7 @@ Room Admission::load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency u
   const Room room = reclaimer_.make_room(lock, need, urgency);
   if (room != Room::kEnough) return room;
 
-  RegionStrategy::of(frame.region).place(frame, {order.pages, order.in_stream, waking});
+  RegionStrategy::of(frame.region).place(frame, {order.pages, order.in_stream, cause});
   loader_.start(lock, frame, order, std::move(plan));
   return Room::kEnough;
 }

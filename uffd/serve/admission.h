@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uffd/reclaim/reclaimer.h"
+#include "uffd/serve/strategy.h"
 #include "uffd/transfer/load.h"
 
 namespace memx {
@@ -13,7 +14,7 @@ class Admission {
 
   /// Starts the load if there is room, which gives kEnough; the mutex may then have been released.
   /// The frame must be free, and the caller must have a reference to its region.
-  Room load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency urgency, bool waking = false)
+  Room load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency urgency, Cause cause = Cause::kUse)
       MEMX_LOCKED;
 
  private:

@@ -42,10 +42,10 @@ void FaultHandler::handle(const Fault& fault, Node node) {
   reader.sent_back = frame.busy();
   region->resting = false;
   pace_.make_way_for(fault.thread);
-  const Shares& shares = allotment_.divide(now);
+  const Shares& shares = allotment_.refresh(now);
   RegionStrategy& strategy = RegionStrategy::of(*region);
   strategy.follow(miss, reader);
-  if (backend_.crowded() && shares.window_pages == kPagesPerFrame) miss.window = PageMask::all();
+  if (backend_.crowded() && strategy.reach(shares).whole_frames()) miss.window = PageMask::all();
   if (frame.ahead()) ++counters_.read_ahead_hits;
   residency_.touch(frame);
   Readers::note_use(reader, frame, miss.page, miss.window);
@@ -93,7 +93,7 @@ bool FaultHandler::serve(Lock& lock, const Miss& miss, bool first_in_line) {
                                        .waiter = {{miss.page, miss.thread, miss.since}},
                                        .in_stream = miss.in_stream,
                                        .run_here = !first_in_line},
-                                      Urgency::kDemand);
+                                      Urgency::kDemand, miss.is_look_up ? Cause::kLookUp : Cause::kUse);
     if (room == Room::kNoneToSpare) refusals_.turn_away(lock, miss);
     if (room != Room::kTryAgain) return room != Room::kNone;
   }
@@ -126,7 +126,7 @@ void FaultHandler::wake_in_vain(Lock& lock, const Miss& miss) {
 void FaultHandler::serve_queue() {
   Lock lock(table_.mutex());
   queue_.drain([&](const Miss& miss) MEMX_LOCKED {
-    allotment_.divide();
+    allotment_.refresh(clock_.now());
     return serve(lock, miss, true);
   });
   // Grace runs out without any event.

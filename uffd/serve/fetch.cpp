@@ -31,6 +31,7 @@ uint64_t Fetch::cost_of(const Frame& frame, PageMask pages) const {
 
 std::shared_ptr<Fetch> Fetcher::prepare(std::shared_ptr<Region> region, PageRange pages,
                                         Purpose purpose) {
+  RegionStrategy::of(*region).expect_prefetch(2 * divide_up(pages.count, kPagesPerFrame));
   const RegionStrategy::FetchTerms terms =
       RegionStrategy::of(*region).fetch_terms(allotment_.divide(), purpose == Purpose::kWake);
   return std::make_shared<Fetch>(std::move(region), pages, purpose, numa_.current_node(),
@@ -44,8 +45,9 @@ bool Fetcher::advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) {
   const bool waking = fetch->purpose_ == Purpose::kWake;
   while (range.count > 0 && fetch->next_frame_ * kPagesPerFrame < range.end() && !region.closed) {
     Frame* frame = region.frame_unless_blank(fetch->next_frame_);
-    const Shares& shares = allotment_.divide();
-    if (frame != nullptr && (frame->busy() || fetch->under_way_ > shares.read_ahead)) return false;
+    const Shares& shares = allotment_.refresh(clock_.now());
+    const size_t depth = RegionStrategy::of(region).reach(shares).read_ahead;
+    if (frame != nullptr && (frame->busy() || fetch->under_way_ > depth)) return false;
     if (frame != nullptr && frame->parked()) {
       moves_.settle(lock, *frame);
       continue;
@@ -70,7 +72,7 @@ bool Fetcher::advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) {
                          .ahead = is_prefetch(fetch->purpose_) && terms.prefetch_is_ahead,
                          .run_here = !background && range.count <= kPagesPerFrame,
                          .done = done},
-                        background ? Urgency::kSpeculative : Urgency::kDemand, waking);
+                        background ? Urgency::kSpeculative : Urgency::kDemand, waking ? Cause::kWake : Cause::kUse);
     if (room == Room::kEnough) {
       fetch->allowance_ -= cost;
       fetch->denied_since_.reset();

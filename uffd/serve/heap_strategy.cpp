@@ -17,7 +17,7 @@ void HeapStrategy::follow(Miss& miss, Reader& reader) {
   });
   if (stream.faults == 0 || stream.last_page != page) ++stream.faults;
   const size_t step = std::min<size_t>(stream.faults, kWidths.size()) - 1;
-  const size_t width = std::min(kWidths[step], residency_.shares().window_pages);
+  const size_t width = std::min(kWidths[step], residency_.shares().in_heaps.window_pages);
   const PageRange allocation = miss.region->allocation_at(page).value_or(PageRange{page, 1});
   miss.window = frame.parked() ? PageMask::all()
                                : PageMask::between(miss.page, miss.page + width) &

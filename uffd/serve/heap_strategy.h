@@ -22,12 +22,14 @@ class HeapStrategy final : public RegionStrategy {
 
   void opened(Region&) override {}
   void closed(Region&) override {}
+  Reach reach(const Shares& shares) const override { return shares.in_heaps; }
   void follow(Miss& miss, Reader& reader) MEMX_LOCKED override;
   void read_ahead(Lock& lock, const Miss& miss) MEMX_LOCKED override;
   void place(Frame& frame, const Arriving& arriving) MEMX_LOCKED override {
     residency_.place_owned(frame, arriving.pages, arriving.in_stream, clock_.now());
   }
   void holds_ended(Frame& frame) MEMX_LOCKED override { sweep_.notice(frame); }
+  void expect_prefetch(size_t) override {}
   FetchTerms fetch_terms(const Shares& shares, bool) const override {
     return {.allowance = shares.owned_limit, .whole_frames = false, .prefetch_is_ahead = false};
   }

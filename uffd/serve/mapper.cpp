@@ -12,7 +12,7 @@ std::optional<sys::MappingLimit> Mapper::address_limit() const {
 }
 
 Result<sys::Mapping> Mapper::reserve(uint64_t page_count) const {
-  constexpr uint64_t kMostPages = uint64_t{AccessOrder::kNoFrame - 1} * kPagesPerFrame;
+  constexpr uint64_t kMostPages = AccessOrder::kMostFrames * kPagesPerFrame;
   const uint64_t size =
       round_up(std::clamp<uint64_t>(page_count, 1, kMostPages) * kPageSize, kFrameSize);
   if (const auto limit = address_limit(); limit && size > limit->room) {

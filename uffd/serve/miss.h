@@ -18,8 +18,10 @@ struct Miss {
   PageMask window = {};
   /// Part of a sequential scan of a heap.
   bool in_stream = false;
-  /// The thread's way through a model, up to here.
-  AccessOrder::Trail trail = {};
+  /// In a model: no more than the window is likely to be used.
+  bool is_look_up = false;
+  /// In a model: the thread's team, if there may be more to read ahead for it; else 0.
+  uint32_t team = 0;
 };
 
 }  // namespace memx

@@ -7,34 +7,60 @@ std::optional<FrameQueue> ModelStrategy::queue_for(const Frame& frame) const {
   return stays(frame) ? std::optional(FrameQueue::kKept) : std::nullopt;
 }
 
-void ModelStrategy::follow(Miss& miss, Reader& reader) {
+AccessOrder::Lesson ModelStrategy::learn(Miss& miss, Reader& reader) {
   Region& region = *miss.region;
   const Frame& frame = *miss.frame;
-  const auto is_mapped = [&](uint32_t index) MEMX_LOCKED {
+  // Another thread's fault has been served since this one was read.
+  if (frame.present().has(miss.page) && !frame.parked() && !frame.ahead()) return {};
+  const auto mapped_until = [&](uint32_t index) MEMX_LOCKED {
     const Frame* other = region.find_frame(index);
-    return other != nullptr && other->mapped();
+    return other != nullptr ? other->mapped_until() : Time::min();
   };
   AccessOrder::Trail& trail =
       reader.stream_in(region.number(), [](const Reader::Stream&) { return true; }).trail;
-  trail.thread = static_cast<uint16_t>(miss.thread);
-  const AccessOrder::Sighting sighting{frame.index, frame.ahead() || frame.busy() || frame.mapped(),
-                                       readers_.count()};
-  const AccessOrder::Lesson lesson = region.order.observe(trail, sighting, is_mapped);
-  miss.trail = trail;
-  if (lesson.turned && sighting.readers == 1) read_ahead_.doubt();
+  const uint64_t page = frame.first_page() + miss.page;
+  AccessOrder::Lesson lesson =
+      region.order.observe(trail,
+                           {.thread = miss.thread,
+                            .page = page,
+                            .tensor = region.tensor_at(page),
+                            .presence = presence_of(frame),
+                            .time = miss.since},
+                           mapped_until);
+  if (lesson.news) miss.team = trail.team;
+  if (lesson.news && residency_.count_lanes(region, miss.since)) allotment_.divide(miss.since);
+  if (lesson.rhythm) residency_.policy().note(*lesson.rhythm);
+  if (lesson.turned && residency_.lanes() <= region.order.lanes(trail.team)) read_ahead_.doubt();
   for (const uint32_t index : lesson.passed) {
     if (Frame& passed = region.frame(index); passed.ahead()) read_ahead_.note_use(passed);
   }
-  const size_t width = residency_.shares().window_pages;
-  const bool will_stay = frame.kept() || (frame.present().none() && has_place(frame));
-  miss.window = width == kPagesPerFrame || will_stay || frame.parked()
+  return lesson;
+}
+
+void ModelStrategy::follow(Miss& miss, Reader& reader) {
+  const std::optional<PageRange> look_up = learn(miss, reader).look_up;
+  Frame& frame = *miss.frame;
+  const Shares& shares = residency_.shares();
+  miss.window = shares.in_models.whole_frames()
                     ? PageMask::all()
-                    : PageMask::between(miss.page, miss.page + width);
+                    : PageMask::between(miss.page, miss.page + shares.in_models.window_pages);
+  // Where everything fits, a frame is read once, and is then better as one huge page.
+  miss.is_look_up = look_up && !shares.models_fit && frame.restorable().has(miss.page);
+  if (miss.is_look_up) {
+    miss.window &= PageMask::of(*look_up, frame.index);
+    if (!frame.busy() && frame.held().none()) {
+      residency_.policy().look_up(frame, miss.window.count());
+    }
+  }
+  const bool will_stay =
+      frame.kept() || (!miss.is_look_up && frame.present().none() && has_place(frame));
+  if (will_stay || frame.parked()) miss.window = PageMask::all();
 }
 
 void ModelStrategy::place(Frame& frame, const Arriving& arriving) {
+  if (arriving.cause == Cause::kLookUp) return;
   residency_.place_in_model(frame);
-  if (arriving.waking && frame.held().none()) residency_.policy().keep(frame, true);
+  if (arriving.cause == Cause::kWake && frame.held().none()) residency_.policy().keep(frame, true);
 }
 
 void ModelStrategy::holds_ended(Frame& frame) {
@@ -45,7 +71,7 @@ void ModelStrategy::holds_ended(Frame& frame) {
 
 RegionStrategy::FetchTerms ModelStrategy::fetch_terms(const Shares& shares, bool waking) const {
   return {.allowance = waking ? shares.kept_frames * kFrameSize : shares.ring / 2,
-          .whole_frames = shares.window_pages == kPagesPerFrame,
+          .whole_frames = shares.in_models.whole_frames(),
           .prefetch_is_ahead = true};
 }
 

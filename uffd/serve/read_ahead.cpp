@@ -2,6 +2,14 @@
 
 namespace memx {
 
+using Presence = AccessOrder::Presence;
+
+Presence presence_of(const Frame& frame) {
+  if (!frame.busy() && !frame.present().full()) return Presence::kMissing;
+  if (!frame.ahead()) return Presence::kResident;
+  return frame.to_park() || frame.parked() ? Presence::kTripwire : Presence::kAhead;
+}
+
 void ReadAhead::note_use(Frame& frame) {
   if (frame.ahead()) ++counters_.read_ahead_hits;
   residency_.touch(frame);
@@ -11,12 +19,14 @@ bool ReadAhead::load(Lock& lock, Frame& frame, Node node, bool park) {
   for (;;) {
     if (frame.region.closed || frame.region.resting || queue_.any()) return false;
     if (frame.ahead()) accounts_.freshen(frame);
-    // The second test keeps a free() that has begun from being undone.
-    if (frame.busy() || !(frame.restorable() & frame.region.usable_pages(frame.index)).full())
-      return true;
+    const PageMask pages = frame.restorable() & frame.region.usable_pages(frame.index);
+    // Look-ups leave some pages of a model's frame. In a heap the rest may be on its way to free().
+    const bool completes = frame.region.kind().side() == Side::kModels && pages.any() &&
+                           (frame.suspect() | frame.held()).none();
+    if (frame.busy() || !(pages.full() || completes)) return true;
     const Room room = admission_.load(
         lock, frame,
-        {.pages = PageMask::all(), .node = node, .in_stream = true, .ahead = true, .park = park},
+        {.pages = pages, .node = node, .in_stream = true, .ahead = true, .park = park && pages.full()},
         Urgency::kSpeculative);
     if (room == Room::kTryAgain) continue;
     if (room == Room::kNone) return false;
@@ -29,6 +39,10 @@ bool ReadAhead::load(Lock& lock, Frame& frame, Node node, bool park) {
 // A handler often has the core of the thread that it has just woken, so if another is free the
 // evictions and submissions are made there.
 void ReadAhead::along_trail(Lock& lock, const Miss& miss) {
+  if (miss.team == 0) return prober_.run(lock);
+  // A plan looks at all that is under way, so a deep one is made less often.
+  if (!miss.frame->busy() && ++faults_since_plan_ < depth_for(miss) / 16) return;
+  faults_since_plan_ = 0;
   if (miss.frame->busy() || !pace_.has_free_core() || !workers_.decoders_idle(miss.node)) {
     load_predicted(lock, miss);
     return prober_.run(lock);
@@ -41,27 +55,40 @@ void ReadAhead::along_trail(Lock& lock, const Miss& miss) {
   });
 }
 
+size_t ReadAhead::depth_for(const Miss& miss) const {
+  const size_t own = std::max<size_t>(miss.region->order.lanes(miss.team), 1);
+  const size_t all = std::max(own, std::min(residency_.lanes(), readers_.count()));
+  const size_t total = residency_.shares().in_models.read_ahead;
+  return std::max(total * own / all, std::min<size_t>(total, 1));
+}
+
 void ReadAhead::load_predicted(Lock& lock, const Miss& miss) {
   Region& region = *miss.region;
-  const size_t depth = residency_.shares().read_ahead;
-  const auto is_resident = [&](uint32_t index) MEMX_LOCKED {
+  const size_t depth = depth_for(miss);
+  const auto presence_since = [&](uint32_t index, Time since) MEMX_LOCKED {
     const Frame* frame = region.find_frame(index);
-    return frame != nullptr && frame->present().full() && !frame->ahead();
+    if (frame == nullptr) return Presence::kMissing;
+    const Presence presence = presence_of(*frame);
+    return presence == Presence::kMissing && frame->mapped_until() >= since ? Presence::kResident
+                                                                            : presence;
   };
-  // Where the order is still being learned, every frame is a tripwire; after that, every second.
-  bool previous_trips = true;
-  for (const auto& [index, sure] : region.order.predict(miss.trail, depth, is_resident)) {
-    if (region.closed) return;
-    Frame& frame = region.frame(index);
-    if (!load(lock, frame, miss.node, !previous_trips || !sure || depth < 4)) return;
-    previous_trips = frame.to_park() || frame.parked();
+  for (const uint32_t index : region.order.meeting_places(miss.team)) {
+    accounts_.freshen(region.frame(index));
+  }
+  const std::vector<AccessOrder::Prediction> predictions =
+      region.order.predict(miss.team, miss.frame->index, depth, presence_since);
+  if (depth > 0) {
+    allotment_.want_ahead(predictions.size() * residency_.shares().in_models.read_ahead / depth);
+  }
+  for (const auto& [index, as_tripwire] : predictions) {
+    if (region.closed || !load(lock, region.frame(index), miss.node, as_tripwire)) return;
   }
 }
 
 void ReadAhead::along_scan(Lock& lock, const Miss& miss) {
   const Region& region = *miss.region;
   const uint64_t start = miss.frame->first_page() + miss.page;
-  for (size_t step = 1; step <= residency_.shares().read_ahead; ++step) {
+  for (size_t step = 1; step <= residency_.shares().in_heaps.read_ahead; ++step) {
     Frame* next = region.find_frame(miss.frame->index + step);
     const std::optional<PageRange> allocation = region.allocation_at(start);
     if (next == nullptr || !allocation || !PageMask::of(*allocation, next->index).full()) return;

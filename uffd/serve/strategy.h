@@ -7,6 +7,9 @@
 
 namespace memx {
 
+/// Why pages are loaded.
+enum class Cause { kUse, kLookUp, kWake };
+
 class RegionStrategy : public RegionKind {
  public:
   /// A pager's regions all come from Mapper::open(), which gives each a strategy as its kind.
@@ -17,6 +20,7 @@ class RegionStrategy : public RegionKind {
   virtual void opened(Region& region) MEMX_LOCKED = 0;
   virtual void closed(Region& region) MEMX_LOCKED = 0;
 
+  virtual Reach reach(const Shares& shares) const = 0;
   /// Learns from a fault, and chooses its window.
   virtual void follow(Miss& miss, Reader& reader) MEMX_LOCKED = 0;
   /// After the fault has been served.
@@ -25,8 +29,7 @@ class RegionStrategy : public RegionKind {
   struct Arriving {
     PageMask pages;
     bool in_stream;
-    /// Space::wake() brings them back.
-    bool waking;
+    Cause cause;
   };
   /// Decides where a frame belongs whose pages are about to be loaded.
   virtual void place(Frame& frame, const Arriving& arriving) MEMX_LOCKED = 0;
@@ -39,6 +42,8 @@ class RegionStrategy : public RegionKind {
     /// A prefetched frame waits in the ring, as read-ahead does.
     bool prefetch_is_ahead;
   };
+  /// That many frames are about to be asked for in advance.
+  virtual void expect_prefetch(size_t frames) MEMX_LOCKED = 0;
   virtual FetchTerms fetch_terms(const Shares& shares, bool waking) const = 0;
   /// Whether the frame would stay, if it were loaded, at no other's cost.
   virtual bool has_place(const Frame& frame) const MEMX_LOCKED = 0;

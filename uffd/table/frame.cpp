@@ -28,14 +28,16 @@ PageMask entries_in(const std::unique_ptr<PerPage<T>>& table) {
 
 }  // namespace
 
-void Frame::begin_claim() {
+void Frame::begin_claim(Time now) {
   MEMX_CHECK(!busy_);
+  if (mapped()) mapped_until_ = now;
   busy_ = true;
 }
 
 void Frame::end_claim() {
   MEMX_CHECK(busy_);
   busy_ = false;
+  if (pages_.present.any() && !parked()) had_small_pages_ = !huge_;
 }
 
 void Frame::begin_load(Node node, bool ahead) {
@@ -154,6 +156,7 @@ void Frame::hold(PageMask pages) {
 void Frame::split_huge_page() {
   MEMX_CHECK(!busy_);
   huge_ = false;
+  had_small_pages_ = true;
 }
 
 void Frame::mark_slept(PageMask pages) {

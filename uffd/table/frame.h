@@ -135,11 +135,15 @@ class Frame : public KeepPolicy::Entry {
   bool to_park() const MEMX_LOCKED { return to_park_; }
   /// One huge page, which is worth recycling.
   bool huge() const MEMX_LOCKED { return huge_; }
+  /// Since it was last one huge page. For the claimant, who needs no mutex for this.
+  bool had_small_pages() const { return had_small_pages_; }
   /// Loaded in advance, and not yet known to have been used.
   bool ahead() const MEMX_LOCKED { return ahead_; }
   /// Heap memory that goes through the ring.
   bool passing() const MEMX_LOCKED { return passing_; }
   Node node() const MEMX_LOCKED { return node_; }
+  /// The latest time at which all of it could be used without a fault; Time::max() while it can.
+  Time mapped_until() const MEMX_LOCKED { return mapped() ? Time::max() : mapped_until_; }
   Time loaded_at() const MEMX_LOCKED { return loaded_at_; }
   /// Eviction leaves it alone until then, after a device refused to let go of it.
   Time retry_at() const MEMX_LOCKED { return retry_at_; }
@@ -228,7 +232,7 @@ class Frame : public KeepPolicy::Entry {
 
  private:
   friend class FrameTable;
-  void begin_claim() MEMX_LOCKED;
+  void begin_claim(Time now) MEMX_LOCKED;
   void end_claim() MEMX_LOCKED;
 
   struct {
@@ -243,6 +247,7 @@ class Frame : public KeepPolicy::Entry {
 
   std::byte* parked_in_ MEMX_GUARDED = nullptr;
   Time loaded_at_ MEMX_GUARDED;
+  Time mapped_until_ MEMX_GUARDED = Time::min();
   Time retry_at_ MEMX_GUARDED;
   Time prefetched_until_ MEMX_GUARDED;
   Node node_ MEMX_GUARDED = {};
@@ -251,6 +256,7 @@ class Frame : public KeepPolicy::Entry {
   bool to_park_ MEMX_GUARDED = false;
   bool ahead_ MEMX_GUARDED = false;
   bool passing_ MEMX_GUARDED = false;
+  bool had_small_pages_ = false;
 };
 
 }  // namespace memx

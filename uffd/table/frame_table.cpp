@@ -14,7 +14,7 @@ std::shared_ptr<Region> FrameTable::region_at(const std::byte* address) const {
 }
 
 void FrameTable::claim(Frame& frame, std::optional<Time> faulted_at) {
-  frame.begin_claim();
+  frame.begin_claim(clock_.now());
   ++frame.region.claims;
   ++claims_;
   if (faulted_at) stall(frame, *faulted_at);

@@ -53,6 +53,7 @@ void Readers::note_use(Reader& reader, Frame& frame, size_t page, PageMask pages
   const auto same = [&](const Reader::Use& use) { return use.frame == &frame && use.page == page; };
   if (same(reader.uses[0])) {
     reader.uses[0].pages |= pages;
+    if (!frame.busy() && !frame.present().has(page)) reader.struggling = kFaultsToRecover;
     return;
   }
   auto* oldest = std::find_if(reader.uses.begin(), reader.uses.end(), same);
@@ -68,10 +69,10 @@ void Readers::note_use(Reader& reader, Frame& frame, size_t page, PageMask pages
   frame.visitors.readers_.push_back(&reader);
 }
 
-PageMask Readers::spared(const Frame& frame, Time now) {
+PageMask Readers::spared(const Frame& frame, Time now, bool only_struggles) {
   PageMask pages;
   for (const Reader* reader : frame.visitors.readers_) {
-    if (!in_grace(*reader, now)) continue;
+    if ((only_struggles && reader->struggling == 0) || !in_grace(*reader, now)) continue;
     for (const Reader::Use& use : std::span(reader->uses).first(reader->struggling > 0 ? 4 : 2)) {
       if (use.frame == &frame) pages |= use.pages;
     }

@@ -72,8 +72,8 @@ class Readers {
 
   /// The reader faulted at `page` and is given `pages`.
   static void note_use(Reader& reader, Frame& frame, size_t page, PageMask pages) MEMX_LOCKED;
-  /// The pages that a thread may be about to use.
-  static PageMask spared(const Frame& frame, Time now) MEMX_LOCKED;
+  /// The pages that a thread may be about to use, or only one that has had to fetch some again.
+  static PageMask spared(const Frame& frame, Time now, bool only_struggles = false) MEMX_LOCKED;
 
   void forget(const Region& region) MEMX_LOCKED;
 

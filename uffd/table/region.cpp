@@ -3,10 +3,24 @@
 #include "capsule/tensor.h"
 
 namespace memx {
+namespace {
+
+/// Those that have pages of their own.
+std::vector<PageRange> tensors_of(const Image* image) {
+  std::vector<PageRange> tensors;
+  if (image == nullptr) return tensors;
+  for (const Tensor& tensor : image->tensors()) {
+    if (tensor.size >= kPageSize) tensors.push_back(PageRange::covering(tensor.offset, tensor.size));
+  }
+  std::ranges::sort(tensors, {}, &PageRange::first);
+  return tensors;
+}
+
+}  // namespace
 
 Region::Region(uint32_t number, RegionKind& kind, sys::Mapping mapping,
                std::unique_ptr<Image> image, bool writable, uint64_t most_runs)
-    : order(image ? mapping.size() / kFrameSize : 0),
+    : order(tensors_of(image.get()), image ? image->page_count() : 0),
       number_(number),
       kind_(kind),
       mapping_(std::move(mapping)),
@@ -18,7 +32,7 @@ Region::Region(uint32_t number, RegionKind& kind, sys::Mapping mapping,
   allocations_[0] = {all_pages().count, {}};
   managed_pages_ = image_->page_count();
   fixed_footprint_ +=
-      image_->footprint() - image_->records_size() + bytes_.size() / kFrameSize * sizeof(uint64_t);
+      image_->footprint() - image_->records_size() + order.footprint();
   for (const Tensor& tensor : image_->tensors()) {
     if (tensor.size < kPageSize) continue;
     const PageRange pages = PageRange::covering(tensor.offset, tensor.size);
@@ -77,8 +91,16 @@ void Region::remove_allocation(PageRange pages) {
 }
 
 std::optional<PageRange> Region::allocation_at(uint64_t page) const {
-  auto extent = allocations_.upper_bound(page);
-  if (extent == allocations_.begin()) return std::nullopt;
+  return extent_at(allocations_, page);
+}
+
+PageRange Region::tensor_at(uint64_t page) const {
+  return extent_at(tensors_, page).value_or(PageRange{});
+}
+
+std::optional<PageRange> Region::extent_at(const Extents& extents, uint64_t page) {
+  auto extent = extents.upper_bound(page);
+  if (extent == extents.begin()) return std::nullopt;
   --extent;
   const PageRange pages{extent->first, extent->second.page_count};
   return page < pages.end() ? std::optional(pages) : std::nullopt;

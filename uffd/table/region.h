@@ -60,6 +60,8 @@ class Region {
   /// The frame's pages that may be touched.
   PageMask usable_pages(uint64_t frame_index) const MEMX_LOCKED;
   PerPage<Hint> hints(uint64_t frame_index) const MEMX_LOCKED;
+  /// The pages of the tensor that has this one to itself; none if there is no such tensor.
+  PageRange tensor_at(uint64_t page) const;
 
   /// Once it is closed and has no claims.
   void unmap() MEMX_UNLOCKED { mapping_ = {}; }
@@ -78,6 +80,8 @@ class Region {
   uint64_t charged MEMX_GUARDED = 0;
   /// For Residency: the policy's time at the latest miss or touch.
   std::optional<uint64_t> seen_at MEMX_GUARDED;
+  /// For Residency: its part of the sum of lanes.
+  size_t lanes MEMX_GUARDED = 0;
 
  private:
   struct Extent {
@@ -87,6 +91,7 @@ class Region {
   /// By first page.
   using Extents = std::map<uint64_t, Extent>;
 
+  static std::optional<PageRange> extent_at(const Extents& extents, uint64_t page);
   template <class Action>
   static void for_each_extent(const Extents& extents, uint64_t frame_index, Action action);
 

@@ -20,10 +20,17 @@ void Disk::after_fork_in_child() {
   bytes_read_ = 0;
 }
 
-void Disk::count(const std::vector<Transfer>& transfers) {
+uint64_t Disk::count(const std::vector<Transfer>& transfers) {
   uint64_t bytes = 0;
   for (const Transfer& transfer : transfers) bytes += transfer.buffer.size();
   bytes_read_ += bytes;
+  return bytes;
+}
+
+// Of two that race either will do.
+void Disk::note_latency(Duration took) {
+  const Duration least = latency_;
+  if (least == Duration::zero() || took < least) latency_ = took;
 }
 
 void Disk::read(Read read, IoEngine::Completion done) {
@@ -35,11 +42,12 @@ void Disk::read(Read read, IoEngine::Completion done) {
 
 void Disk::submit(Read read, IoEngine::Completion done) {
   if (read.plain_bytes) meter_.begin();
-  count(read.transfers);
+  const bool large = count(read.transfers) >= kFrameSize / 2;
   engine_->submit(IoEngine::Direction::kRead, std::move(read.transfers),
-                  [this, plain_bytes = read.plain_bytes, ahead = read.ahead,
+                  [this, plain_bytes = read.plain_bytes, ahead = read.ahead, large, since = clock_.now(),
                    done = std::move(done)](Status status) {
                     if (plain_bytes) meter_.end(*plain_bytes);
+                    if (large && status.ok()) note_latency(clock_.now() - since);
                     if (ahead) gate_.leave();
                     done(std::move(status));
                   });

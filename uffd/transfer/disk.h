@@ -19,7 +19,7 @@ class Disk {
     bool ahead;
   };
 
-  Disk(Settings::Io wanted, const Clock& clock) : wanted_(wanted), meter_(clock) {}
+  Disk(Settings::Io wanted, const Clock& clock) : wanted_(wanted), clock_(clock), meter_(clock) {}
 
   /// Once, and again in a forked child.
   Status start();
@@ -35,16 +35,24 @@ class Disk {
   void limit_read_ahead(size_t reads) { gate_.set_limit(reads); }
 
   const RateMeter& meter() const { return meter_; }
+  /// The least time that a large read has taken, which is one that met no queue; 0 before the first.
+  Duration latency() const { return latency_; }
+  /// The next reads may be from another device.
+  void forget_latency() { latency_ = Duration::zero(); }
   uint64_t bytes_read() const { return bytes_read_; }
 
  private:
-  void count(const std::vector<Transfer>& transfers);
+  /// Returns their size.
+  uint64_t count(const std::vector<Transfer>& transfers);
+  void note_latency(Duration took);
   void submit(Read read, IoEngine::Completion done);
 
   const Settings::Io wanted_;
+  const Clock& clock_;
   std::unique_ptr<IoEngine> engine_;
   ReadGate gate_;
   RateMeter meter_;
+  std::atomic<Duration> latency_ = Duration::zero();
   std::atomic<uint64_t> bytes_read_ = 0;
 };
 

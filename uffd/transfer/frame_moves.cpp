@@ -8,7 +8,11 @@ bool FrameMoves::map_slot(const Frame& frame, std::byte* slot, SlotMapping how) 
   const MutableBytes source(slot, kFrameSize);
   const bool protect = how.watch || !frame.region.writable();
   // A frame that is moved in stays a mapping of its own, and one that is copied does not.
-  const bool copied = how.lasting && backend_.crowded();
+  const bool merges = how.lasting && backend_.crowded();
+  // A huge page that a page table has split would leave one in each slot and frame that it visits.
+  const bool would_split =
+      how.huge && frame.had_small_pages() && !backend_.free_page_table(frame.bytes());
+  const bool copied = merges || would_split;
   const size_t moved = copied ? 0 : backend_.move_in(frame.address, source);
   if (moved > 0 && protect) backend_.write_protect(frame.bytes().first(moved), true);
   if (moved < kFrameSize) backend_.copy(frame.address + moved, source.subspan(moved), protect);

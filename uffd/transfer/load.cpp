@@ -148,7 +148,10 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     std::byte* read_slot = nullptr;
     if (sources_->reads_into_slot()) read_slot = std::exchange(slot_, take_slot());
     charge(order_.pages.bytes() + (read_slot != nullptr ? kFrameSize : 0));
+    const size_t drawn = read_slot != nullptr ? 1 : 0;
+    loader_.slots_.drawn_from_reserve += drawn;
     decode_all();
+    loader_.slots_.drawn_from_reserve -= drawn;
     charge(order_.pages.bytes());
     if (read_slot != nullptr) give_slot(read_slot);
     sources_.reset();
