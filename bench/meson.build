@@ -39,6 +39,21 @@ executable(
   ],
 )
 
+# Apart, since it replaces the C library's calls for locks.
+executable(
+  'memx-lock-bench',
+  files('files.cpp', 'lock_bench.cpp', 'lock_times.cpp'),
+  export_dynamic: true,
+  dependencies: [
+    memx_dep,
+    support_dep,
+    uffd_dep,
+    dependency('benchmark'),
+    cxx.find_library('benchmark_main'),
+    cxx.find_library('dl'),
+  ],
+)
+
 shared_module('memx_bench', 'native.cpp', dependencies: bench_support_dep)
 
 # Without Google Benchmark, so that it runs wherever the library does.

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "bench/scaling/workload.h"
-#include "core/sys/thread.h"
+#include "core/host/cores.h"
 #include "core/text.h"
 
 namespace memx::bench {
@@ -63,7 +63,7 @@ Result<Options> parse(std::span<char*> words) {
   }
   if (options.capsule.empty()) return fail(EINVAL, "no capsule is named");
   if (options.threads.empty()) {
-    for (unsigned count = 1; count <= std::min(sys::usable_cores(), 16U); count *= 2) {
+    for (unsigned count = 1; count <= std::min(usable_cores(), 16U); count *= 2) {
       options.threads.push_back(count);
     }
   }
@@ -160,7 +160,7 @@ Status measure_row(Workload& workload, const Case& measured, unsigned threads, T
 
 Status print_heading(const Workload& workload, Clock::duration loading) {
   MEMX_ASSIGN(const memx_counters_t counters, read_counters());
-  print_line("{}, {} usable cores; faults: {}; I/O: {}", cpu_name(), sys::usable_cores(),
+  print_line("{}, {} usable cores; faults: {}; I/O: {}", cpu_name(), usable_cores(),
              counters.fault_backend, counters.io_engine);
   print_line("{} matrices, {} plain, {} in the pool, loaded in {:.1f} s; {} in huge pages",
              workload.matrix_count(), format_size(workload.size()),

@@ -39,9 +39,7 @@ Capsule::Capsule(sys::File file, const format::Header& header, Catalog catalog, 
       catalog_(std::move(catalog)),
       index_(file_, header_, index_cache) {}
 
-size_t Capsule::footprint() const {
-  return sizeof *this + catalog_.footprint() + index_.footprint();
-}
+size_t Capsule::footprint() const { return sizeof *this + catalog_.footprint() + index_.size(); }
 
 Status Capsule::locate(PageRange pages, std::vector<Piece>& pieces) const {
   std::array<format::Entry, format::kBlockEntries> block;

@@ -10,7 +10,7 @@ namespace memx {
 /// Thread-safe.
 class Capsule final : public Image {
  public:
-  /// Holds the whole index, about 0.1% of the image, for images up to 4 GiB.
+  /// For tools, which read a capsule from end to end. The pager sets a size by its budget.
   static constexpr size_t kDefaultIndexCache = 4 * kMiB + 256 * kKiB;
 
   /// The index cache grows to `index_cache` bytes or to the index's size, whichever is less.
@@ -26,9 +26,13 @@ class Capsule final : public Image {
   uint64_t page_count() const override { return header_.image_pages; }
   uint64_t stored_bytes() const override { return header_.image_data_size; }
   size_t footprint() const override;
+  size_t records_size() const override { return index_.size(); }
   /// Also takes the extra pages, up to header().total_pages().
   Status locate(PageRange pages, std::vector<Piece>& pieces) const override;
-  bool can_locate_at_once(PageRange pages) const override { return index_.holds(pages); }
+  void fetch_index(PageRange pages, IndexFetch& fetch) const override {
+    index_.fetch(pages, fetch);
+  }
+  void limit_index(size_t bytes) const override { index_.set_capacity(bytes); }
 
   /// Of the tensor at that position in tensors().
   const Attributes& attributes(size_t tensor) const;

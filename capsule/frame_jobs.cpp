@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/host/cores.h"
 #include "core/must_finish.h"
 #include "core/sys/thread.h"
 
@@ -61,7 +62,7 @@ class Turns {
 Status run_frame_jobs(uint64_t page_count, unsigned threads,
                       const std::function<std::unique_ptr<FrameJob>()>& make_job) {
   // One more than the cores, since at any time one of them is waiting for the disk.
-  if (threads == 0) threads = sys::usable_cores() + 1;
+  if (threads == 0) threads = usable_cores() + 1;
   std::vector<std::unique_ptr<FrameJob>> jobs(
       std::min({uint64_t{threads}, kMaxThreads, divide_up(page_count, kPagesPerFrame)}));
   if (jobs.empty()) return {};

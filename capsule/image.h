@@ -10,6 +10,8 @@
 
 namespace memx {
 
+class IndexFetch;
+
 struct Tensor {
   std::string name;
   /// As safetensors spells it: "BF16", "F32", "F8_E4M3". Or as GGUF does: "Q4_K".
@@ -35,17 +37,19 @@ class Image {
   virtual uint64_t page_count() const = 0;
   /// The bytes that the pages take on disk.
   virtual uint64_t stored_bytes() const = 0;
-  /// The memory that this object may use, index cache included.
+  /// The memory that this object uses, index cache included.
   virtual size_t footprint() const = 0;
-  /// The part of that which grows as more is read. Quick.
+  /// The part of that which changes as more is read. Quick.
   virtual size_t records_size() const { return 0; }
 
   /// Appends the pieces of `pages`, in page order. Zero pages have none. May read part of the
   /// index from disk; EIO if that is damaged.
   virtual Status locate(PageRange pages, std::vector<Piece>& pieces) const = 0;
 
-  /// Whether locate() would answer without reading. Out of date as soon as it returns.
-  virtual bool can_locate_at_once(PageRange pages) const = 0;
+  /// Starts the reads that locate() would need, so that it need not wait for the disk.
+  virtual void fetch_index(PageRange, IndexFetch&) const {}
+  /// From now on it keeps about that many bytes of its index at most, or what streaming needs.
+  virtual void limit_index(size_t /*bytes*/) const {}
 
   /// For after reads of pieces, which began no earlier than `begun`: EIO if one without a checksum
   /// may be from another version of its file than those before. Passes over other files' reads.

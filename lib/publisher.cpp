@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "core/fork_lock.h"
+#include "core/host/cores.h"
 #include "core/host/memory_facts.h"
 #include "core/log.h"
 #include "core/must_finish.h"
@@ -155,7 +156,7 @@ class Publisher {
 
   const sys::SharedBlock block_;
   const MemoryProbe probe_;
-  const unsigned cores_ = sys::usable_cores();
+  const unsigned cores_ = usable_cores();
   const std::vector<uint64_t> nodes_ = usable_nodes();
   MapSurvey survey_;
   nanoseconds survey_credit_{};

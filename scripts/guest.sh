@@ -23,13 +23,13 @@ make_disk() {
   PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -b 4096 -m 0 "${@:3}" "$1" "$2" >/dev/null
 }
 
-# boot_guest KERNEL SCRATCH FORM SECONDS: prints what the checks print.
+# boot_guest KERNEL SCRATCH FORM SECONDS NODES: prints what the checks print. Node n has CPU n.
 boot_guest() {
-  local kernel=$1 scratch=${2//,/,,} form=$3 seconds=$4 node disk
+  local kernel=$1 scratch=${2//,/,,} form=$3 seconds=$4 nodes=$5 node disk
   # Emulated, so that it needs no privilege. An old CPU, since AVX2 and ERMS are slow to emulate.
-  local machine=(-accel 'tcg,thread=multi' -cpu Nehalem -smp '2,sockets=2' -m 2G)
-  for node in 0 1; do
-    machine+=(-object "memory-backend-ram,id=node$node,size=1G"
+  local machine=(-accel 'tcg,thread=multi' -cpu Nehalem -smp "$nodes,sockets=$nodes" -m 2G)
+  for ((node = 0; node < nodes; node++)); do
+    machine+=(-object "memory-backend-ram,id=node$node,size=$((2048 / nodes))M"
       -numa "node,memdev=node$node,cpus=$node")
   done
   # NVMe is the one disk driver that is built into this kernel.
@@ -42,18 +42,29 @@ boot_guest() {
   local options=(console=ttyS0 quiet oops=panic panic_on_warn=1 panic=-1 numa_balancing=disable
     mitigations=off no_timer_check root=/dev/nvme0n1 rootwait rw init=/init.sh -- "$form")
   timeout --foreground "$seconds" qemu-system-x86_64 -nodefaults -display none -no-reboot \
-    "${machine[@]}" -serial "file:$GUEST_LOGS/kernel.txt" -serial stdio \
+    "${machine[@]}" -serial "file:$GUEST_LOGS/$form-kernel.txt" -serial stdio \
     -kernel "$kernel" -append "${options[*]}" </dev/null
 }
 
-# test_guest [short]. A subshell, so that the trap is its own.
+# run_guest KERNEL SCRATCH FORM SECONDS NODES
+run_guest() {
+  local form=$3 seconds=$4
+  boot_guest "$@" | tee "$GUEST_LOGS/$form-checks.txt" ||
+    say "QEMU failed, or was stopped after $seconds seconds"
+  if ! grep -qx 'all checks passed' "$GUEST_LOGS/$form-checks.txt"; then
+    tail -n 40 "$GUEST_LOGS/$form-kernel.txt" >&2
+    die "the guest's checks failed; its output and its kernel's are in $GUEST_LOGS"
+  fi
+}
+
+# test_guest [short|server]. A subshell, so that the trap is its own.
 test_guest() (
   local form=${1:-full} seconds=3600 debian scratch
   local programs=(tests/guest/guest_test tools/memx-capsule/memx-capsule)
   case $#:$form in
     0:full) programs+=(tests/pager_test tests/soak/soak) ;;
-    1:short) seconds=900 ;;
-    *) die "test-guest takes \"short\" or nothing" ;;
+    1:short | 1:server) seconds=900 ;;
+    *) die "test-guest takes \"short\", \"server\" or nothing" ;;
   esac
   [[ $(uname -m) == x86_64 ]] || die "the guest runs this machine's build, which has to be x86-64"
   install_missing "${GUEST_PACKAGES[@]}"
@@ -70,11 +81,6 @@ test_guest() (
   rm -r "$scratch/root"
 
   mkdir -p "$GUEST_LOGS"
-  boot_guest "$debian"/boot/vmlinuz-* "$scratch" "$form" "$seconds" |
-    tee "$GUEST_LOGS/checks.txt" ||
-    say "QEMU failed, or was stopped after $seconds seconds"
-  if ! grep -qx 'all checks passed' "$GUEST_LOGS/checks.txt"; then
-    tail -n 40 "$GUEST_LOGS/kernel.txt" >&2
-    die "the guest's checks failed; its output and its kernel's are in $GUEST_LOGS"
-  fi
+  [[ $form == server ]] || run_guest "$debian"/boot/vmlinuz-* "$scratch" "$form" "$seconds" 2
+  [[ $form == short ]] || run_guest "$debian"/boot/vmlinuz-* "$scratch" server "$seconds" 8
 )

@@ -52,7 +52,7 @@ Result<PageLease> Lessor::prepare(Region& region, PageRange wanted) {
     const Need need{.buffer_size = lease.on_disk_->usual_buffer_size(), .want = Want::kReading};
     const Room room = reclaimer_.make_room(lock, need, Urgency::kDemand);
     if (room == Room::kNoneToSpare) MEMX_TRY(reclaimer_.check_patience(denied_since));
-    if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for(Lock::kRetryDelay);
+    if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
     if (room != Room::kEnough) continue;
     MEMX_ASSIGN(lease.buffer_, buffers_.take(need.buffer_size));
     return lease;

@@ -1,6 +1,7 @@
 #include "uffd/pager.h"
 
 #include "core/sys/mapping_limits.h"
+#include "uffd/policy/index_share.h"
 #include "uffd/wiring.h"
 
 namespace memx {
@@ -15,7 +16,7 @@ Status check_budget(std::optional<uint64_t> bytes) {
 }  // namespace
 
 Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings, MemoryProbe probe,
-                                             Clock& clock) {
+                                             Clock& clock, Numa numa) {
   MEMX_TRY(check_budget(settings.budget));
   if (sys::kernel_page_size() > kPageSize) {
     return fail(ENOTSUP, "this kernel's pages are {}; memx needs one with pages of {} or less",
@@ -23,10 +24,12 @@ Result<std::unique_ptr<Pager>> Pager::create(const Settings& settings, MemoryPro
   }
   sys::restrain_malloc_arenas();
   MEMX_ASSIGN(auto backend, FaultBackend::create(settings.faults));
-  auto parts = std::make_unique<Wiring>(std::move(backend), settings, std::move(probe), clock);
+  auto parts = std::make_unique<Wiring>(std::move(backend), settings, std::move(probe), clock,
+                                        std::move(numa));
   MEMX_TRY(parts->governor.set_wish(settings.budget));
   if (!settings.spill_dir.empty()) MEMX_TRY(parts->spill.set_directory(settings.spill_dir));
   MEMX_TRY(parts->start_threads());
+  parts->slots.secure_addresses(parts->numa.current_node());
   return std::unique_ptr<Pager>(new Pager(std::move(parts)));
 }
 
@@ -37,6 +40,7 @@ Pager::~Pager() = default;
 Result<std::unique_ptr<Space>> Pager::map_image(std::unique_ptr<Image> image, bool writable) {
   const std::string path = image->path();
   const uint64_t limit = parts_->budget.limit();
+  image->limit_index(index_share(limit));
   if (image->footprint() > parts_->allotment.most_held(limit)) {
     return fail(ENOMEM, "{}: its tables take {}, too much for the budget of {}; raise MEMX_BUDGET",
                 path, format_size(image->footprint()), format_size(limit));
@@ -68,6 +72,7 @@ Status Pager::set_budget(std::optional<uint64_t> bytes) {
     const Unlocked unlocked(lock);
     MEMX_TRY(parts_->governor.set_wish(bytes));
   }
+  parts_->upkeep.fit_indexes(lock);
   // The budget is set even if use cannot fall to it.
   (void)parts_->reclaimer.wait_for_room(lock, {.want = Want::kReading});
   return {};
@@ -136,7 +141,9 @@ void Pager::stay_unlocked_through(const std::function<void()>& lock_all) {
   Wiring& parts = *parts_;
   Lock lock(parts.table.mutex());
   // Each time, since another caller may have resumed them.
-  for (parts.workers.pause(); parts.table.claims() > 0; parts.workers.pause()) lock.wait();
+  for (parts.workers.pause(); parts.table.claims() > 0; parts.workers.pause()) {
+    parts.table.wait_for_quiet(lock);
+  }
   lock_all();
   for (const auto& [start, region] : parts.table.regions()) sys::unlock(region->bytes());
   parts.slots.unlock_arenas();

@@ -8,6 +8,7 @@
 #include "core/budget.h"
 #include "core/clock.h"
 #include "core/host/memory_facts.h"
+#include "core/host/numa.h"
 #include "core/host/settings.h"
 #include "core/pool/pool.h"
 #include "uffd/space.h"
@@ -49,10 +50,13 @@ struct PagerStats {
 /// Thread-safe. Outlives its spaces.
 class Pager {
  public:
+  struct Wiring;
+
   /// `clock` must outlive it.
   static Result<std::unique_ptr<Pager>> create(const Settings& settings,
                                                MemoryProbe probe = MemoryProbe(),
-                                               Clock& clock = Clock::steady());
+                                               Clock& clock = Clock::steady(),
+                                               Numa numa = Numa::probe());
   ~Pager();
 
   /// A space that shows `image`. If writable it is copy-on-write; if not, a write ends the process.
@@ -114,8 +118,6 @@ class Pager {
   void abandon();
 
  private:
-  struct Wiring;
-
   explicit Pager(std::unique_ptr<Wiring> parts);
 
   const std::unique_ptr<Wiring> parts_;

@@ -7,7 +7,9 @@ namespace {
 
 void finish_work(Lock& lock, const FrameTable& table, WorkerPool& workers) MEMX_LOCKED {
   // The end of a task is not signalled.
-  while (table.claims() > 0 || !workers.idle()) lock.wait_for(std::chrono::microseconds(200));
+  Sleepers alone;
+  while (table.claims() > 0 || !workers.idle())
+    lock.wait_for(alone, std::chrono::microseconds(200));
 }
 
 // Until a child has registered its regions, khugepaged may make a huge page of a frame that is
@@ -34,6 +36,7 @@ void restore_protection(FrameMoves& moves, Frame& frame) MEMX_LOCKED {
 void Pager::before_fork() {
   Wiring& parts = *parts_;
   Lock lock(parts.table.mutex());
+  parts.prefetcher.pause(lock);
   parts.keeper.pause(lock);
   parts.workers.pause();
   finish_work(lock, parts.table, parts.workers);
@@ -52,12 +55,13 @@ void Pager::before_fork() {
 
 void Pager::after_fork_in_parent() {
   Wiring& parts = *parts_;
-  Lock lock(parts.table.mutex(), std::adopt_lock);
+  const Lock lock(parts.table.mutex(), std::adopt_lock);
   parts.backend->after_fork_in_parent();
   allow_collapse(parts.table, *parts.backend, true);
   parts.spill.after_fork_in_parent();
   parts.workers.resume();
-  parts.keeper.resume(lock);
+  parts.keeper.resume();
+  parts.prefetcher.resume();
 }
 
 Status Pager::after_fork_in_child() {
@@ -66,6 +70,7 @@ Status Pager::after_fork_in_child() {
   parts.table.forget_waiters();
   parts.workers.forget_threads();
   parts.keeper.forget_thread();
+  parts.prefetcher.forget_thread();
   parts.disk.after_fork_in_child();
   parts.spill.after_fork_in_child();
   parts.queue.clear();

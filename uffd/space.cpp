@@ -7,17 +7,19 @@
 #include "uffd/serve/holds.h"
 #include "uffd/serve/inspector.h"
 #include "uffd/serve/mapper.h"
+#include "uffd/serve/prefetcher.h"
 
 namespace memx {
 
 Space::Space(std::shared_ptr<Region> region, PagerMutex& mutex, Mapper& mapper,
-             Allocations& allocations, Fetcher& fetcher, Backlog& backlog, Holds& holds,
-             Compressor& compressor, const Inspector& inspector, Lessor& lessor)
+             Allocations& allocations, Fetcher& fetcher, Prefetcher& prefetcher, Backlog& backlog,
+             Holds& holds, Compressor& compressor, const Inspector& inspector, Lessor& lessor)
     : region_(std::move(region)),
       mutex_(mutex),
       mapper_(mapper),
       allocations_(allocations),
       fetcher_(fetcher),
+      prefetcher_(prefetcher),
       backlog_(backlog),
       holds_(holds),
       compressor_(compressor),
@@ -75,7 +77,7 @@ Status Space::restore(PageRange pages) {
 
 void Space::prefetch(PageRange pages) {
   const Lock lock(mutex_);
-  if (!backlog_.is_full()) backlog_.add_prefetch(region_, pages);
+  prefetcher_.add(region_, pages);
 }
 
 bool Space::count_prefetch(PageRange pages) {

@@ -21,6 +21,7 @@ class Lessor;
 class Mapper;
 class PageLease;
 class PagerMutex;
+class Prefetcher;
 class Region;
 
 /// Thread-safe, up to destruction, which unmaps. Ranges must lie inside the space. Pages of a heap
@@ -33,8 +34,8 @@ class Space {
 
   /// For Pager.
   Space(std::shared_ptr<Region> region, PagerMutex& mutex, Mapper& mapper, Allocations& allocations,
-        Fetcher& fetcher, Backlog& backlog, Holds& holds, Compressor& compressor,
-        const Inspector& inspector, Lessor& lessor);
+        Fetcher& fetcher, Prefetcher& prefetcher, Backlog& backlog, Holds& holds,
+        Compressor& compressor, const Inspector& inspector, Lessor& lessor);
   Space(const Space&) = delete;
   ~Space();
 
@@ -111,6 +112,7 @@ class Space {
   Mapper& mapper_;
   Allocations& allocations_;
   Fetcher& fetcher_;
+  Prefetcher& prefetcher_;
   Backlog& backlog_;
   Holds& holds_;
   Compressor& compressor_;

@@ -3,14 +3,16 @@
 namespace memx {
 
 Pager::Wiring::Wiring(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings,
-                      MemoryProbe probe, Clock& its_clock)
+                      MemoryProbe probe, Clock& its_clock, Numa nodes)
     : clock(its_clock),
       wanted_threads(settings.threads),
+      numa(std::move(nodes)),
       backend(std::move(fault_backend)),
       governor(budget, std::move(probe), clock),
       disk(settings.io, clock) {}
 
 Pager::Wiring::~Wiring() {
+  prefetcher.stop();
   keeper.stop();
   workers.stop();
   // Its thread may still be on its way out of posting a task.
@@ -23,6 +25,7 @@ Status Pager::Wiring::start_threads() {
   MEMX_TRY(workers.start(wanted_threads,
                          [this](const Fault& fault, Node node) { faults.handle(fault, node); }));
   MEMX_TRY(keeper.start());
+  MEMX_TRY(prefetcher.start());
   // Last, so that the files take no descriptors that the rest cannot do without.
   spill.open_files();
   workers.resume();
@@ -38,7 +41,7 @@ Result<std::unique_ptr<Space>> Pager::Wiring::open_space(RegionStrategy& strateg
   MEMX_ASSIGN(std::shared_ptr<Region> region,
               mapper.open(strategy, std::move(mapping), std::move(image), writable));
   return std::make_unique<Space>(std::move(region), table.mutex(), mapper, allocations, fetcher,
-                                 backlog, holds, compressor, inspector, lessor);
+                                 prefetcher, backlog, holds, compressor, inspector, lessor);
 }
 
 }  // namespace memx

@@ -1,7 +1,8 @@
-// Builds the parts of a pager, lowest first, and gives each what it uses. Only Pager sees this.
+// Builds the parts of a pager, lowest first, and gives each what it uses. Only Pager sees this,
+// and the benchmark that has to tell the parts' locks apart.
 #pragma once
 
-#include "core/sys/thread.h"
+#include "core/host/cores.h"
 #include "uffd/lessor.h"
 #include "uffd/pager.h"
 #include "uffd/serve/allocations.h"
@@ -13,12 +14,13 @@
 #include "uffd/serve/keeper.h"
 #include "uffd/serve/mapper.h"
 #include "uffd/serve/model_strategy.h"
+#include "uffd/serve/prefetcher.h"
 
 namespace memx {
 
 struct Pager::Wiring final : private FrameTable::Listener {
   Wiring(std::unique_ptr<FaultBackend> fault_backend, const Settings& settings, MemoryProbe probe,
-         Clock& its_clock);
+         Clock& its_clock, Numa nodes);
   ~Wiring();
 
   /// Once, and again in a forked child.
@@ -28,8 +30,8 @@ struct Pager::Wiring final : private FrameTable::Listener {
 
   Clock& clock;
   const unsigned wanted_threads;
-  const unsigned cores = sys::usable_cores();
-  const Numa numa = Numa::probe();
+  const unsigned cores = usable_cores();
+  const Numa numa;
   const std::unique_ptr<FaultBackend> backend;
 
   // table/
@@ -50,13 +52,13 @@ struct Pager::Wiring final : private FrameTable::Listener {
   // transfer/
   const Stamper stamper = Stamper::random();
   Disk disk;
-  WorkerPool workers{*backend, numa, clock};
+  WorkerPool workers{*backend, numa, cores, clock};
   DecoderPace pace{cores, budget, table, readers, workers};
   FrameMoves moves{table, *backend, slots, pool, accounts, residency};
   Loader loader{table,    *backend, budget,  slots, buffers, pool, spill,
-                accounts, disk,     workers, moves, stamper, clock};
-  Evictor evictor{table,    *backend, budget,  governor, slots, pool,
-                  accounts, moves,    stamper, counters, clock};
+                accounts, disk,     workers, moves, stamper, numa, clock};
+  Evictor evictor{table,    *backend, governor, slots,    pool,
+                  accounts, moves,    stamper,  counters, clock};
 
   // reclaim/
   Alarm alarm{clock};
@@ -70,7 +72,7 @@ struct Pager::Wiring final : private FrameTable::Listener {
                       victims, recycler, spiller,  map_relief, alarm,   counters, clock};
   Prober prober{residency, moves, recycler, backend->moves(), clock};
   IdleSweep sweep{table, accounts, moves, recycler, stamper, alarm, clock};
-  Upkeep upkeep{table, budget, governor, pool, spill, disk, recycler, counters, clock};
+  Upkeep upkeep{table, budget, governor, pool, spill, accounts, disk, recycler, counters, clock};
 
   // serve/
   Admission admission{residency, loader, reclaimer};
@@ -82,8 +84,9 @@ struct Pager::Wiring final : private FrameTable::Listener {
   ModelStrategy models{readers, residency, allotment, read_ahead};
   FaultHandler faults{table, *backend, readers,   residency, moves,    pace,     allotment,
                       sweep, alarm,    admission, queue,     refusals, counters, clock};
-  Fetcher fetcher{numa, moves, allotment, reclaimer, alarm, admission, clock};
-  Backlog backlog{moves, recycler, alarm, fetcher};
+  Fetcher fetcher{numa, moves, allotment, reclaimer, admission, clock};
+  Prefetcher prefetcher{table.mutex(), fetcher};
+  Backlog backlog{moves, recycler, alarm};
   Keeper keeper{table.mutex(), alarm, upkeep,   sweep,   map_relief,
                 reclaimer,     queue, refusals, backlog, clock};
   Eraser eraser{table, accounts, residency, moves, sweep};

@@ -50,11 +50,20 @@ Status JoinedImage::locate(PageRange pages, std::vector<Piece>& pieces) const {
   return {};
 }
 
-bool JoinedImage::can_locate_at_once(PageRange pages) const {
-  return std::ranges::all_of(parts_, [&](const Part& part) {
+void JoinedImage::fetch_index(PageRange pages, IndexFetch& fetch) const {
+  for (const Part& part : parts_) {
     const PageRange share = part.share_of(pages);
-    return share.count == 0 || part.image->can_locate_at_once(share);
-  });
+    if (share.count > 0) part.image->fetch_index(share, fetch);
+  }
+}
+
+void JoinedImage::limit_index(size_t bytes) const {
+  const double per_page =
+      static_cast<double>(bytes) / static_cast<double>(std::max<uint64_t>(page_count_, 1));
+  for (const Part& part : parts_) {
+    part.image->limit_index(
+        static_cast<size_t>(per_page * static_cast<double>(part.image->page_count())));
+  }
 }
 
 Status JoinedImage::check_reads(std::span<const Transfer> reads, Time begun) const {

@@ -20,7 +20,8 @@ class JoinedImage final : public Image {
   size_t footprint() const override;
   size_t records_size() const override;
   Status locate(PageRange pages, std::vector<Piece>& pieces) const override;
-  bool can_locate_at_once(PageRange pages) const override;
+  void fetch_index(PageRange pages, IndexFetch& fetch) const override;
+  void limit_index(size_t bytes) const override;
   Status check_reads(std::span<const Transfer> reads, Time begun) const override;
 
  private:

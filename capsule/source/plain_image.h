@@ -19,7 +19,6 @@ class PlainImage final : public Image {
   size_t footprint() const override;
   size_t records_size() const override { return records_size_; }
   Status locate(PageRange pages, std::vector<Piece>& pieces) const override;
-  bool can_locate_at_once(PageRange) const override { return true; }
   Status check_reads(std::span<const Transfer> reads, Time begun) const override;
 
   /// By its position in the source. Null for a file without tensors.

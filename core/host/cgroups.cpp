@@ -34,7 +34,8 @@ std::string unescape(std::string_view field) {
 }
 
 // A line is "id parent device group point options [tags] - type source options".
-std::vector<Mount> mounts_of(Version version, std::string_view mountinfo) {
+std::vector<Mount> mounts_of(Version version, std::string_view controller,
+                             std::string_view mountinfo) {
   std::vector<Mount> mounts;
   for (const std::string_view line : text::split(mountinfo, "\n")) {
     const std::vector<std::string_view> fields = text::split(line, " ");
@@ -43,7 +44,7 @@ std::vector<Mount> mounts_of(Version version, std::string_view mountinfo) {
     const bool wanted =
         version == Version::kV2
             ? dash[1] == "cgroup2"
-            : dash[1] == "cgroup" && lists(text::split(fields.back(), ","), "memory");
+            : dash[1] == "cgroup" && lists(text::split(fields.back(), ","), controller);
     if (!wanted) continue;
     Mount mount{unescape(fields[3]), unescape(fields[4])};
     // A later mount hides an earlier one at the same point.
@@ -54,13 +55,14 @@ std::vector<Mount> mounts_of(Version version, std::string_view mountinfo) {
 }
 
 // A line is "id:controllers:group", and the group may contain colons.
-std::optional<std::string_view> own_group(Version version, std::string_view memberships) {
+std::optional<std::string_view> own_group(Version version, std::string_view controller,
+                                          std::string_view memberships) {
   for (const std::string_view line : text::split(memberships, "\n")) {
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);
     if (second == std::string_view::npos) continue;
     const auto controllers = text::split(line.substr(first + 1, second - first - 1), ",");
-    if (version == Version::kV2 ? controllers.empty() : lists(controllers, "memory")) {
+    if (version == Version::kV2 ? controllers.empty() : lists(controllers, controller)) {
       return line.substr(second + 1);
     }
   }
@@ -84,10 +86,11 @@ std::vector<std::string> lineage(std::string_view group, const Mount& mount,
   return folders;
 }
 
-std::vector<std::string> folders_of(Version version, std::string_view memberships,
-                                    std::string_view mountinfo, const std::string& root) {
-  const std::optional<std::string_view> group = own_group(version, memberships);
-  const std::vector<Mount> mounts = mounts_of(version, mountinfo);
+std::vector<std::string> folders_of(Version version, std::string_view controller,
+                                    std::string_view memberships, std::string_view mountinfo,
+                                    const std::string& root) {
+  const std::optional<std::string_view> group = own_group(version, controller, memberships);
+  const std::vector<Mount> mounts = mounts_of(version, controller, mountinfo);
   if (!group || mounts.empty()) return {};
   std::vector<std::string> longest;
   for (const Mount& mount : mounts) {
@@ -101,11 +104,11 @@ std::vector<std::string> folders_of(Version version, std::string_view membership
 
 }  // namespace
 
-Result<Cgroups> Cgroups::find(const std::string& root) {
+Result<Cgroups> Cgroups::find(const std::string& root, std::string_view controller) {
   MEMX_ASSIGN(const std::string memberships, text::read_if_present(root + "/proc/self/cgroup"));
   MEMX_ASSIGN(const std::string mountinfo, text::read_if_present(root + "/proc/self/mountinfo"));
-  return Cgroups{folders_of(Version::kV1, memberships, mountinfo, root),
-                 folders_of(Version::kV2, memberships, mountinfo, root)};
+  return Cgroups{folders_of(Version::kV1, controller, memberships, mountinfo, root),
+                 folders_of(Version::kV2, controller, memberships, mountinfo, root)};
 }
 
 }  // namespace memx

@@ -21,9 +21,11 @@ std::optional<uint64_t> last_cpu_of(pid_t tid) {
 
 }  // namespace
 
-Numa Numa::probe() { return {sys::numa_nodes(), sys::allowed_cpus()}; }
+Numa Numa::probe() { return {sys::numa_nodes(), sys::allowed_cpus(), sys::memory_policy()}; }
 
-Numa::Numa(const std::vector<sys::NumaNode>& machine, const std::vector<unsigned>& allowed_cpus) {
+Numa::Numa(const std::vector<sys::NumaNode>& machine, const std::vector<unsigned>& allowed_cpus,
+           sys::MemoryPolicy policy)
+    : policy_(policy) {
   std::vector<size_t> usable;
   for (size_t i = 0; i < machine.size() && usable.size() < kMostNodes; ++i) {
     if (!machine[i].usable) continue;
@@ -59,7 +61,8 @@ Node Numa::current_node() const {
 }
 
 void Numa::place(MutableBytes range, Node node) const {
-  if (node_count() > 1) sys::prefer_node(range, member(node).kernel_id);
+  if (node_count() == 1 || policy_ == sys::MemoryPolicy::kConfined) return;
+  sys::prefer_node(range, member(node).kernel_id);
 }
 
 void Numa::run_on(Node node) const {

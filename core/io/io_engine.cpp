@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "core/host/cores.h"
 #include "core/io/pread_engine.h"
 #include "core/io/uring_engine.h"
 #include "core/log.h"
@@ -9,7 +10,7 @@
 namespace memx {
 
 Result<std::unique_ptr<IoEngine>> IoEngine::create(Kind kind) {
-  if (kind == Kind::kPread) return create_pread_engine();
+  if (kind == Kind::kPread) return create_pread_engine(usable_cores());
   Result<std::unique_ptr<IoEngine>> uring = create_uring_engine();
   if (uring.ok()) return uring;
   const Status refusal = uring.status().in("io_uring is not available");
@@ -20,7 +21,7 @@ Result<std::unique_ptr<IoEngine>> IoEngine::create(Kind kind) {
                 refusal.message());
   }
   log(LogLevel::kInfo, fmt::format("{}; using pread", refusal.message()));
-  return create_pread_engine();
+  return create_pread_engine(usable_cores());
 }
 
 Status IoEngine::run(Direction direction, std::vector<Transfer> transfers) {

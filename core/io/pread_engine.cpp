@@ -10,12 +10,11 @@
 namespace memx {
 namespace {
 
-// The queue depth that the disk sees. The threads mostly sleep, so it is not tied to the cores.
-constexpr size_t kMostThreads = 8;
-
 class PreadEngine final : public IoEngine {
  public:
-  PreadEngine() { threads_.reserve(kMostThreads); }
+  explicit PreadEngine(size_t most_threads) : most_threads_(most_threads) {
+    threads_.reserve(most_threads);
+  }
 
   ~PreadEngine() override {
     {
@@ -34,11 +33,11 @@ class PreadEngine final : public IoEngine {
   Kind kind() const override { return Kind::kPread; }
 
   void submit(Direction direction, std::vector<Transfer> transfers, Completion done) override {
-    const size_t wake_ups = std::clamp<size_t>(transfers.size(), 1, kMostThreads);
+    const size_t wake_ups = std::clamp<size_t>(transfers.size(), 1, most_threads_);
     {
       const MutexLock lock(mutex_);
       RequestPart::enqueue(direction, transfers, std::move(done), queue_);
-      const size_t wanted = std::min(busy_ + queue_.size(), kMostThreads);
+      const size_t wanted = std::min(busy_ + queue_.size(), most_threads_);
       while (!stopping_ && threads_.size() < wanted) {
         // The threads that exist will get to the work.
         if (!add_thread().ok()) break;
@@ -71,6 +70,7 @@ class PreadEngine final : public IoEngine {
     }
   }
 
+  const size_t most_threads_;
   Mutex mutex_;
   std::condition_variable work_arrived_;
   std::deque<RequestPart> queue_ MEMX_GUARDED_BY(mutex_);
@@ -82,8 +82,9 @@ class PreadEngine final : public IoEngine {
 
 }  // namespace
 
-Result<std::unique_ptr<IoEngine>> create_pread_engine() {
-  auto engine = std::make_unique<PreadEngine>();
+Result<std::unique_ptr<IoEngine>> create_pread_engine(unsigned cores) {
+  // 25 GB/s at two milliseconds a frame are 24 reads at once. Few cores could not use as much.
+  auto engine = std::make_unique<PreadEngine>(std::clamp(cores, 8U, 64U));
   MEMX_TRY(engine->start());
   return engine;
 }

@@ -17,12 +17,13 @@
 namespace memx {
 namespace {
 
-// Such a ring takes 8 KiB, which matters on kernels that charge it to RLIMIT_MEMLOCK. Completions
-// have twice the room, so they cannot overflow.
+// What one call hands to the kernel. Only the room for completions limits what is under way.
 constexpr unsigned kRingEntries = 64;
-// An entry's tag is the slot of its transfer. The last entry is kept for the doorbell.
-constexpr unsigned kSlots = kRingEntries - 1;
-constexpr unsigned kDoorbellTag = kSlots;
+// The first is 2 GiB of frames, and far more than any disks need. The second makes a ring of 8 KiB,
+// for kernels that charge it to an RLIMIT_MEMLOCK that is nearly used up.
+constexpr std::array<unsigned, 2> kCompletionRoom = {1024, 2 * kRingEntries};
+// Any other tag is the slot of a transfer.
+constexpr unsigned kDoorbellTag = UINT32_MAX;
 // An entry's length has 32 bits.
 constexpr size_t kLongestAttempt = kGiB;
 constexpr std::chrono::milliseconds kRetryPause{1};
@@ -40,7 +41,6 @@ class UringEngine final : public IoEngine {
  public:
   UringEngine(sys::Doorbell doorbell, sys::Poller poller)
       : doorbell_(std::move(doorbell)), poller_(std::move(poller)) {
-    for (unsigned slot = 0; slot < kSlots; ++slot) free_slots_.push_back(slot);
     unsent_.reserve(kRingEntries);
   }
 
@@ -60,11 +60,20 @@ class UringEngine final : public IoEngine {
 
   Status start() {
     descriptor_ = sys::Descriptor::from([this] {
-      errno = -io_uring_queue_init(kRingEntries, &ring_, 0);
+      for (const unsigned room : kCompletionRoom) {
+        io_uring_params wishes{};
+        wishes.flags = IORING_SETUP_CQSIZE;
+        wishes.cq_entries = room;
+        errno = -io_uring_queue_init_params(kRingEntries, &ring_, &wishes);
+        if (errno != ENOMEM) break;
+      }
       has_ring_ = errno == 0;
       return has_ring_ ? ring_.ring_fd : -1;
     });
     if (!descriptor_.valid()) return system_failure(errno, "cannot set up a ring");
+    // One completion is the doorbell's, so they cannot overflow.
+    slots_.resize(*ring_.cq.kring_entries - 1);
+    for (unsigned slot = 0; slot < slots_.size(); ++slot) free_slots_.push_back(slot);
     MEMX_TRY(poller_.watch(descriptor_));
     io_uring_ring_dontfork(&ring_);
     MEMX_TRY(probe());
@@ -128,23 +137,30 @@ class UringEngine final : public IoEngine {
 
   /// False once the engine is stopping and nothing is left to wait for.
   bool fill_ring() {
-    const MutexLock lock(mutex_);
-    for (; !queue_.empty() && !free_slots_.empty(); queue_.pop_front()) {
-      const unsigned slot = free_slots_.back();
-      free_slots_.pop_back();
-      slots_[slot] = std::move(queue_.front());
-      prepare_transfer(slot);
+    bool listens = false;
+    {
+      const MutexLock lock(mutex_);
+      for (; !queue_.empty() && !free_slots_.empty(); queue_.pop_front()) {
+        ready_.push_back(free_slots_.back());
+        free_slots_.pop_back();
+        slots_[ready_.back()] = std::move(queue_.front());
+      }
+      listens = !stopping_;
+      // With every slot taken, new work has to wait for a completion anyway.
+      wants_doorbell_ = !free_slots_.empty();
     }
-    if (!listening_ && !stopping_) {
+    if (listens && !listening_) {
       add_entry(kDoorbellTag, IORING_OP_READ, &doorbell_.descriptor(), rings_, 0);
       listening_ = true;
     }
-    // With every slot taken, new work has to wait for a completion anyway.
-    wants_doorbell_ = !free_slots_.empty();
+    // One entry is kept for the doorbell.
+    for (; !ready_.empty() && unsent_.size() + 1 < kRingEntries; ready_.pop_front()) {
+      prepare_transfer(ready_.front());
+    }
     return in_flight();
   }
 
-  bool in_flight() const { return listening_ || free_slots_.size() < kSlots; }
+  bool in_flight() const { return listening_ || free_slots_.size() < slots_.size(); }
 
   void add_entry(unsigned tag, int operation, const sys::Descriptor* file, MutableBytes buffer,
                  uint64_t offset) {
@@ -168,10 +184,10 @@ class UringEngine final : public IoEngine {
   /// A failure means that the ring is of no more use.
   Status send_and_wait() {
     // The kernel counts any wait inside the ring as iowait, even one for the doorbell alone.
-    const bool is_idle = free_slots_.size() == kSlots;
+    const bool is_idle = free_slots_.size() == slots_.size();
     if (!pin_) pin_.emplace();
     set_number(ring_, descriptor_.get());
-    int error = -io_uring_submit_and_wait(&ring_, is_idle ? 0 : 1);
+    int error = -io_uring_submit_and_wait(&ring_, is_idle || !ready_.empty() ? 0 : 1);
     unsent_.erase(unsent_.begin(), unsent_.end() - io_uring_sq_ready(&ring_));
     if (unsent_.empty()) pin_.reset();
     if (error <= 0 && is_idle && !pin_ && io_uring_cq_ready(&ring_) == 0) poller_.wait();
@@ -200,10 +216,8 @@ class UringEngine final : public IoEngine {
         listening_ = false;
       } else if (slots_[tag].advance(answer)) {
         free_slots_.push_back(tag);
-      } else if (abandoned_) {
-        unsent_.push_back(tag);
       } else {
-        prepare_transfer(tag);
+        ready_.push_back(tag);
       }
     }
   }
@@ -215,6 +229,8 @@ class UringEngine final : public IoEngine {
     pin_.reset();
     doorbell_.ring();
     while (in_flight()) {
+      unsent_.insert(unsent_.end(), ready_.begin(), ready_.end());
+      ready_.clear();
       for (const unsigned tag : unsent_) {
         if (tag == kDoorbellTag) {
           listening_ = false;
@@ -261,8 +277,10 @@ class UringEngine final : public IoEngine {
   // The rest belongs to the engine's thread while that runs.
   io_uring ring_{};
   bool has_ring_ = false;
-  std::array<RequestPart, kSlots> slots_;
+  std::vector<RequestPart> slots_;
   std::vector<unsigned> free_slots_;
+  /// Slots whose transfers have no entry yet.
+  std::deque<unsigned> ready_;
   /// Tags of the entries that the kernel has yet to take, oldest first.
   std::vector<unsigned> unsent_;
   unsigned retries_ = 0;

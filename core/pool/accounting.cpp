@@ -32,11 +32,6 @@ uint64_t Pool::count_table_bytes() const {
          (stores_[0].by_age.size() + stores_[1].by_age.size()) * kAgeEntryBytes;
 }
 
-uint64_t Pool::table_bytes() const {
-  const MutexLock lock(mutex_);
-  return count_table_bytes();
-}
-
 Pool::Stats Pool::stats() const {
   const MutexLock lock(mutex_);
   Stats stats{};
@@ -75,7 +70,7 @@ void Pool::audit_segment(SegmentId id) const {
     MEMX_CHECK(blob.offset() >= end);
     const bool indexed =
         duplicates_.find(blob.hash, [&](BlobId found) { return found == blob_id; }) == blob_id;
-    MEMX_CHECK(indexed == (is_owned(segment) && !spilled) || segment.writers > 0);
+    MEMX_CHECK(indexed == (is_owned(segment) && !spilled));
     end = blob.offset() + blob.footprint();
     live += blob.footprint();
     page_bytes += blob.size;
@@ -125,9 +120,10 @@ void Pool::audit() const {
     ++lanes[segment.lane].segments;
     lanes[segment.lane].live += segment.live;
     stores[segment.lane % 2].page_bytes += segment.page_bytes;
-    if (is_owned(segment)) indexed += count - segment.writers;
+    if (is_owned(segment)) indexed += count;
   });
 
+  MEMX_CHECK(table_bytes_ == count_table_bytes());
   MEMX_CHECK(pages == blobs_.size() && indexed == duplicates_.size());
   MEMX_CHECK(outgoing == outgoing_segments_ && spilled_bytes == spilled_bytes_);
   MEMX_CHECK(unspilled == stores_[0].by_age.size() + stores_[1].by_age.size());

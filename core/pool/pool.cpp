@@ -1,7 +1,7 @@
 // Storing, reading and releasing pages.
 #include "core/pool/pool.h"
 
-#include <cstring>
+#include "core/pool/batch.h"
 
 namespace memx {
 
@@ -18,7 +18,10 @@ Pool::Lease::~Lease() {
 }
 
 Pool::Pool(SegmentSource& source, size_t node_count, uint64_t (*hash)(Bytes))
-    : source_(source), hash_(hash), lanes_(2 * node_count) {}
+    : source_(source), hash_(hash), lanes_(2 * node_count) {
+  const MutexLock lock(mutex_);
+  note_table_bytes();
+}
 
 Pool::~Pool() {
   for (const Store& kind : stores_) {
@@ -29,61 +32,32 @@ Pool::~Pool() {
 }
 
 std::optional<Pool::Stored> Pool::put(EncodedPage page, Kind kind, Node node) {
-  const size_t lane = lane_index(node, kind);
-  const bool owned = kind == Kind::kOwned;
-  MEMX_CHECK(page.bytes.size() <= kPageSize);
-  const auto size = static_cast<uint32_t>(page.bytes.size());
-  if (page.codec == Codec::kZero) {
-    const MutexLock lock(mutex_);
-    const bool known = stores_[static_cast<size_t>(kind)].zero_references++ > 0;
-    return Stored{owned ? kOwnedZero : kCacheZero, owned && known, Codec::kZero, 0};
-  }
-  const uint64_t hash = owned ? hash_(page.bytes) : 0;
-
-  const MutexLock lock(mutex_);
-  MEMX_CHECK(lane < lanes_.size());
-  if (const BlobId equal = owned ? find_equal(page, hash, lane) : BlobId::kNone;
-      equal != BlobId::kNone) {
-    ++blobs_[equal].references;
-    return Stored{equal, true, page.codec, size};
-  }
-  const SegmentId segment_id = segment_with_room(lane, Blob::footprint_of(size));
-  if (segment_id == SegmentId::kNone) return std::nullopt;
-  Segment& segment = segments_[segment_id];
-  const BlobId id =
-      blobs_.add({.hash = hash & kPageChecksumMask, .codec = page.codec, .size = size & 0x7fff});
-  std::byte* target = segment.memory + segment.used;
-  link(id, segment_id, segment.used);
-  segment.used += Blob::footprint_of(size);
-  ++segment.memory_pins;
-  ++segment.writers;
-
-  {
-    const MutexUnlock unlock(mutex_);
-    std::copy(page.bytes.begin(), page.bytes.end(), target);
-  }
-
-  // No settle(): the new page keeps the segment alive.
-  --segment.memory_pins;
-  if (--segment.writers == 0 && segment.state == Segment::State::kOutgoing) {
-    copy_ended_.notify_all();
-  }
-  if (owned) duplicates_.insert(id);
-  return Stored{id, false, page.codec, size};
+  Batch batch(*this, kind, node, 1);
+  if (!batch.add(page)) return std::nullopt;
+  return batch.finish().front();
 }
 
-void Pool::release(std::span<const BlobId> ids) {
+uint64_t Pool::release(std::span<const BlobId> ids) {
+  uint64_t bytes = 0;
+  if (ids.empty()) return bytes;
   const MutexLock lock(mutex_);
   for (const BlobId id : ids) {
-    if (id != BlobId::kNone) release_one(id);
+    if (id != BlobId::kNone) bytes += release_one(id);
   }
+  note_table_bytes();
+  return bytes;
 }
 
-Pool::Info Pool::info(BlobId id) const {
-  if (is_zero(id)) return {Codec::kZero, 0, false};
+std::vector<Pool::Info> Pool::describe(std::span<const BlobId> ids) const {
+  std::vector<Info> infos(ids.size(), {Codec::kZero, 0, false});
+  if (ids.empty()) return infos;
   const MutexLock lock(mutex_);
-  const Blob& blob = blobs_[id];
-  return {blob.codec, blob.size, segments_[blob.segment].state == Segment::State::kSpilled};
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (is_zero(ids[i])) continue;
+    const Blob& blob = blobs_[ids[i]];
+    infos[i] = {blob.codec, blob.size, segments_[blob.segment].state == Segment::State::kSpilled};
+  }
+  return infos;
 }
 
 Pool::Lease Pool::open(std::span<const BlobId> ids, LeaseLimits limits) {
@@ -95,6 +69,10 @@ Pool::Lease Pool::open(std::span<const BlobId> ids, LeaseLimits limits) {
   size_t segments = 0;
   size_t spilled_pages = 0;
 
+  // The segment of the latest page, if that is in memory. Neighbours mostly share one.
+  SegmentId latest = SegmentId::kNone;
+  const std::byte* memory = nullptr;
+
   MutexLock lock(mutex_);
   for (const BlobId id : ids) {
     if (is_zero(id)) {
@@ -102,12 +80,15 @@ Pool::Lease Pool::open(std::span<const BlobId> ids, LeaseLimits limits) {
       continue;
     }
     const Blob& blob = blobs_[id];
-    while (segments_[blob.segment].state == Segment::State::kSliding) copy_ended_.wait(lock);
     MEMX_CHECK(blob.references > 0);
+    if (blob.segment == latest) {
+      lease.places_.emplace_back(EncodedPage{blob.codec, {memory + blob.offset(), blob.size}});
+      continue;
+    }
+    while (segments_[blob.segment].state == Segment::State::kSliding) copy_ended_.wait(lock);
     Segment& segment = segments_[blob.segment];
     const Lease::Pin pin{blob.segment, segment.state == Segment::State::kSpilled};
     if (pin.on_disk && spilled_pages++ == limits.spilled_pages) break;
-    // From the back, since neighbours mostly share a segment.
     if (std::find(lease.pins_.rbegin(), lease.pins_.rend(), pin) == lease.pins_.rend()) {
       if (!pin.on_disk) {
         if (segments >= limits.sure_segments && leased_segments_ >= limits.segments_of_all) break;
@@ -118,6 +99,8 @@ Pool::Lease Pool::open(std::span<const BlobId> ids, LeaseLimits limits) {
       lease.pins_.push_back(pin);
     }
     lease.places_.push_back(place_of(blob));
+    latest = pin.on_disk ? SegmentId::kNone : blob.segment;
+    memory = segment.memory;
   }
   return lease;
 }
@@ -139,19 +122,6 @@ Pool::Place Pool::place_of(const Blob& blob) const {
   return EncodedPage{blob.codec, Bytes(segment.memory + blob.offset(), blob.size)};
 }
 
-BlobId Pool::find_equal(EncodedPage page, uint64_t hash, size_t lane) const {
-  return duplicates_.find(hash, [&](BlobId id) {
-    mutex_.assume_held();
-    const Blob& blob = blobs_[id];
-    const Segment& segment = segments_[blob.segment];
-    return segment.lane == lane && segment.state != Segment::State::kSliding &&
-           blob.references < UINT32_MAX && blob.codec == page.codec &&
-           blob.size == page.bytes.size() &&
-           (blob.size == 0 ||
-            std::memcmp(segment.memory + blob.offset(), page.bytes.data(), blob.size) == 0);
-  });
-}
-
 SegmentId Pool::segment_with_room(size_t lane, uint32_t footprint) {
   SegmentId& open = lanes_[lane].open;
   if (open != SegmentId::kNone && segments_[open].used + footprint <= kFrameSize) return open;
@@ -166,17 +136,25 @@ SegmentId Pool::segment_with_room(size_t lane, uint32_t footprint) {
   kind.by_age.emplace_hint(kind.by_age.end(), segment.serial, open);
   ++kind.segments_held;
   ++lanes_[lane].segments;
+  note_table_bytes();
   return open;
 }
 
-void Pool::link(BlobId id, SegmentId segment_id, uint32_t offset) {
+void Pool::offer_room(SegmentId id) {
+  const Segment& segment = segments_[id];
+  SegmentId& open = lanes_[segment.lane].open;
+  const size_t open_used = open == SegmentId::kNone ? kFrameSize : segments_[open].used;
+  if (segment.used + kPageSize <= open_used) open = id;
+}
+
+void Pool::link(BlobId id, SegmentId segment_id, uint32_t offset, BlobId before) {
   Blob& blob = blobs_[id];
   Segment& segment = segments_[segment_id];
   blob.segment = segment_id;
   blob.set_offset(offset);
-  // Pages may have been appended while compaction was filling the room that it had reserved.
-  blob.previous = segment.last;
-  blob.next = BlobId::kNone;
+  // Pages may have been appended while a batch or compaction was filling the room that it had.
+  blob.previous = before != BlobId::kNone ? before : segment.last;
+  blob.next = before != BlobId::kNone ? blobs_[before].next : BlobId::kNone;
   while (blob.previous != BlobId::kNone && blobs_[blob.previous].offset() > offset) {
     blob.next = std::exchange(blob.previous, blobs_[blob.previous].previous);
   }
@@ -208,26 +186,29 @@ void Pool::unlink(BlobId id) {
   }
 }
 
-void Pool::release_one(BlobId id) {
+uint32_t Pool::release_one(BlobId id) {
   if (is_zero(id)) {
     const Kind kind = id == kOwnedZero ? Kind::kOwned : Kind::kCache;
     uint64_t& references = stores_[static_cast<size_t>(kind)].zero_references;
     MEMX_CHECK(references > 0);
     if (--references == 0 && kind == Kind::kOwned) ++released_copies_;
-    return;
+    return 0;
   }
   Blob& blob = blobs_[id];
   MEMX_CHECK(blob.references > 0);
-  if (--blob.references > 0) return;
+  const uint32_t size = blob.size;
+  if (--blob.references > 0) return size;
   const SegmentId segment_id = blob.segment;
-  if (const Segment& segment = segments_[segment_id]; is_owned(segment)) {
+  const Segment& segment = segments_[segment_id];
+  if (is_owned(segment)) {
     ++released_copies_;
     released_bytes_ += blob.size;
     if (segment.state != Segment::State::kSpilled) duplicates_.erase(id);
   }
   unlink(id);
   blobs_.remove(id);
-  settle(segment_id);
+  if (segment.empty() || segment.state == Segment::State::kSpilled) settle(segment_id);
+  return size;
 }
 
 void Pool::leave_lane(SegmentId id) {
@@ -256,6 +237,7 @@ bool Pool::settle(SegmentId id) {
   if (frees_memory && !spilled) {
     leave_lane(id);
     segments_.remove(id);
+    note_table_bytes();
   }
   return frees_memory;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <optional>
@@ -26,7 +27,7 @@ class SegmentSource {
 };
 
 /// Thread-safe. Makes no system calls for I/O, and never copies or decodes under its lock.
-/// Leases must end before the pool does.
+/// Leases and batches must end before the pool does.
 class Pool {
  public:
   enum class Kind : uint8_t {
@@ -86,6 +87,9 @@ class Pool {
     std::vector<Pin> pins_;
   };
 
+  /// Stores many pages for a few turns of the lock; see batch.h.
+  class Batch;
+
   /// Where open() stops short.
   struct LeaseLimits {
     /// Segments in memory that the lease may pin in any case.
@@ -133,10 +137,11 @@ class Pool {
   /// equals one in memory on the same node, byte for byte when encoded, shares that copy.
   std::optional<Stored> put(EncodedPage page, Kind kind, Node node);
 
-  /// Drops one reference from each, skipping kNone. Empty segments go back to the source.
-  void release(std::span<const BlobId> ids);
+  /// Drops one reference from each, skipping kNone. Empty segments go back to the source. Returns
+  /// the sum of the pages' sizes.
+  uint64_t release(std::span<const BlobId> ids);
 
-  Info info(BlobId id) const;
+  std::vector<Info> describe(std::span<const BlobId> ids) const;
   /// Leases the first of `ids`, as many as `limits` allow. Takes the pool's lock once, as does the
   /// lease's end, and waits only while compact() slides the pages of one of their segments.
   Lease open(std::span<const BlobId> ids, LeaseLimits limits = {SIZE_MAX, SIZE_MAX, SIZE_MAX});
@@ -161,8 +166,8 @@ class Pool {
   uint64_t dead_bytes() const;
   /// Cheap: whether take_dead_disk_space() has anything to look at.
   bool has_dead_disk_space() const;
-  /// Cheap: the memory held beside the segments.
-  uint64_t table_bytes() const;
+  /// Takes no lock: the memory held beside the segments.
+  uint64_t table_bytes() const { return table_bytes_; }
   /// Cheap: owned segments in memory, open ones too, that are not being spilled.
   uint64_t spillable_segments() const;
   Stats stats() const;
@@ -208,12 +213,16 @@ class Pool {
 
   void end_lease(std::span<const Lease::Pin> pins);
 
-  BlobId find_equal(EncodedPage page, uint64_t hash, size_t lane) const MEMX_REQUIRES(mutex_);
   Place place_of(const Blob& blob) const MEMX_REQUIRES(mutex_);
   SegmentId segment_with_room(size_t lane, uint32_t footprint) MEMX_REQUIRES(mutex_);
-  void link(BlobId id, SegmentId segment_id, uint32_t offset) MEMX_REQUIRES(mutex_);
+  /// `before`, if given, is the page just before it in the segment, which saves a search.
+  void link(BlobId id, SegmentId segment_id, uint32_t offset, BlobId before = BlobId::kNone)
+      MEMX_REQUIRES(mutex_);
+  /// Has the next pages of its lane go to this segment, if it has more room than the open one.
+  void offer_room(SegmentId id) MEMX_REQUIRES(mutex_);
   void unlink(BlobId id) MEMX_REQUIRES(mutex_);
-  void release_one(BlobId id) MEMX_REQUIRES(mutex_);
+  /// Returns the page's size.
+  uint32_t release_one(BlobId id) MEMX_REQUIRES(mutex_);
   void leave_lane(SegmentId id) MEMX_REQUIRES(mutex_);
   /// Gives up what the segment no longer needs, perhaps its record. True if memory went back.
   bool settle(SegmentId id) MEMX_REQUIRES(mutex_);
@@ -224,6 +233,7 @@ class Pool {
   void move_pages(SegmentId from, SegmentId to) MEMX_REQUIRES(mutex_);
 
   uint64_t count_table_bytes() const MEMX_REQUIRES(mutex_);
+  void note_table_bytes() MEMX_REQUIRES(mutex_) { table_bytes_ = count_table_bytes(); }
   void audit_segment(SegmentId id) const MEMX_REQUIRES(mutex_);
 
   SegmentSource& source_;
@@ -233,11 +243,11 @@ class Pool {
   Mutex maintenance_mutex_;
 
   mutable Mutex mutex_;
-  /// Signalled when a slide ends, and when the last copy into an outgoing segment does.
+  /// Signalled when a slide ends, and when the last batch leaves an outgoing segment.
   std::condition_variable copy_ended_;
   BlobTable blobs_ MEMX_GUARDED_BY(mutex_);
   SegmentTable segments_ MEMX_GUARDED_BY(mutex_);
-  /// Holds every owned page that is in memory, from the moment it is completely copied.
+  /// Holds every owned page that is in memory.
   DuplicateIndex duplicates_ MEMX_GUARDED_BY(mutex_) = DuplicateIndex(blobs_);
   std::vector<Lane> lanes_ MEMX_GUARDED_BY(mutex_);
   std::array<Store, 2> stores_ MEMX_GUARDED_BY(mutex_);
@@ -250,6 +260,7 @@ class Pool {
   uint64_t spilled_bytes_ MEMX_GUARDED_BY(mutex_) = 0;
   uint64_t released_copies_ MEMX_GUARDED_BY(mutex_) = 0;
   uint64_t released_bytes_ MEMX_GUARDED_BY(mutex_) = 0;
+  std::atomic<uint64_t> table_bytes_ = 0;
 };
 
 }  // namespace memx

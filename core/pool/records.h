@@ -87,7 +87,7 @@ struct Segment {
   uint32_t page_bytes = 0;
   /// Leases on the memory, and copies or disk writes that use it.
   uint32_t memory_pins = 0;
-  /// Calls of put() that are still copying.
+  /// Batches that have room in it, which they are still filling.
   uint32_t writers = 0;
   uint32_t disk_leases = 0;
   DiskExtent extent{};

@@ -11,12 +11,17 @@ std::vector<Pool::Outgoing> Pool::begin_spill(size_t segment_limit) {
     for (const auto& [serial, id] : store(Kind::kOwned).by_age) {
       if (picked.size() == segment_limit) return;
       const Segment& segment = segments_[id];
-      if (segment.state != Segment::State::kInMemory || segment.empty()) continue;
+      // The pages of a batch may yet appear anywhere.
+      const bool growing = segment.writers > 0;
+      if (segment.state != Segment::State::kInMemory || (segment.empty() && !growing)) continue;
       if ((lanes_[segment.lane].open == id) != open) continue;
-      const Blob& last = blobs_[segment.last];
-      const auto begin =
-          static_cast<uint32_t>(round_down(blobs_[segment.first].offset(), kDiskBlock));
-      const uint64_t end = round_up(last.offset() + last.footprint(), kDiskBlock);
+      uint32_t begin = 0;
+      uint64_t end = segment.used;
+      if (!growing) {
+        begin = static_cast<uint32_t>(round_down(blobs_[segment.first].offset(), kDiskBlock));
+        end = blobs_[segment.last].offset() + blobs_[segment.last].footprint();
+      }
+      end = round_up(end, kDiskBlock);
       picked.push_back({id, begin, Bytes(segment.memory + begin, end - begin)});
     }
   };
@@ -49,6 +54,7 @@ void Pool::finish_spill(SegmentId id, DiskExtent extent) {
   segment.state = Segment::State::kSpilled;
   segment.extent = extent;
   segment.unreported = segment.used - segment.live;
+  note_table_bytes();
   --outgoing_segments_;
   --segment.memory_pins;
   settle(id);
@@ -60,9 +66,7 @@ void Pool::abort_spill(SegmentId id) {
   MEMX_CHECK(segment.state == Segment::State::kOutgoing);
   segment.state = Segment::State::kInMemory;
   // With the disk full, the room that is left in the segment is needed more than ever.
-  SegmentId& open = lanes_[segment.lane].open;
-  const size_t open_used = open == SegmentId::kNone ? kFrameSize : segments_[open].used;
-  if (segment.used + kPageSize <= open_used) open = id;
+  offer_room(id);
   --outgoing_segments_;
   --segment.memory_pins;
   settle(id);
@@ -88,6 +92,7 @@ std::optional<Pool::DeadSpace> Pool::take_dead_disk_space() {
     if (segment.empty()) {
       dead.freed = segment.extent;
       segments_.remove(id);
+      note_table_bytes();
     }
     return dead;
   }

@@ -78,7 +78,7 @@ std::string name_mapping_limits() {
 uint64_t malloc_arena_share() {
   constexpr uint64_t kUsualArenasPerCore = 8;
   return std::min(round_down(soft_limit(RLIMIT_AS).value_or(0) / 16, kArenaSize),
-                  kUsualArenasPerCore * usable_cores() * kArenaSize);
+                  kUsualArenasPerCore * allowed_cores() * kArenaSize);
 }
 
 void restrain_malloc_arenas() {

@@ -55,7 +55,25 @@ std::optional<std::vector<Number>> numbers_of(int id, const char* name) {
   return numbers;
 }
 
+/// Fills `nodes` with those that the policy names. Nothing if the call is refused.
+std::optional<MemoryPolicy> read_policy(Mask& nodes) {
+  // Older headers lack it.
+  constexpr int kWeightedInterleave = 6;
+  int mode = MPOL_DEFAULT;
+  if (get_mempolicy(&mode, nodes.words(), nodes.bit_count(), nullptr, 0) != 0) return std::nullopt;
+  if (nodes.members().empty()) return MemoryPolicy::kLocal;
+  // Flags lie above the low byte.
+  mode &= 0xff;
+  return mode == MPOL_INTERLEAVE || mode == kWeightedInterleave ? MemoryPolicy::kInterleaved
+                                                                : MemoryPolicy::kConfined;
+}
+
 }  // namespace
+
+MemoryPolicy memory_policy() {
+  Mask nodes = Mask::of_nodes();
+  return read_policy(nodes).value_or(MemoryPolicy::kLocal);
+}
 
 // libnuma's helpers print when a call is refused or sysfs is hidden, exit when memory runs out, and
 // in older versions numa_available() overlooks EPERM. So policies go through its bare wrappers, and
@@ -63,15 +81,14 @@ std::optional<std::vector<Number>> numbers_of(int id, const char* name) {
 std::vector<NumaNode> numa_nodes() {
   Mask allowed = Mask::of_nodes();
   Mask of_policy = Mask::of_nodes();
-  int policy = MPOL_DEFAULT;
-  if (get_mempolicy(nullptr, allowed.words(), allowed.bit_count(), nullptr, MPOL_F_MEMS_ALLOWED) !=
+  const std::optional<MemoryPolicy> policy = read_policy(of_policy);
+  if (!policy ||
+      get_mempolicy(nullptr, allowed.words(), allowed.bit_count(), nullptr, MPOL_F_MEMS_ALLOWED) !=
           0 ||
-      get_mempolicy(&policy, of_policy.words(), of_policy.bit_count(), nullptr, 0) != 0 ||
       mbind(nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0) != 0) {
     return {};
   }
-  // A range's policy would override `numactl --membind`. Flags lie above the low byte.
-  const bool bound = (policy & 0xff) == MPOL_BIND;
+  const bool anywhere = *policy == MemoryPolicy::kLocal;
 
   std::vector<NumaNode> nodes;
   for (int id = 0; id <= numa_max_node(); ++id) {
@@ -79,7 +96,7 @@ std::vector<NumaNode> numa_nodes() {
     const auto cpus = numbers_of<unsigned>(id, "cpulist");
     const auto distances = numbers_of<int>(id, "distance");
     if (!cpus || !distances) return {};
-    nodes.push_back({id, allowed.has(id) && (!bound || of_policy.has(id)), *cpus, *distances});
+    nodes.push_back({id, allowed.has(id) && (anywhere || of_policy.has(id)), *cpus, *distances});
   }
   for (const NumaNode& node : nodes) {
     if (node.distances.size() != nodes.size()) return {};

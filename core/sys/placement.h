@@ -9,12 +9,22 @@ namespace memx::sys {
 
 struct NumaNode {
   int id = 0;
-  /// Whether it has memory that the calling thread may use.
+  /// Whether it has memory that the calling thread may use, and its policy does not pass over.
   bool usable = false;
   std::vector<unsigned> cpus;
   /// To each node, in the order of the list that this one is in.
   std::vector<int> distances;
 };
+
+/// What the calling thread's memory policy, which `numactl` sets, asks of the usable nodes.
+enum class MemoryPolicy {
+  /// Nothing: memory is best near its user.
+  kLocal,
+  /// That memory comes from them, always or while they have room.
+  kConfined,
+  kInterleaved,
+};
+MemoryPolicy memory_policy();
 
 /// Every node. None where memory policies are refused or the layout cannot be read.
 std::vector<NumaNode> numa_nodes();

@@ -29,7 +29,9 @@ Result<Poller> Poller::create() {
 }
 
 Status Poller::watch(const Descriptor& descriptor, Event event) const {
-  return add(epoll_, descriptor, event == Event::kReadable ? EPOLLIN : EPOLLPRI, kWatched);
+  uint32_t events = event == Event::kUrgent ? EPOLLPRI : EPOLLIN;
+  if (event == Event::kReadableForOne) events |= EPOLLEXCLUSIVE;
+  return add(epoll_, descriptor, events, kWatched);
 }
 
 // The bell is never read: every write is a new edge, and its 64-bit count cannot fill up.

@@ -13,7 +13,12 @@ namespace memx::sys {
 /// changes. Thread-safe.
 class Poller {
  public:
-  enum class Event { kReadable, kUrgent };
+  enum class Event {
+    kReadable,
+    /// Of the pollers that watch the descriptor so, only one that has a sleeper is woken.
+    kReadableForOne,
+    kUrgent,
+  };
   static constexpr std::chrono::milliseconds kForEver{-1};
 
   static Result<Poller> create();

@@ -70,16 +70,21 @@ void map_afresh(MutableBytes range) {
 }
 
 void publish_copy(std::byte* to, Bytes from, Protection protection) {
-  void* start = nullptr;
-  insist("mmap", [&] {
-    start = ::mmap(nullptr, from.size(), PROT_READ | PROT_WRITE, kAnonymous | MAP_POPULATE, -1, 0);
-    return start != MAP_FAILED;
-  });
-  const MutableBytes copy(static_cast<std::byte*>(start), from.size());
-  keep_from_core_dumps(copy);
-  std::memcpy(copy.data(), from.data(), from.size());
-  if (protection != Protection::kReadWrite) protect(copy, protection);
-  insist("mremap", [&] { return remap(to, copy, 0); });
+  for (size_t piece = from.size(); !from.empty(); to += piece, from = from.subspan(piece)) {
+    piece = std::min(piece, from.size());
+    void* start = nullptr;
+    insist("mmap", [&] {
+      start = ::mmap(nullptr, piece, PROT_READ | PROT_WRITE, kAnonymous | MAP_POPULATE, -1, 0);
+      // Under a limit there may be addresses for less.
+      if (start == MAP_FAILED) piece = std::min(piece, 4 * kPageSize);
+      return start != MAP_FAILED;
+    });
+    const MutableBytes copy(static_cast<std::byte*>(start), piece);
+    keep_from_core_dumps(copy);
+    std::memcpy(copy.data(), from.data(), piece);
+    if (protection != Protection::kReadWrite) protect(copy, protection);
+    insist("mremap", [&] { return remap(to, copy, 0); });
+  }
 }
 
 bool can_transplant() {

@@ -51,7 +51,7 @@ pid_t process_id() { return ::getpid(); }
 
 pid_t thread_id() { return ::gettid(); }
 
-unsigned usable_cores() {
+unsigned allowed_cores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
   return std::max(1U, std::thread::hardware_concurrency());

@@ -20,7 +20,7 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body);
 pid_t process_id();
 pid_t thread_id();
 
-/// The cores this process may run on.
-unsigned usable_cores();
+/// The cores this process may run on. Work is sized by usable_cores(), which knows of quotas.
+unsigned allowed_cores();
 
 }  // namespace memx::sys

@@ -5,6 +5,7 @@ suites += {
       'damage_test.cpp',
       'duplicates_test.cpp',
       'golden_test.cpp',
+      'index_cache_test.cpp',
       'layout_test.cpp',
       'models.cpp',
       'pending_file_test.cpp',

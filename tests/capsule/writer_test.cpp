@@ -122,17 +122,14 @@ TEST_F(Index, IsReadLazilyManyBlocksAtATime) {
   write_numbered(path, 1000 * kPagesPerFrame);
   const auto capsule = must(Capsule::open(path, kMiB));
   EXPECT_GT(capsule->index_size(), kMiB);
-  EXPECT_LT(capsule->footprint(), kMiB + 160 * kKiB);
-  EXPECT_FALSE(capsule->can_locate_at_once({0, 1}));
-  int waits = 0;
+  EXPECT_EQ(capsule->records_size(), 0U);
+  std::vector<Piece> pieces;
   for (uint64_t first = 0; first < capsule->page_count(); first += kPagesPerFrame) {
-    std::vector<Piece> pieces;
-    waits += capsule->can_locate_at_once({first, kPagesPerFrame}) ? 0 : 1;
     ASSERT_OK(capsule->locate({first, kPagesPerFrame}, pieces));
-    ASSERT_EQ(pieces.size(), kPagesPerFrame);
+    ASSERT_EQ(std::exchange(pieces, {}).size(), kPagesPerFrame);
+    ASSERT_GT(capsule->records_size(), 100 * kKiB);
+    ASSERT_LE(capsule->records_size(), kMiB);
   }
-  EXPECT_LE(waits, 20);
-  EXPECT_FALSE(capsule->can_locate_at_once({0, 1}));
 }
 
 TEST_F(Index, StaysWholeInMemoryIfItFits) {
@@ -140,11 +137,12 @@ TEST_F(Index, StaysWholeInMemoryIfItFits) {
   const auto capsule = must(Capsule::open(path));
   std::vector<Piece> pieces;
   ASSERT_OK(capsule->locate({0, capsule->page_count()}, pieces));
-  EXPECT_TRUE(capsule->can_locate_at_once({0, capsule->page_count()}));
+  fs::resize_file(path, 0);
+  EXPECT_OK(capsule->locate({0, capsule->page_count()}, pieces));
   EXPECT_LT(capsule->footprint(), 2 * capsule->index_size());
 }
 
-TEST_F(Index, ServesManyThreadsFromOneBlockOfCache) {
+TEST_F(Index, ServesManyThreadsFromTheSmallestCache) {
   write_numbered(path, 2000);
   const auto capsule = must(Capsule::open(path, 0));
   std::vector<std::jthread> threads;

@@ -34,7 +34,7 @@ size_t count_descriptors() {
 }
 
 size_t count_threads() {
-  constexpr size_t kMostPreadThreads = 8;
+  constexpr size_t kMostPreadThreads = 64;
   size_t count = 0;
   size_t pread_threads = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/task")) {

@@ -154,7 +154,7 @@ void sweep(const Scenario& scenario, const Planner& plan, const Judge& may_end_s
     }
 
     // Much of a case is waiting for the disk.
-    const size_t at_once = std::min(2 * sys::usable_cores(), 16U);
+    const size_t at_once = std::min(2 * sys::allowed_cores(), 16U);
     std::map<pid_t, std::unique_ptr<Case>> running;
     for (auto next = faults.begin(); next != faults.end() || !running.empty();) {
       if (next != faults.end() && running.size() < at_once) {

@@ -1,5 +1,5 @@
 # shellcheck shell=dash
-# What runs in the guest. Usage: checks.sh short|full
+# What runs in the guest. Usage: checks.sh short|full|server
 failed=0
 
 # check NAME COMMAND...: prints one line, and the command's output only if it fails.
@@ -43,6 +43,12 @@ with_strict_overcommit() {
 }
 
 echo "Linux $(uname -r), nodes $(cat /sys/devices/system/node/online)"
+if [ "$1" = server ]; then
+  check_tests auto 'Server.*'
+  check_tests signal 'Server.*:-*Quota*'
+  exit $failed
+fi
+
 check_tests auto 'OldKernel.*'
 check_tests auto 'TwoNodes.*'
 check_tests auto 'FullDisk.*'

@@ -11,7 +11,7 @@ stty -F /dev/ttyS1 -onlcr
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t cgroup2 cgroup /sys/fs/cgroup
-echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+echo +memory +cpu >/sys/fs/cgroup/cgroup.subtree_control
 until [ -b /dev/nvme0n2 ]; do sleep 0.1; done
 mount -t ext4 /dev/nvme0n2 /small
 chmod 1777 /tmp /var/tmp

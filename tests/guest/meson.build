@@ -7,6 +7,7 @@ executable(
     'full_disk_test.cpp',
     'memory_limit_test.cpp',
     'old_kernel_test.cpp',
+    'server_test.cpp',
     'strict_overcommit_test.cpp',
     'two_nodes_test.cpp',
   ),

@@ -1,61 +1,11 @@
-// Where memory lands, by the kernel's account. In the guest, node n has CPU n.
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <array>
-#include <sstream>
-#include <thread>
-
-#include "tests/guest/fixtures.h"
+// Memory goes to the node of the thread that uses it.
+#include "tests/guest/nodes.h"
 
 namespace memx::test {
 namespace {
 
 constexpr size_t kSize = 12 * kMiB;
-constexpr int64_t kKernelPage = 4 * kKiB;
 constexpr Pattern kWeights = Pattern::weights(1);
-
-/// Bytes on each node.
-using Spread = std::array<int64_t, 2>;
-
-/// On a thread of its own, since memx keeps to the CPUs that its first caller was allowed.
-void on_node(int node, const std::function<void()>& body) {
-  std::thread([&] {
-    cpu_set_t cpus{};
-    CPU_SET(node, &cpus);
-    ASSERT_EQ(::sched_setaffinity(0, sizeof cpus, &cpus), 0);
-    body();
-  }).join();
-}
-
-/// The resident part of a range.
-Spread spread_of(Bytes range) {
-  std::vector<const std::byte*> pages;
-  for (size_t at = 0; at < range.size(); at += kKernelPage) pages.push_back(&range[at]);
-  std::vector<int> nodes(pages.size());
-  EXPECT_EQ(::syscall(SYS_move_pages, 0, pages.size(), pages.data(), nullptr, nodes.data(), 0), 0);
-  Spread spread{};
-  for (const int node : nodes) {
-    if (node >= 0) spread.at(node) += kKernelPage;
-  }
-  return spread;
-}
-
-/// All of the process's anonymous memory, once memx has freed its spare frames.
-Spread spread_of_process() {
-  EXPECT_OK(call(memx_runtime_trim(0, nullptr)));
-  Spread spread{};
-  std::ifstream maps("/proc/self/numa_maps");
-  for (std::string line; std::getline(maps, line);) {
-    if (line.find(" file=") != std::string::npos) continue;
-    std::istringstream fields(line);
-    for (std::string field; fields >> field;) {
-      if (field[0] == 'N') spread.at(field[1] - '0') += std::stol(field.substr(3)) * kKernelPage;
-    }
-  }
-  return spread;
-}
 
 class TwoNodes : public testing::TestWithParam<int> {
  protected:

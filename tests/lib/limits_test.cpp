@@ -77,7 +77,9 @@ class Limits : public BackendTest {
 
   /// What memx's threads and its work take, generously.
   static uint64_t needed_to_start() {
-    return 160 * kMiB + 64 * kMiB * std::min(::sysconf(_SC_NPROCESSORS_ONLN), 16L);
+    const uint64_t cores = ::sysconf(_SC_NPROCESSORS_ONLN);
+    return 160 * kMiB + 64 * kMiB * std::min<uint64_t>(cores, 16) +
+           16 * kMiB * left_after(cores, 16);
   }
 };
 
@@ -140,6 +142,32 @@ TEST_P(Limits, APoolWithoutAddressesSpillsEarly) {
     // Too few for the quarter of the budget that the pool usually gets.
     leave_addresses(40 * kMiB);
     expect_the_budget_to_hold(160 * kMiB, kLargerBudget);
+  });
+}
+
+TEST_P(Limits, TheBudgetHoldsAfterTheProgramHasUsedUpItsAddresses) {
+  run([] {
+    constexpr uint64_t kSize = 200 * kMiB;
+    constexpr uint64_t kItsBudget = 32 * kMiB;
+    ASSERT_OK(call(memx_set_budget(kItsBudget)));
+    set_limit(RLIMIT_AS, std::max<uint64_t>(4'000'000'000, 3 * needed_to_start()));
+    auto* words = static_cast<uint64_t*>(memx_runtime_malloc(kSize));
+    ASSERT_NE(words, nullptr) << memx_last_error();
+    // What is left is enough for malloc, and too little for slots.
+    const uint64_t before = process_figure("VmRSS");
+    void* for_malloc = ::mmap(nullptr, 3 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t size = kGiB; size >= kMiB; size /= 2) {
+      while (take_addresses(size)) {
+      }
+    }
+    ASSERT_EQ(::munmap(for_malloc, 3 * kMiB), 0);
+
+    for (size_t i = 0; i < kSize / 8; ++i) words[i] = i / 64;
+    EXPECT_EQ(counters().overdrafts, 0U);
+    EXPECT_LE(process_figure("VmRSS"), before + kItsBudget + 18 * kMiB);
+    size_t wrong = 0;
+    for (size_t i = 0; i < kSize / 8; ++i) wrong += words[i] == i / 64 ? 0 : 1;
+    EXPECT_EQ(wrong, 0U);
   });
 }
 

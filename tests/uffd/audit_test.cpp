@@ -57,7 +57,8 @@ TEST_F(Audit, FindsAChargeThatNoFrameExplains) {
 
 TEST_F(Audit, FindsAPresentPageWhoseCopyHasNoStamp) {
   Lock lock(table.mutex());
-  loaded_frame(lock).attach_blob(1, BlobId{1});
+  const Pool::Stored blob{BlobId{1}, false, Codec::kRaw, 1};
+  loaded_frame(lock).attach_blobs(PageMask::only(1), {&blob, 1});
   EXPECT_DEATH(table.audit(), "stamped");
 }
 

@@ -4,11 +4,15 @@ suites += {
   'policy': {
     'sources': files(
       'audit_test.cpp',
+      'decoders_test.cpp',
+      'eviction_bars_test.cpp',
       'frame_slots_test.cpp',
       'governor_test.cpp',
       'policy_test.cpp',
       'region_test.cpp',
       'victim_order_test.cpp',
+      'waiting_test.cpp',
+      'worker_pool_test.cpp',
     ),
     'dependencies': [uffd_dep],
   },
@@ -17,9 +21,13 @@ suites += {
       'heap_test.cpp',
       'lease_test.cpp',
       'model_test.cpp',
+      'server_test.cpp',
       'shortage_test.cpp',
       'stress_test.cpp',
     ),
-    'dependencies': [uffd_dep],
+    'dependencies': [
+      uffd_dep,
+      declare_dependency(link_args: '-Wl,--wrap=pread64,--wrap=pwrite64'),
+    ],
   },
 }

@@ -46,9 +46,9 @@ class PagerTest : public testing::TestWithParam<Path> {
 
   /// The pager is audited every few milliseconds, whatever it is doing.
   void start(const Settings& chosen, Clock& clock = Clock::steady(),
-             MemoryProbe probe = MemoryProbe()) {
+             MemoryProbe probe = MemoryProbe(), Numa numa = Numa::probe()) {
     auditor_ = {};
-    pager = must(Pager::create(chosen, std::move(probe), clock));
+    pager = must(Pager::create(chosen, std::move(probe), clock, std::move(numa)));
     auditor_ = std::jthread([this](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         pager->audit();

@@ -41,10 +41,11 @@ void Accounts::refile(Frame& frame) {
   move_to(frame, queue_for(frame));
   sum_for(bytes_, frame) += filing.resident_bytes_;
 
-  if (is_dormant(frame)) {
-    dormant_.insert(&frame);
+  if (is_dormant(frame) == filing.among_dormant_.has_value()) return;
+  if (filing.among_dormant_) {
+    dormant_.erase(*std::exchange(filing.among_dormant_, std::nullopt));
   } else {
-    dormant_.erase(&frame);
+    filing.among_dormant_ = dormant_.insert(dormant_.end(), &frame);
   }
 }
 
@@ -63,13 +64,12 @@ void Accounts::move_to(Frame& frame, FrameQueue target) {
 void Accounts::attach_blobs(Frame& frame, PageMask pages, std::span<const Pool::Stored> blobs) {
   MEMX_CHECK(blobs.size() == pages.count());
   if (pages.none()) return;
+  frame.attach_blobs(pages, blobs);
+  const PageMask cached = pages & frame.in_file();
+  cached_pages_ += cached.count();
   auto blob = blobs.begin();
-  for (const size_t page : pages) {
-    frame.attach_blob(page, blob->id);
-    if (frame.in_file().has(page)) {
-      cached_bytes_ += blob->size;
-      ++cached_pages_;
-    }
+  for (const size_t page : cached.any() ? pages : PageMask()) {
+    if (cached.has(page)) cached_bytes_ += blob->size;
     ++blob;
   }
   if (cached_pages_ >= 4 * kPagesPerFrame) {
@@ -80,40 +80,31 @@ void Accounts::attach_blobs(Frame& frame, PageMask pages, std::span<const Pool::
 void Accounts::drop_blobs(Frame& frame, PageMask pages) {
   pages &= frame.stored();
   if (pages.none()) return;
-  PerPage<BlobId> ids;
-  size_t count = 0;
-  for (const size_t page : pages) {
-    const BlobId id = frame.detach_blob(page);
-    ids[count++] = id;
-    if (frame.in_file().has(page)) {
-      cached_bytes_ -= pool_.info(id).size;
-      --cached_pages_;
-    }
-  }
-  pool_.release(std::span(ids).first(count));
+  const PageMask cached = pages & frame.in_file();
+  cached_pages_ -= cached.count();
+  cached_bytes_ -= pool_.release(frame.detach_blobs(cached));
+  pool_.release(frame.detach_blobs(pages - cached));
 }
 
 void Accounts::freshen(Frame& frame) {
   Filing& filing = frame.filing;
   filing.load_number_ = loads_;
+  filing.doubts_ = doubts_;
   if (filing.queue_ == FrameQueue::kNone) return;
   std::list<Frame*>& frames = queues_[static_cast<size_t>(filing.queue_)];
   frames.splice(frames.end(), frames, filing.position_);
 }
 
-void Accounts::doubt_read_ahead() {
-  for (Frame* frame : queue(FrameQueue::kAhead)) frame->filing.load_number_ = 0;
-}
-
 void Accounts::audit_filing(Frame& frame) const {
   const Filing& filing = frame.filing;
   MEMX_CHECK(filing.queue_ == FrameQueue::kNone || *filing.position_ == &frame);
+  MEMX_CHECK(!filing.among_dormant_ || **filing.among_dormant_ == &frame);
   MEMX_CHECK(filing.held_bytes_ == frame.held().bytes() && filing.kept_ == frame.kept());
   if (frame.busy()) return;
   MEMX_CHECK(filing.queue_ == queue_for(frame));
   MEMX_CHECK(filing.resident_bytes_ == frame.present().bytes());
   MEMX_CHECK(filing.stored_pages_ == (frame.stored() - frame.present()).count());
-  MEMX_CHECK(dormant_.contains(&frame) == is_dormant(frame));
+  MEMX_CHECK(filing.among_dormant_.has_value() == is_dormant(frame));
 }
 
 void Accounts::audit(const FrameTable& table) const {
@@ -133,9 +124,11 @@ void Accounts::audit(const FrameTable& table) const {
       kept += frame.kept() ? 1 : 0;
       held += frame.held().bytes();
       bookkeeping += filing.table_bytes_;
-      dormant += dormant_.count(&frame);
+      dormant += filing.among_dormant_ ? 1 : 0;
       cached_pages += frame.cached().count();
-      for (const size_t page : frame.cached()) cached_bytes += pool_.info(frame.blob(page)).size;
+      for (const Pool::Info& page : pool_.describe(frame.blobs(frame.cached()))) {
+        cached_bytes += page.size;
+      }
     });
     MEMX_CHECK(region->counters.resident_pages * kPageSize == resident_here);
     MEMX_CHECK(region->counters.stored_pages == stored_pages && region->kept_frames == kept);

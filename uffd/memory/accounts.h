@@ -1,7 +1,7 @@
 // The count of what is in memory, and the queues that frames wait in.
 #pragma once
 
-#include <set>
+#include <list>
 
 #include "core/budget.h"
 #include "uffd/table/frame_table.h"
@@ -39,16 +39,16 @@ class Accounts {
   /// Ages are counted in loads.
   void count_load(Frame& frame) MEMX_LOCKED { frame.filing.load_number_ = ++loads_; }
   uint64_t age_of(const Frame& frame) const MEMX_LOCKED {
-    return loads_ - frame.filing.load_number_;
+    const Filing& filing = frame.filing;
+    const bool doubted = filing.queue_ == FrameQueue::kAhead && filing.doubts_ != doubts_;
+    return doubted ? loads_ : loads_ - filing.load_number_;
   }
   /// Makes the frame the youngest, and sends it to the back of its queue.
   void freshen(Frame& frame) MEMX_LOCKED;
   /// Makes the frames that were loaded in advance the first to go, unless they are freshened.
-  void doubt_read_ahead() MEMX_LOCKED;
+  void doubt_read_ahead() MEMX_LOCKED { ++doubts_; }
   /// A frame with cached copies that the policy did not ask for, as a sleeping model has; or null.
-  Frame* first_dormant() const MEMX_LOCKED {
-    return dormant_.empty() ? nullptr : *dormant_.begin();
-  }
+  Frame* first_dormant() const MEMX_LOCKED { return dormant_.empty() ? nullptr : dormant_.front(); }
 
   uint64_t bytes_in(FrameQueue name, Side side) const MEMX_LOCKED {
     return bytes_[static_cast<size_t>(name)][static_cast<size_t>(side)];
@@ -81,7 +81,7 @@ class Accounts {
   Pool& pool_;
   std::array<std::list<Frame*>, kQueues> queues_ MEMX_GUARDED;
   QueueBytes bytes_ MEMX_GUARDED = {};
-  std::set<Frame*> dormant_ MEMX_GUARDED;
+  std::list<Frame*> dormant_ MEMX_GUARDED;
   uint64_t held_bytes_ MEMX_GUARDED = 0;
   uint64_t cached_bytes_ MEMX_GUARDED = 0;
   uint64_t cached_pages_ MEMX_GUARDED = 0;
@@ -89,6 +89,7 @@ class Accounts {
   uint64_t pooled_frame_size_ MEMX_GUARDED = kFrameSize / 3 * 2;
   uint64_t charged_pool_tables_ MEMX_GUARDED = 0;
   uint64_t loads_ MEMX_GUARDED = 0;
+  uint32_t doubts_ MEMX_GUARDED = 0;
 };
 
 }  // namespace memx

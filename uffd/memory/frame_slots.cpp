@@ -8,9 +8,15 @@ namespace memx {
 FrameSlots::FrameSlots(FaultBackend& backend, const Numa& numa, Budget& budget)
     : backend_(backend), numa_(numa), budget_(budget), stacks_(numa.node_count()) {}
 
-Status FrameSlots::grow(Node node) {
-  constexpr size_t kSlotsPerArena = 64;
-  uint64_t count = kSlotsPerArena;
+void FrameSlots::secure_addresses(Node node) {
+  constexpr size_t kEnoughToWork = 8;
+  if (!sys::address_limit()) return;
+  const MutexLock lock(mutex_);
+  // With no room even now, the first space is refused, and that names the limit.
+  (void)grow(node, kEnoughToWork);
+}
+
+Status FrameSlots::grow(Node node, uint64_t count) {
   // Slots take no more than they leave to buffers and to the application.
   if (const std::optional<sys::MappingLimit> limit = sys::tightest_limit()) {
     count = std::min(count, left_after(limit->room / kFrameSize, slot_count_) / 2);
@@ -51,7 +57,7 @@ std::byte* FrameSlots::take(State state, Node node) {
   if (state == State::kSpare && stack(state, node).empty()) make_room_for_new_page();
   if (stack(state, node).empty()) state = State::kEmpty;
   Stack& slots = stack(state, node);
-  if (slots.empty() && !grow(node).ok()) return nullptr;
+  if (slots.empty() && !grow(node, kSlotsPerArena).ok()) return nullptr;
   std::byte* slot = slots.back();
   slots.pop_back();
   if (state == State::kSpare) {

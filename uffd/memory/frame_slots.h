@@ -29,6 +29,10 @@ class FrameSlots final : public SegmentSource {
 
   FrameSlots(FaultBackend& backend, const Numa& numa, Budget& budget);
 
+  /// Under `ulimit -v`, maps a few slots now: without any, nothing could be stored once the program
+  /// had used up its addresses.
+  void secure_addresses(Node node);
+
   /// For kSpare, an empty slot if there is no spare one. Null if addresses have run out.
   std::byte* take(State state, Node node);
   void give(std::byte* slot, State state, Node node);
@@ -49,12 +53,13 @@ class FrameSlots final : public SegmentSource {
   bool out_of_segments() const { return out_of_segments_; }
 
  private:
+  static constexpr size_t kSlotsPerArena = 64;
   using Stack = std::vector<std::byte*>;
 
   Stack& stack(State state, Node node) MEMX_REQUIRES(mutex_) {
     return stacks_[static_cast<size_t>(node)][static_cast<size_t>(state)];
   }
-  Status grow(Node node) MEMX_REQUIRES(mutex_);
+  Status grow(Node node, uint64_t count) MEMX_REQUIRES(mutex_);
   void make_room_for_new_page() MEMX_REQUIRES(mutex_);
 
   FaultBackend& backend_;

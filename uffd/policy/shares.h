@@ -49,7 +49,7 @@ struct Shares {
 
 Shares divide_budget(const Demands& demands);
 
-/// How many frames may be decoded at once on a node. Each needs a second frame for a moment.
+/// How many frames may be decoded at once in all. Each needs a second frame for a moment.
 size_t decoders_for(uint64_t budget);
 
 }  // namespace memx

@@ -146,7 +146,7 @@ Status Reclaimer::wait_for_room(Lock& lock, const Need& need) {
     const Room room = make_room(lock, need, Urgency::kDemand);
     if (room == Room::kEnough) return {};
     if (room == Room::kNoneToSpare) MEMX_TRY(check_patience(denied_since));
-    if (room != Room::kTryAgain) lock.wait_for(Lock::kRetryDelay);
+    if (room != Room::kTryAgain) lock.wait_for_memory();
   }
 }
 

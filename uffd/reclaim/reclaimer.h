@@ -54,6 +54,11 @@ class Reclaimer {
   /// One step towards room. A demand that nothing can be evicted for goes over the budget, as far
   /// as the governor's ceiling.
   Room make_room(Lock& lock, const Need& need, Urgency urgency) MEMX_LOCKED;
+  /// Frees something, if the need does not fit and that can be done now. Returns whether it has,
+  /// and so has released the mutex.
+  bool free_towards(Lock& lock, const Need& need, Urgency urgency) MEMX_LOCKED {
+    return !governor_.due() && !fits(need) && free_some(lock, need, urgency) == Room::kTryAgain;
+  }
   /// For a calling thread: returns, with the mutex held since the check, when there is room.
   Status wait_for_room(Lock& lock, const Need& need) MEMX_LOCKED;
   /// For a call that got kNoneToSpare: shortage(), once it has waited enough. It keeps `since`.

@@ -26,7 +26,7 @@ bool Spiller::write(Lock& lock) {
   if (!written.ok()) retry_at_ = clock_.now() + std::chrono::seconds(1);
   // All that is left is leased, perhaps by a thread that now waits for memory.
   if (written.ok() && *written == 0) retry_at_ = clock_.now() + 5 * Readers::kGrace;
-  lock.notify_all();
+  lock.memory_may_be_free();
   return written.ok() && *written > 0;
 }
 

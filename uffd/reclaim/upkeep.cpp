@@ -1,6 +1,7 @@
 #include "uffd/reclaim/upkeep.h"
 
 #include "core/sys/segv.h"
+#include "uffd/policy/index_share.h"
 
 namespace memx {
 
@@ -27,12 +28,28 @@ void Upkeep::each_second(Lock& lock, bool stalling) {
   const uint64_t reads = disk_.bytes_read();
   bool quiet = std::exchange(faults_a_second_ago_, faults) == faults;
   quiet &= std::exchange(reads_a_second_ago_, reads) == reads;
+  fit_indexes(lock);
 
   const Unlocked unlocked(lock);
   governor_.refresh(stalling);
   spill_.release_dead_space();
   sys::restore_fault_handler();
   if (quiet) recycler_.free_spares();
+}
+
+void Upkeep::fit_indexes(Lock& lock) {
+  std::vector<std::shared_ptr<Region>> models;
+  for (const auto& [start, region] : table_.regions()) {
+    if (region->image() != nullptr) models.push_back(region);
+  }
+  if (models.empty()) return;
+  {
+    const Unlocked unlocked(lock);
+    for (const auto& model : models) model->image()->limit_index(index_share(budget_.limit()));
+  }
+  for (const auto& model : models) {
+    if (!model->closed) accounts_.recharge(*model);
+  }
 }
 
 Time Upkeep::next_due() const {

@@ -10,13 +10,14 @@ namespace memx {
 class Upkeep {
  public:
   Upkeep(const FrameTable& table, const Budget& budget, Governor& governor, Pool& pool,
-         Spill& spill, const Disk& disk, Recycler& recycler, const PagerCounters& counters,
-         const Clock& clock)
+         Spill& spill, Accounts& accounts, const Disk& disk, Recycler& recycler,
+         const PagerCounters& counters, const Clock& clock)
       : table_(table),
         budget_(budget),
         governor_(governor),
         pool_(pool),
         spill_(spill),
+        accounts_(accounts),
         disk_(disk),
         recycler_(recycler),
         counters_(counters),
@@ -26,6 +27,8 @@ class Upkeep {
   bool tidy_pool(Lock& lock) MEMX_LOCKED;
   /// Does nothing more often than that, unless the kernel has reported memory pressure.
   void each_second(Lock& lock, bool stalling) MEMX_LOCKED;
+  /// Sizes the caches of the models' indexes by the budget as it is now.
+  void fit_indexes(Lock& lock) MEMX_LOCKED;
   /// Time::max() while the pager has no memory to look after.
   Time next_due() const MEMX_LOCKED;
 
@@ -35,6 +38,7 @@ class Upkeep {
   Governor& governor_;
   Pool& pool_;
   Spill& spill_;
+  Accounts& accounts_;
   const Disk& disk_;
   Recycler& recycler_;
   const PagerCounters& counters_;

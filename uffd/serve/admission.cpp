@@ -12,8 +12,16 @@ Want want_of(const Frame& frame, PageMask pages) MEMX_LOCKED {
 
 }  // namespace
 
-Room Admission::load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency urgency,
-                     bool waking) {
+Room Admission::load(Lock& lock, Frame& frame, LoadOrder order, Urgency urgency, bool waking) {
+  // The load may have failed for want of addresses to read into, and one page needs few.
+  if (order.waiter && frame.suspect().has(order.waiter->page)) {
+    order.pages = PageMask::only(order.waiter->page);
+  }
+  // A plan for stored pages is too much work to be thrown away at every eviction.
+  if ((order.pages & frame.stored()).any() &&
+      reclaimer_.free_towards(lock, loader_.least_need(frame, order), urgency)) {
+    return Room::kTryAgain;
+  }
   Loader::Plan plan = loader_.plan(frame, order);
   Need need = plan.need;
   need.want = want_of(frame, order.pages);

@@ -13,7 +13,7 @@ class Admission {
 
   /// Starts the load if there is room, which gives kEnough; the mutex may then have been released.
   /// The frame must be free, and the caller must have a reference to its region.
-  Room load(Lock& lock, Frame& frame, const LoadOrder& order, Urgency urgency, bool waking = false)
+  Room load(Lock& lock, Frame& frame, LoadOrder order, Urgency urgency, bool waking = false)
       MEMX_LOCKED;
 
  private:

@@ -2,12 +2,6 @@
 
 namespace memx {
 
-void Backlog::add_prefetch(std::shared_ptr<Region> region, PageRange pages) {
-  prefetches_.push_back(
-      fetcher_.prepare(std::move(region), pages, Fetch::Purpose::kBackgroundPrefetch));
-  alarm_.wake_now();
-}
-
 void Backlog::add_seal(std::shared_ptr<Region> region, PageRange pages) {
   region->resting = true;
   region->for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
@@ -24,16 +18,13 @@ size_t Backlog::pending_seals(const Region& region) const {
 }
 
 size_t Backlog::flush(Lock& lock, const Region& region, std::chrono::milliseconds patience) {
-  lock.wait_for(patience, [&]() MEMX_LOCKED { return pending_seals(region) == 0; });
+  // The caller's patience is in real time, whatever the pager's clock says.
+  const Time deadline = Clock::steady().now() + patience;
+  for (Duration left = patience; left > Duration::zero() && pending_seals(region) > 0;
+       left = deadline - Clock::steady().now()) {
+    lock.wait_for(flushers_, left);
+  }
   return pending_seals(region);
-}
-
-bool Backlog::prefetch(Lock& lock) {
-  if (prefetches_.empty()) return false;
-  const std::shared_ptr<Fetch> fetch = prefetches_.front();
-  if (!fetcher_.advance(lock, fetch)) return false;
-  prefetches_.pop_front();
-  return true;
 }
 
 bool Backlog::seal(Lock& lock) {
@@ -55,7 +46,7 @@ bool Backlog::seal(Lock& lock) {
   seals_.front().pages = {pages.first + here.count(), pages.count - here.count()};
   if (seals_.front().pages.count == 0 || region->closed) {
     seals_.pop_front();
-    lock.notify_all();
+    flushers_.wake_all();
   }
   return true;
 }

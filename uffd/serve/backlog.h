@@ -1,29 +1,28 @@
-// The requests that are left to the keeper.
+// The requests to compress that are left to the keeper.
 #pragma once
 
 #include <deque>
 
-#include "uffd/serve/fetch.h"
+#include "uffd/reclaim/alarm.h"
+#include "uffd/reclaim/recycler.h"
 
 namespace memx {
 
 class Backlog {
  public:
-  Backlog(FrameMoves& moves, Recycler& recycler, Alarm& alarm, Fetcher& fetcher)
-      : moves_(moves), recycler_(recycler), alarm_(alarm), fetcher_(fetcher) {}
+  Backlog(FrameMoves& moves, Recycler& recycler, Alarm& alarm)
+      : moves_(moves), recycler_(recycler), alarm_(alarm) {}
 
-  bool any() const MEMX_LOCKED { return !prefetches_.empty() || !seals_.empty(); }
-  /// Its queues are outside the budget, so they must not grow further.
-  bool is_full() const MEMX_LOCKED { return prefetches_.size() + seals_.size() >= 4096; }
+  bool any() const MEMX_LOCKED { return !seals_.empty(); }
+  /// Its queue is outside the budget, so it must not grow further.
+  bool is_full() const MEMX_LOCKED { return seals_.size() >= 4096; }
 
-  void add_prefetch(std::shared_ptr<Region> region, PageRange pages) MEMX_LOCKED;
   /// The pages are to be compressed, unless they are pinned or freed first.
   void add_seal(std::shared_ptr<Region> region, PageRange pages) MEMX_LOCKED;
   /// Waits for the region's seals. Returns the number that are still pending.
   size_t flush(Lock& lock, const Region& region, std::chrono::milliseconds patience) MEMX_LOCKED;
 
-  // The keeper's steps. Each returns whether it did something.
-  bool prefetch(Lock& lock) MEMX_LOCKED;
+  /// The keeper's step. Returns whether it did something.
   bool seal(Lock& lock) MEMX_LOCKED;
 
  private:
@@ -37,9 +36,8 @@ class Backlog {
   FrameMoves& moves_;
   Recycler& recycler_;
   Alarm& alarm_;
-  Fetcher& fetcher_;
-  std::deque<std::shared_ptr<Fetch>> prefetches_ MEMX_GUARDED;
   std::deque<Seal> seals_ MEMX_GUARDED;
+  Sleepers flushers_ MEMX_GUARDED;
 };
 
 }  // namespace memx

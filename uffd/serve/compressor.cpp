@@ -22,8 +22,11 @@ Result<uint64_t> Compressor::recompress(Lock& lock, const std::shared_ptr<Region
   region->for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
     FrameTable::wait_for_claim(lock, frame);
     PageMask rest = here & frame.present();
-    for (const size_t page : here& frame.restorable() & frame.stored()) {
-      if (pool_.info(frame.blob(page)).size > kPageSize / 2) rest |= PageMask::only(page);
+    const PageMask stored = here & frame.restorable() & frame.stored();
+    const std::vector<Pool::Info> infos = pool_.describe(frame.blobs(stored));
+    auto info = infos.begin();
+    for (const size_t page : stored) {
+      if ((info++)->size > kPageSize / 2) rest |= PageMask::only(page);
     }
     while (rest.any() && status.ok()) {
       const PageMask run = rest.first_run(kPagesAtOnce);

@@ -87,19 +87,26 @@ bool Fetcher::advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) {
   return true;
 }
 
+void Fetcher::wait(Lock& lock, Fetch& fetch) {
+  if (const Frame* next = fetch.region_->find_frame(fetch.next_frame_); next && next->busy()) {
+    return FrameTable::wait_for_claim(lock, *next);
+  }
+  fetch.under_way_ > 0 ? lock.wait(fetch.awaiting_arrival_) : lock.wait_for_memory();
+}
+
 void Fetcher::arrived(Fetch& fetch, Frame& frame, PageMask pages, const Status& status) {
   --fetch.under_way_;
+  fetch.awaiting_arrival_.wake_all();
   if (fetch.failure_.ok()) fetch.failure_ = status;
   if (!is_prefetch(fetch.purpose_)) return;
   frame.mark_prefetched(pages, clock_.now() + std::chrono::seconds(1));
-  if (fetch.purpose_ == Purpose::kBackgroundPrefetch) alarm_.wake_now();
 }
 
 Status Fetcher::fetch(Lock& lock, std::shared_ptr<Region> region, PageRange pages,
                       Purpose purpose) {
   const std::shared_ptr<Fetch> request = prepare(std::move(region), pages, purpose);
-  while (!advance(lock, request)) lock.wait_for(Lock::kRetryDelay);
-  while (request->under_way_ > 0) lock.wait();
+  while (!advance(lock, request)) wait(lock, *request);
+  while (request->under_way_ > 0) lock.wait(request->awaiting_arrival_);
   return request->failure_;
 }
 

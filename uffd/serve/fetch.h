@@ -46,17 +46,17 @@ class Fetch {
   size_t under_way_ MEMX_GUARDED = 0;
   std::optional<Time> denied_since_ MEMX_GUARDED;
   Status failure_ MEMX_GUARDED;
+  Sleepers awaiting_arrival_ MEMX_GUARDED;
 };
 
 class Fetcher {
  public:
   Fetcher(const Numa& numa, FrameMoves& moves, Allotment& allotment, const Reclaimer& reclaimer,
-          Alarm& alarm, Admission& admission, const Clock& clock)
+          Admission& admission, const Clock& clock)
       : numa_(numa),
         moves_(moves),
         allotment_(allotment),
         reclaimer_(reclaimer),
-        alarm_(alarm),
         admission_(admission),
         clock_(clock) {}
 
@@ -65,6 +65,8 @@ class Fetcher {
                                  Fetch::Purpose purpose) MEMX_LOCKED;
   /// Starts loads until it would have to wait. True once there are no more to start.
   bool advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) MEMX_LOCKED;
+  /// After advance() gave false: waits for what stopped it.
+  static void wait(Lock& lock, Fetch& fetch) MEMX_LOCKED;
 
   /// Prepares a request and runs it to the end. Returns the first failure.
   Status fetch(Lock& lock, std::shared_ptr<Region> region, PageRange pages, Fetch::Purpose purpose)
@@ -77,7 +79,6 @@ class Fetcher {
   FrameMoves& moves_;
   Allotment& allotment_;
   const Reclaimer& reclaimer_;
-  Alarm& alarm_;
   Admission& admission_;
   const Clock& clock_;
 };

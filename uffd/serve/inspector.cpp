@@ -7,8 +7,8 @@ StoredSummary Inspector::summarize(const Region& region, PageRange pages) const 
   Lock lock(mutex_);
   region.for_each_frame(pages, [&](const Frame& frame, PageMask here) MEMX_LOCKED {
     FrameTable::wait_for_claim(lock, frame);
-    for (const size_t page : (here & frame.stored()) - frame.present()) {
-      const Pool::Info info = pool_.info(frame.blob(page));
+    const PageMask stored = (here & frame.stored()) - frame.present();
+    for (const Pool::Info& info : pool_.describe(frame.blobs(stored))) {
       const uint8_t family = codec_family(info.codec);
       ++summary.pages;
       summary.bytes += info.size;
@@ -29,8 +29,7 @@ Census Inspector::census(const Region& region, PageRange pages) const {
       if (const Frame* frame = region.find_frame(index)) {
         census.resident_pages += (rest & frame->present()).count();
         rest -= frame->present();
-        for (const size_t page : rest & frame->stored()) {
-          const Pool::Info info = pool_.info(frame->blob(page));
+        for (const Pool::Info& info : pool_.describe(frame->blobs(rest & frame->stored()))) {
           ++(info.spilled ? census.spilled_pages : census.pool_pages);
           (info.spilled ? census.spilled_bytes : census.pool_bytes) += info.size;
         }

@@ -24,17 +24,18 @@ void Keeper::pause(Lock& lock) {
   if (!thread_.joinable()) return;
   pausing_ = true;
   alarm_.wake_now();
-  while (!paused_) lock.wait();
+  while (!paused_) lock.wait(pause_changed_);
 }
 
-void Keeper::resume(Lock& lock) {
+void Keeper::resume() {
   pausing_ = false;
-  lock.notify_all();
+  pause_changed_.wake_all();
 }
 
 void Keeper::forget_thread() {
   std::construct_at(&thread_);
   alarm_.close();
+  pause_changed_.forget();
   pausing_ = paused_ = false;
 }
 
@@ -45,14 +46,13 @@ void Keeper::run() {
   while (!stopping_) {
     if (pausing_) {
       paused_ = true;
-      lock.notify_all();
-      while (pausing_) lock.wait();
+      pause_changed_.wake_all();
+      while (pausing_) lock.wait(pause_changed_);
       paused_ = false;
     }
     upkeep_.each_second(lock, std::exchange(stalling, false));
     queue_.memory_may_be_free();
-    bool worked = backlog_.prefetch(lock);
-    worked |= backlog_.seal(lock);
+    bool worked = backlog_.seal(lock);
     worked |= refusals_.step(lock);
     worked |= sweep_.step(lock);
     worked |= upkeep_.tidy_pool(lock);

@@ -1,4 +1,4 @@
-// The one background thread: whatever takes long, or is due at some time, and no fault waits for.
+// The thread for whatever takes long, or is due at some time, and no fault waits for.
 #pragma once
 
 #include <thread>
@@ -11,7 +11,7 @@
 
 namespace memx {
 
-/// Spills, sweeps, seals, prefetches, compacts and follows the machine's memory. With nothing to
+/// Spills, sweeps, seals, compacts and follows the machine's memory. With nothing to
 /// do it wakes once a second for the last, and not at all while no space is mapped.
 class Keeper {
  public:
@@ -33,7 +33,7 @@ class Keeper {
   void stop() MEMX_UNLOCKED;
   /// Returns when it is between two steps, where it stays until resume().
   void pause(Lock& lock) MEMX_LOCKED;
-  void resume(Lock& lock) MEMX_LOCKED;
+  void resume() MEMX_LOCKED;
   /// In a forked child, after pause(). It can then be started again.
   void forget_thread() MEMX_LOCKED;
 
@@ -55,6 +55,7 @@ class Keeper {
   bool stopping_ MEMX_GUARDED = false;
   bool pausing_ MEMX_GUARDED = false;
   bool paused_ MEMX_GUARDED = false;
+  Sleepers pause_changed_ MEMX_GUARDED;
 };
 
 }  // namespace memx

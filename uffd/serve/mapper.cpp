@@ -42,7 +42,7 @@ void Mapper::close(Region& region) {
   Lock lock(table_.mutex());
   region.closed = true;
   eraser_.erase(lock, region, region.all_pages());
-  while (region.claims > 0) lock.wait();
+  while (region.claims > 0) table_.wait_for_quiet(lock);
   readers_.forget(region);
   RegionStrategy::of(region).closed(region);
   accounts_.refund(region);

@@ -12,6 +12,7 @@ uffd_sources += files(
   'keeper.cpp',
   'mapper.cpp',
   'model_strategy.cpp',
+  'prefetcher.cpp',
   'read_ahead.cpp',
   'refusals.cpp',
 )

@@ -28,6 +28,13 @@ PageMask entries_in(const std::unique_ptr<PerPage<T>>& table) {
 
 }  // namespace
 
+std::vector<BlobId> Frame::blobs(PageMask pages) const {
+  std::vector<BlobId> ids;
+  ids.reserve(pages.count());
+  for (const size_t page : pages) ids.push_back(blob(page));
+  return ids;
+}
+
 void Frame::begin_claim() {
   MEMX_CHECK(!busy_);
   busy_ = true;
@@ -193,16 +200,20 @@ size_t Frame::mark_accessed(PageMask pages) {
   return pages.count();
 }
 
-void Frame::attach_blob(size_t page, BlobId id) {
-  MEMX_CHECK(!pages_.stored.has(page));
-  opened(blobs_)[page] = id;
-  pages_.stored |= PageMask::only(page);
+void Frame::attach_blobs(PageMask pages, std::span<const Pool::Stored> blobs) {
+  MEMX_CHECK((pages & pages_.stored).none() && blobs.size() == pages.count());
+  PerPage<BlobId>& ids = opened(blobs_);
+  auto blob = blobs.begin();
+  for (const size_t page : pages) ids[page] = (blob++)->id;
+  pages_.stored |= pages;
 }
 
-BlobId Frame::detach_blob(size_t page) {
-  MEMX_CHECK(pages_.stored.has(page));
-  pages_.stored -= PageMask::only(page);
-  return std::exchange((*blobs_)[page], BlobId::kNone);
+std::vector<BlobId> Frame::detach_blobs(PageMask pages) {
+  MEMX_CHECK((pages - pages_.stored).none());
+  std::vector<BlobId> ids = blobs(pages);
+  for (const size_t page : pages) (*blobs_)[page] = BlobId::kNone;
+  pages_.stored -= pages;
+  return ids;
 }
 
 uint64_t Frame::trim_tables() {

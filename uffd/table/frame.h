@@ -8,6 +8,7 @@
 
 #include "core/clock.h"
 #include "core/pool/pool.h"
+#include "uffd/policy/eviction_bars.h"
 #include "uffd/policy/keep_policy.h"
 #include "uffd/table/lock.h"
 #include "uffd/table/page_mask.h"
@@ -43,7 +44,10 @@ class Filing {
 
   FrameQueue queue_ = FrameQueue::kNone;
   bool kept_ = false;
+  /// How often read-ahead had been doubted when the frame was last freshened.
+  uint32_t doubts_ = 0;
   std::list<Frame*>::iterator position_;
+  std::optional<std::list<Frame*>::iterator> among_dormant_;
   uint64_t load_number_ = 0;
   /// What the sums include for this frame.
   uint64_t resident_bytes_ = 0, held_bytes_ = 0, table_bytes_ = 0, stored_pages_ = 0;
@@ -61,13 +65,16 @@ class SweepNotes {
 };
 
 class Visitors {
+  friend class FrameTable;
   friend class Readers;
   friend class Stalls;
 
   /// Once for each of a reader's latest faults that was here.
   std::vector<const Reader*> readers_;
-  /// Threads to wake when the claim ends.
-  uint32_t stalled_ = 0;
+  /// When each of the threads faulted that are to be woken when the claim ends.
+  std::vector<Time> stalled_;
+  /// The calls that wait for the same.
+  mutable Sleepers callers_;
 };
 
 /// A page's bytes are in memory if it is present; else in its blob; else in the file; else zeros.
@@ -125,6 +132,8 @@ class Frame : public KeepPolicy::Entry {
   /// Blobs that only save reading the file. They may be dropped under another's claim.
   PageMask cached() const MEMX_LOCKED { return stored() & in_file(); }
   BlobId blob(size_t page) const MEMX_LOCKED { return (*blobs_)[page]; }
+  /// Of stored pages, in page order.
+  std::vector<BlobId> blobs(PageMask pages) const MEMX_LOCKED;
 
   bool busy() const MEMX_LOCKED { return busy_; }
   /// The slot where all pages wait, present but unmapped, so that their next touch is seen.
@@ -142,7 +151,7 @@ class Frame : public KeepPolicy::Entry {
   Node node() const MEMX_LOCKED { return node_; }
   Time loaded_at() const MEMX_LOCKED { return loaded_at_; }
   /// Eviction leaves it alone until then, after a device refused to let go of it.
-  Time retry_at() const MEMX_LOCKED { return retry_at_; }
+  Time retry_at() const MEMX_LOCKED { return barred_until_ ? *barred_until_ : Time(); }
   /// The idle sweep leaves prefetched pages alone until then.
   Time prefetched_until() const MEMX_LOCKED { return prefetched_until_; }
 
@@ -169,7 +178,7 @@ class Frame : public KeepPolicy::Entry {
   /// The pages were found to have been written, and have no blobs.
   void part_from_file(PageMask pages) MEMX_LOCKED;
   void end_eviction(const Departure& departure) MEMX_LOCKED;
-  void bar_eviction(Time until) MEMX_LOCKED { retry_at_ = until; }
+  void bar_eviction(EvictionBars::Bar bar) MEMX_LOCKED { barred_until_ = std::move(bar); }
   void park(std::byte* slot) MEMX_LOCKED;
   void unpark(bool huge) MEMX_LOCKED;
   void watch(PageMask pages) MEMX_LOCKED;
@@ -214,8 +223,9 @@ class Frame : public KeepPolicy::Entry {
 
   // Moves for Accounts, which counts what they change.
 
-  void attach_blob(size_t page, BlobId id) MEMX_LOCKED;
-  BlobId detach_blob(size_t page) MEMX_LOCKED;
+  /// The blobs are in page order.
+  void attach_blobs(PageMask pages, std::span<const Pool::Stored> blobs) MEMX_LOCKED;
+  std::vector<BlobId> detach_blobs(PageMask pages) MEMX_LOCKED;
   /// Frees the tables that no page needs. Returns the size of the others.
   uint64_t trim_tables() MEMX_LOCKED;
 
@@ -243,7 +253,7 @@ class Frame : public KeepPolicy::Entry {
 
   std::byte* parked_in_ MEMX_GUARDED = nullptr;
   Time loaded_at_ MEMX_GUARDED;
-  Time retry_at_ MEMX_GUARDED;
+  EvictionBars::Bar barred_until_ MEMX_GUARDED;
   Time prefetched_until_ MEMX_GUARDED;
   Node node_ MEMX_GUARDED = {};
   bool busy_ MEMX_GUARDED = false;

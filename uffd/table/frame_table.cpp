@@ -22,10 +22,11 @@ void FrameTable::claim(Frame& frame, std::optional<Time> faulted_at) {
 
 void FrameTable::release(Lock& lock, Frame& frame, Time read_until) {
   frame.end_claim();
-  --frame.region.claims;
+  if (--frame.region.claims == 0) awaiting_quiet_.wake_all();
   --claims_;
   listener_.claim_ended(frame);
-  lock.notify_all();
+  frame.visitors.callers_.wake_all();
+  lock.memory_may_be_free();
   if (Stalls::waiting_for(frame) == 0) return;
 
   // Those whose page is still missing fault again.
@@ -38,6 +39,7 @@ void FrameTable::release(Lock& lock, Frame& frame, Time read_until) {
 
 void FrameTable::forget_waiters() {
   mutex_.forget_waiters();
+  awaiting_quiet_.forget();
   stalls_ = {};
 }
 
@@ -49,6 +51,7 @@ void FrameTable::audit() const {
     region->for_each_frame(region->all_pages(), [&](const Frame& frame, PageMask) MEMX_LOCKED {
       frame.audit();
       MEMX_CHECK(frame.busy() || Stalls::waiting_for(frame) == 0);
+      MEMX_CHECK(frame.busy() || !frame.visitors.callers_.any());
       busy += frame.busy() ? 1 : 0;
       stalled += Stalls::waiting_for(frame);
     });

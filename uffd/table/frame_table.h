@@ -53,8 +53,10 @@ class FrameTable {
   /// any.
   void release(Lock& lock, Frame& frame, Time read_until = {}) MEMX_LOCKED;
   static void wait_for_claim(Lock& lock, const Frame& frame) MEMX_LOCKED {
-    while (frame.busy()) lock.wait();
+    while (frame.busy()) lock.wait(frame.visitors.callers_);
   }
+  /// Until some region's last claim ends.
+  void wait_for_quiet(Lock& lock) MEMX_LOCKED { lock.wait(awaiting_quiet_); }
   size_t claims() const MEMX_LOCKED { return claims_; }
   const Stalls& stalls() const MEMX_LOCKED { return stalls_; }
 
@@ -74,6 +76,7 @@ class FrameTable {
   /// The number of busy frames, and so the sum of Region::claims.
   size_t claims_ MEMX_GUARDED = 0;
   Stalls stalls_ MEMX_GUARDED;
+  Sleepers awaiting_quiet_ MEMX_GUARDED;
 };
 
 }  // namespace memx

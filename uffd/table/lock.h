@@ -6,11 +6,11 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
-#include <memory>
+#include <functional>
 
 #include "core/must_finish.h"
 #include "core/mutex.h"
+#include "uffd/table/sleepers.h"
 
 namespace memx {
 
@@ -25,15 +25,33 @@ inline constinit struct MEMX_CAPABILITY PagerMutexName {
 
 class PagerMutex {
  public:
+  /// Has `errand` run as soon as the mutex is released. A thread that is woken under the mutex
+  /// often takes its holder's core. There is room for one errand, which must outlive the call.
+  void run_on_release(const std::function<void()>& errand) MEMX_LOCKED { errand_ = &errand; }
+
   /// In a forked child, which does not have them.
-  void forget_waiters() { std::construct_at(&changed_); }
+  void forget_waiters() { short_of_memory_.forget(); }
 
  private:
   friend class Lock;
+  friend class Unlocked;
   friend class BareLock;
 
+  void release(std::unique_lock<std::mutex>& held) {
+    const std::function<void()>* errand = std::exchange(errand_, nullptr);
+    held.unlock();
+    if (errand != nullptr) (*errand)();
+  }
+  void sleep(std::unique_lock<std::mutex>& held, Sleepers& sleepers,
+             std::optional<std::chrono::nanoseconds> longest) {
+    // Releasing it for that would lose a wake-up.
+    if (const std::function<void()>* errand = std::exchange(errand_, nullptr)) (*errand)();
+    sleepers.sleep(held, longest);
+  }
+
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Sleepers short_of_memory_;
+  const std::function<void()>* errand_ = nullptr;
 };
 
 /// A hold on the mutex. The records and claims are not exception-safe, and need not be: for as
@@ -44,36 +62,40 @@ class MEMX_SCOPED_LOCK Lock {
   static constexpr std::chrono::milliseconds kRetryDelay{2};
 
   explicit Lock(PagerMutex& mutex) MEMX_ACQUIRES(pager_mutex)
-      : held_(mutex.mutex_), changed_(mutex.changed_) {}
+      : held_(mutex.mutex_), mutex_(mutex) {}
   /// Takes over from keep_across_fork().
   Lock(PagerMutex& mutex, std::adopt_lock_t adopt) MEMX_ACQUIRES(pager_mutex)
-      : held_(mutex.mutex_, adopt), changed_(mutex.changed_) {}
-  ~Lock() MEMX_RELEASES() {}
+      : held_(mutex.mutex_, adopt), mutex_(mutex) {}
+  ~Lock() MEMX_RELEASES() {
+    if (held_.owns_lock()) mutex_.release(held_);
+  }
 
   void keep_across_fork() { held_.release(); }
 
-  /// Says that a claim has ended, memory has been freed, or a request is done.
-  void notify_all() { changed_.notify_all(); }
-  /// These release the mutex until then. They may return sooner.
-  void wait() { changed_.wait(held_); }
-  void wait_for(std::chrono::microseconds longest) { changed_.wait_for(held_, longest); }
-  template <class Condition>
-  void wait_for(std::chrono::milliseconds longest, Condition condition) {
-    changed_.wait_for(held_, longest, condition);
+  /// These release the mutex until the sleepers are woken.
+  void wait(Sleepers& sleepers) { mutex_.sleep(held_, sleepers, {}); }
+  void wait_for(Sleepers& sleepers, std::chrono::nanoseconds longest) {
+    mutex_.sleep(held_, sleepers, longest);
   }
+
+  /// Releases it until memory_may_be_free(), or for kRetryDelay.
+  void wait_for_memory() { wait_for(mutex_.short_of_memory_, kRetryDelay); }
+  void memory_may_be_free() { mutex_.short_of_memory_.wake_all(); }
 
  private:
   friend class Unlocked;
 
   std::unique_lock<std::mutex> held_;
-  std::condition_variable& changed_;
+  PagerMutex& mutex_;
   MustFinish must_finish_;
 };
 
 /// Releases the mutex for a scope.
 class MEMX_SCOPED_LOCK Unlocked {
  public:
-  explicit Unlocked(Lock& lock) MEMX_RELEASES(pager_mutex) : held_(lock.held_) { held_.unlock(); }
+  explicit Unlocked(Lock& lock) MEMX_RELEASES(pager_mutex) : held_(lock.held_) {
+    lock.mutex_.release(held_);
+  }
   Unlocked(const Unlocked&) = delete;
   ~Unlocked() MEMX_RELEASES() { held_.lock(); }
 

@@ -3,4 +3,5 @@ uffd_sources += files(
   'frame_table.cpp',
   'readers.cpp',
   'region.cpp',
+  'sleepers.cpp',
 )

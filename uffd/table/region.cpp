@@ -104,7 +104,7 @@ PageMask Region::usable_pages(uint64_t frame_index) const {
 PerPage<Hint> Region::hints(uint64_t frame_index) const {
   PerPage<Hint> hints{};
   for_each_extent(image_ ? tensors_ : allocations_, frame_index, [&](PageMask pages, Hint hint) {
-    for (const size_t page : pages) hints[page] = hint;
+    std::fill_n(hints.begin() + pages.first(), pages.count(), hint);
   });
   return hints;
 }

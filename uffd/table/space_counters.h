@@ -47,6 +47,20 @@ struct SpaceCounters {
       duplicate_stored_bytes += size;
     }
   }
+
+  /// Adds what count_compression() has counted there.
+  void add_compressions(const SpaceCounters& other) {
+    const auto add = [](Savings& savings, Savings more) {
+      savings.pages += more.pages;
+      savings.bytes += more.bytes;
+    };
+    add(compressed, other.compressed);
+    for (size_t i = 0; i < by_family.size(); ++i) add(by_family[i], other.by_family[i]);
+    add(weights, other.weights);
+    add(kv_cache, other.kv_cache);
+    duplicates += other.duplicates;
+    duplicate_stored_bytes += other.duplicate_stored_bytes;
+  }
 };
 
 }  // namespace memx

@@ -12,11 +12,12 @@ namespace memx {
 /// faults start the next reads, waited.
 class DecoderPace {
  public:
-  DecoderPace(unsigned cores, const Budget& budget, const FrameTable& table, const Readers& readers,
+  DecoderPace(unsigned cores, const Budget& budget, FrameTable& table, const Readers& readers,
               WorkerPool& workers)
       : cores_(cores), budget_(budget), table_(table), readers_(readers), workers_(workers) {}
+  DecoderPace(const DecoderPace&) = delete;
 
-  /// Lets as many decoders run as there are cores that no reader is using.
+  /// Tells the workers what the readers are doing, and what the budget allows.
   void update() MEMX_LOCKED;
   /// Keeps decoding off that thread's core, if there is another.
   void make_way_for(pid_t reader) MEMX_LOCKED { workers_.avoid(has_free_core() ? reader : 0); }
@@ -30,9 +31,10 @@ class DecoderPace {
  private:
   const unsigned cores_;
   const Budget& budget_;
-  const FrameTable& table_;
+  FrameTable& table_;
   const Readers& readers_;
   WorkerPool& workers_;
+  const std::function<void()> wake_decoders_ = [this] { workers_.wake_decoders(); };
 };
 
 }  // namespace memx

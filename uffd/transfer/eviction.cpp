@@ -1,5 +1,6 @@
 #include "uffd/transfer/eviction.h"
 
+#include "core/pool/batch.h"
 #include "uffd/transfer/workbench.h"
 
 namespace memx {
@@ -43,29 +44,14 @@ class Evictor::Steps {
   }
 
   void store() MEMX_UNLOCKED {
-    Encoder& encoder = Workbench::of_this_thread().encoder;
-    for (const size_t page : writable_ ? frozen_ : frozen_& to_cache_) {
-      const Bytes plain(&(slot_ != nullptr ? slot_ : frame_.address)[page * kPageSize], kPageSize);
-      const bool unchanged = !writable_ || (with_copy_.has(page) &&
-                                            evictor_.stamper_.stamp(plain) == (*stamps_)[page]);
-      if (unchanged && !to_cache_.has(page)) continue;
-      if (!unchanged) changed_ |= PageMask::only(page);
-
-      if (pool_refused_) continue;
-      hints_[page].effort = order_.effort;
-      const EncodedPage encoded = encoder.encode(plain, hints_[page]);
-      std::optional<Pool::Stored> blob;
-      if (encoded.codec != Codec::kRaw || !order_.only_if_smaller) {
-        blob =
-            evictor_.pool_.put(encoded, unchanged ? Pool::Kind::kCache : Pool::Kind::kOwned, node_);
-        pool_refused_ = !blob;
-      }
-      if (blob) {
-        blobs_.push_back(*blob);
-        encoded_ |= PageMask::only(page);
+    for (const size_t page : writable_ ? frozen_ : PageMask()) {
+      if (!with_copy_.has(page) || evictor_.stamper_.stamp(plain(page)) != (*stamps_)[page]) {
+        changed_ |= PageMask::only(page);
       }
     }
-    staying_ = changed_ - encoded_;
+    owned_ = encode(changed_, Pool::Kind::kOwned);
+    cached_ = encode((frozen_ & to_cache_) - changed_, Pool::Kind::kCache);
+    staying_ = changed_ - owned_.pages;
   }
 
   void unmap() MEMX_UNLOCKED {
@@ -97,29 +83,57 @@ class Evictor::Steps {
     const PageMask gone = frozen_ - staying_;
     accounts.drop_blobs(frame_, changed_);
     frame_.part_from_file(changed_);
-    accounts.attach_blobs(frame_, encoded_, blobs_);
-    auto blob = blobs_.begin();
-    for (const size_t page : encoded_) {
-      frame_.region.counters.count_compression(blob->codec, blob->size, hints_[page].role,
-                                               blob->duplicate);
-      ++blob;
-    }
+    accounts.attach_blobs(frame_, owned_.pages, owned_.blobs);
+    accounts.attach_blobs(frame_, cached_.pages, cached_.blobs);
+    frame_.region.counters.add_compressions(counts_);
 
     evictor_.governor_.note_unshared((gone & frame_.shared()).bytes());
     frame_.end_eviction({gone, staying_, watch_, stays_huge_});
+    if (gone.any()) evictor_.bars_.note_progress();
     if (frozen_ != order_.pages || pool_refused_) {
-      // Longer than trying every other frame takes, or a fault would go round them for ever.
-      const uint64_t frames = evictor_.budget_.used(Budget::Use::kResident) / kFrameSize;
-      frame_.bar_eviction(evictor_.clock_.now() + std::chrono::milliseconds(100 + 5 * frames));
+      frame_.bar_eviction(evictor_.bars_.note_refusal(began_, evictor_.clock_.now()));
+      // Or each search for a victim would begin by stepping over it.
+      accounts.freshen(frame_);
     }
     evictor_.counters_.evicted_bytes += gone.bytes();
     // In this order, so that the page is never charged twice.
     accounts.refile(frame_);
     if (slot_ != nullptr) evictor_.slots_.give(slot_, SlotState::kSpare, node_);
-    return encoded_.count();
+    return (owned_.pages | cached_.pages).count();
   }
 
  private:
+  struct Encoded {
+    PageMask pages;
+    std::vector<Pool::Stored> blobs;
+  };
+
+  Bytes plain(size_t page) const {
+    return {&(slot_ != nullptr ? slot_ : frame_.address)[page * kPageSize], kPageSize};
+  }
+
+  Encoded encode(PageMask pages, Pool::Kind kind) {
+    if (pages.none() || pool_refused_) return {};
+    Encoder& encoder = Workbench::of_this_thread().encoder;
+    Pool::Batch batch(evictor_.pool_, kind, node_, pages.count());
+    PageMask added;
+    for (const size_t page : pages) {
+      hints_[page].effort = order_.effort;
+      const EncodedPage encoded = encoder.encode(plain(page), hints_[page]);
+      if (encoded.codec == Codec::kRaw && order_.only_if_smaller) continue;
+      pool_refused_ = !batch.add(encoded);
+      if (pool_refused_) break;
+      added |= PageMask::only(page);
+    }
+    std::vector<Pool::Stored> blobs = batch.finish();
+    auto blob = blobs.begin();
+    for (const size_t page : added) {
+      counts_.count_compression(blob->codec, blob->size, hints_[page].role, blob->duplicate);
+      ++blob;
+    }
+    return {added, std::move(blobs)};
+  }
+
   std::byte* take_slot() {
     return evictor_.slots_.take(whole_huge_page_ ? SlotState::kEmpty : SlotState::kWindow, node_);
   }
@@ -127,6 +141,7 @@ class Evictor::Steps {
   Evictor& evictor_;
   Frame& frame_;
   const Eviction order_;
+  const Time began_ = evictor_.clock_.now();
   const bool writable_;
   /// What stays is left write-protected.
   const bool watch_;
@@ -144,9 +159,10 @@ class Evictor::Steps {
   /// Of the order's pages, those that nothing can write any more.
   PageMask frozen_;
   PageMask changed_;
-  PageMask encoded_;
   PageMask staying_;
-  std::vector<Pool::Stored> blobs_;
+  Encoded owned_;
+  Encoded cached_;
+  SpaceCounters counts_;
   bool pool_refused_ = false;
   bool stays_huge_ = false;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uffd/memory/governor.h"
+#include "uffd/policy/eviction_bars.h"
 #include "uffd/table/pager_counters.h"
 #include "uffd/transfer/frame_moves.h"
 #include "uffd/transfer/stamper.h"
@@ -22,12 +23,11 @@ struct Eviction {
 
 class Evictor {
  public:
-  Evictor(FrameTable& table, FaultBackend& backend, const Budget& budget, Governor& governor,
-          FrameSlots& slots, Pool& pool, Accounts& accounts, FrameMoves& moves, Stamper stamper,
+  Evictor(FrameTable& table, FaultBackend& backend, Governor& governor, FrameSlots& slots,
+          Pool& pool, Accounts& accounts, FrameMoves& moves, Stamper stamper,
           PagerCounters& counters, const Clock& clock)
       : table_(table),
         backend_(backend),
-        budget_(budget),
         governor_(governor),
         slots_(slots),
         pool_(pool),
@@ -46,7 +46,6 @@ class Evictor {
 
   FrameTable& table_;
   FaultBackend& backend_;
-  const Budget& budget_;
   Governor& governor_;
   FrameSlots& slots_;
   Pool& pool_;
@@ -55,6 +54,7 @@ class Evictor {
   const Stamper stamper_;
   PagerCounters& counters_;
   const Clock& clock_;
+  EvictionBars bars_ MEMX_GUARDED;
 };
 
 }  // namespace memx

@@ -109,8 +109,11 @@ void FrameMoves::unpark(Lock& lock, Frame& frame, std::optional<Time> faulted_at
   frame.unpark(huge);
   if (kind.stays(frame)) {
     PageMask in_memory;
-    for (const size_t page : frame.stored() - frame.in_file()) {
-      if (!pool_.info(frame.blob(page)).spilled) in_memory |= PageMask::only(page);
+    const PageMask owned = frame.stored() - frame.in_file();
+    const std::vector<Pool::Info> infos = pool_.describe(frame.blobs(owned));
+    auto info = infos.begin();
+    for (const size_t page : owned) {
+      if (!(info++)->spilled) in_memory |= PageMask::only(page);
     }
     accounts_.drop_blobs(frame, in_memory);
     frame.unstamp(in_memory);

@@ -1,11 +1,14 @@
 #include "uffd/transfer/load.h"
 
+#include "capsule/index_fetch.h"
 #include "core/log.h"
+#include "core/pool/batch.h"
 #include "uffd/transfer/workbench.h"
 
 namespace memx {
 
-/// Has the claim on its frame, and so keeps the region open. Used by one thread at a time.
+/// Has the claim on its frame, and so keeps the region open. Used by one thread at a time,
+/// except that its reads may end together.
 class Loader::Load : public std::enable_shared_from_this<Load> {
  public:
   Load(Loader& loader, Frame& frame, LoadOrder order, PageSources sources)
@@ -15,7 +18,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     loader_.table_.claim(frame_);
     if (order_.waiter) loader_.table_.stall(frame_, order_.waiter->since);
     last_try_ = order_.waiter && frame_.suspect().has(order_.waiter->page);
-    frame_.begin_load(order_.node, order_.ahead);
+    frame_.begin_load(loader_.numa_.home_of(frame_.index, order_.node), order_.ahead);
     node_ = frame_.node();
     lasting_ = frame_.region.kind().stays(frame_);
     if (frame_.pooled()) to_cache_ = (order_.pages & frame_.in_file()) - frame_.stored();
@@ -36,10 +39,16 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   }
 
   void start() MEMX_UNLOCKED {
-    const bool at_once =
-        sources_->on_disk().any() ? sources_->can_locate_at_once() : order_.run_here;
-    if (at_once) return read();
-    post([self = shared_from_this()] { self->read(); });
+    if (sources_->on_disk().none()) {
+      return order_.run_here ? finish() : post([self = shared_from_this()] { self->finish(); });
+    }
+    index_.emplace(loader_.disk_.engine(), [self = shared_from_this()] {
+      // Starting a read is quick, and must not queue behind decoding.
+      self->loader_.workers_.post(self->order_.node, WorkerPool::Priority::kUrgent,
+                                  [self] { self->read(); });
+    });
+    sources_->fetch_index(*index_);
+    if (index_->is_complete()) read();
   }
 
  private:
@@ -68,8 +77,10 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   }
 
   void read() {
-    if (sources_->on_disk().any()) read_status_ = plan_reads();
+    read_status_ = plan_reads();
+    index_.reset();
     if (!read_status_.ok() || sources_->read_size() == 0) return finish();
+    if (order_.ahead) read_index_ahead();
     Disk::Read reads{sources_->reads(buffer_.bytes()), {}, order_.ahead};
     if (order_.pages.full()) reads.plain_bytes = sources_->on_disk().bytes();
     loader_.disk_.read(std::move(reads), [self = shared_from_this()](Status status) {
@@ -80,7 +91,19 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   void arrived(Status status) {
     read_status_ = std::move(status);
     arrived_at_ = loader_.clock_.now();
-    post([self = shared_from_this()] { self->finish(); });
+    read_ended();
+  }
+
+  // As part of this load, whose claim keeps the image open and makes a fork wait.
+  void read_index_ahead() {
+    ++reads_under_way_;
+    index_.emplace(loader_.disk_.engine(), [self = shared_from_this()] { self->read_ended(); });
+    sources_->fetch_index_ahead(*index_);
+    if (index_->is_complete()) --reads_under_way_;
+  }
+
+  void read_ended() {
+    if (--reads_under_way_ == 0) post([self = shared_from_this()] { self->finish(); });
   }
 
   Status decode_page(size_t page, PageOut out, Decoder::Stores stores) {
@@ -94,10 +117,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
 
     if (!to_cache_.has(page)) return {};
     if (encoded.codec == Codec::kRaw) encoded = bench.encoder.encode(encoded.bytes, hints_[page]);
-    if (const auto blob = loader_.pool_.put(encoded, Pool::Kind::kCache, node_)) {
-      blobs_.push_back(*blob);
-      cached_ |= PageMask::only(page);
-    }
+    if (copies_->add(encoded)) cached_ |= PageMask::only(page);
     return {};
   }
 
@@ -148,10 +168,14 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     std::byte* read_slot = nullptr;
     if (sources_->reads_into_slot()) read_slot = std::exchange(slot_, take_slot());
     charge(order_.pages.bytes() + (read_slot != nullptr ? kFrameSize : 0));
+    if (to_cache_.any())
+      copies_.emplace(loader_.pool_, Pool::Kind::kCache, node_, to_cache_.count());
     decode_all();
+    if (copies_) blobs_ = copies_->finish();
     charge(order_.pages.bytes());
     if (read_slot != nullptr) give_slot(read_slot);
     sources_.reset();
+    index_.reset();
     buffer_ = {};
     if (last_try_ && failed_.has(order_.waiter->page)) refuse_waiter();
 
@@ -208,6 +232,8 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   bool last_try_ = false;
   uint64_t charged_ = 0;
   ReadBuffers::Buffer buffer_;
+  std::optional<IndexFetch> index_;
+  std::atomic<int> reads_under_way_ = 1;
   Status read_status_;
   Time arrived_at_;
 
@@ -215,6 +241,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   PerPage<uint64_t>* stamps_ = nullptr;
   PageMask to_cache_;
   PerPage<Hint> hints_;
+  std::optional<Pool::Batch> copies_;
   PageMask cached_;
   std::vector<Pool::Stored> blobs_;
   PageMask failed_;
@@ -222,16 +249,23 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   Status failure_;
 };
 
-Loader::Plan Loader::plan(const Frame& frame, const LoadOrder& order) const {
-  MEMX_CHECK(order.pages.any() && (order.pages & (frame.present() | frame.poisoned())).none());
-  Plan plan{PageSources(pool_, frame, order.pages), {.resident_bytes = order.pages.bytes()}};
+Need Loader::least_need(const Frame& frame, const LoadOrder& order) const {
+  Need need{.resident_bytes = order.pages.bytes()};
   // What will be copied in any case is best copied from the cache, a few pages at a time, unless
   // each copy may become a mapping.
   if (order.pages.full() && (order.park || backend_.moves() || backend_.runs_are_mappings())) {
+    need.frame_on = numa_.home_of(frame.index, order.node);
+  }
+  return need;
+}
+
+Loader::Plan Loader::plan(const Frame& frame, const LoadOrder& order) const {
+  MEMX_CHECK(order.pages.any() && (order.pages & (frame.present() | frame.poisoned())).none());
+  Plan plan{PageSources(pool_, frame, order.pages), least_need(frame, order)};
+  if (plan.need.frame_on) {
     // A whole frame is read into its slot and decoded into another from the reserve, so a read in
     // flight costs one frame and not two. A model's file may need a page or two more, which are
     // taken when that is known.
-    plan.need.frame_on = order.node;
     plan.need.buffer_size = plan.sources.spill_overflow_size();
   } else {
     plan.need.buffer_size = plan.sources.usual_buffer_size();

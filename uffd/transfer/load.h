@@ -49,7 +49,8 @@ class Loader {
 
   Loader(FrameTable& table, FaultBackend& backend, Budget& budget, FrameSlots& slots,
          ReadBuffers& buffers, Pool& pool, const Spill& spill, Accounts& accounts, Disk& disk,
-         WorkerPool& workers, FrameMoves& moves, Stamper stamper, const Clock& clock)
+         WorkerPool& workers, FrameMoves& moves, Stamper stamper, const Numa& numa,
+         const Clock& clock)
       : table_(table),
         backend_(backend),
         budget_(budget),
@@ -62,9 +63,12 @@ class Loader {
         workers_(workers),
         moves_(moves),
         stamper_(stamper),
+        numa_(numa),
         clock_(clock),
         decode_meter_(clock) {}
 
+  /// What plan() will ask for, less any buffer. Unlike plan(), it does not look at each page.
+  Need least_need(const Frame& frame, const LoadOrder& order) const;
   Plan plan(const Frame& frame, const LoadOrder& order) const MEMX_LOCKED;
   /// Takes the memory that the plan needs, for which the caller has made room. The frame must be
   /// free, and the caller must have a reference to its region.
@@ -88,6 +92,7 @@ class Loader {
   WorkerPool& workers_;
   FrameMoves& moves_;
   const Stamper stamper_;
+  const Numa& numa_;
   const Clock& clock_;
   RateMeter decode_meter_;
 };

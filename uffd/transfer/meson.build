@@ -6,6 +6,7 @@ uffd_sources += files(
   'load.cpp',
   'page_sources.cpp',
   'stamper.cpp',
+  'thread_nodes.cpp',
   'workbench.cpp',
   'worker_pool.cpp',
 )

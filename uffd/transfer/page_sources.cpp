@@ -11,12 +11,12 @@ PageSources::PageSources(Pool& pool, const Frame& frame, PageMask pages)
       first_page_(frame.first_page()),
       leased_(pages & frame.stored()),
       from_file_(only_in_file(frame, pages)) {
-  PerPage<BlobId> ids;
-  size_t count = 0;
-  for (const size_t page : leased_) ids[count++] = frame.blob(page);
-  lease_ = pool.open(std::span(ids).first(count));
+  lease_ = pool.open(frame.blobs(leased_));
+  size_t position = 0;
   for (const size_t page : leased_) {
-    if (std::holds_alternative<Pool::OnDisk>(place(page))) spilled_ |= PageMask::only(page);
+    if (std::holds_alternative<Pool::OnDisk>(lease_.place(position++))) {
+      spilled_ |= PageMask::only(page);
+    }
   }
 }
 
@@ -54,9 +54,15 @@ const Pool::Place& PageSources::place(size_t page) const {
   return lease_.place((leased_ & PageMask::between(0, page)).count());
 }
 
-bool PageSources::can_locate_at_once() const {
-  // One block of the index covers a frame.
-  return from_file_.none() || image_->can_locate_at_once(file_range(from_file_.first_run()));
+void PageSources::fetch_index(IndexFetch& fetch) const {
+  if (from_file_.any()) image_->fetch_index({first_page_, kPagesPerFrame}, fetch);
+}
+
+void PageSources::fetch_index_ahead(IndexFetch& fetch) const {
+  // Half of what one read of the index covers.
+  constexpr uint64_t kDistance = 32 * kPagesPerFrame;
+  const uint64_t page = first_page_ + kDistance;
+  if (from_file_.any() && page < image_->page_count()) image_->fetch_index({page, 1}, fetch);
 }
 
 Status PageSources::locate(const Spill& spill, MutableBytes slot) {

@@ -24,8 +24,10 @@ class PageSources {
   /// The buffer for what may not fit a slot, if spilled pages are scattered and hardly smaller.
   size_t spill_overflow_size() const;
 
-  /// Whether locate() would not have to read part of the model's index.
-  bool can_locate_at_once() const;
+  /// Asks for the part of the model's index that locate() needs.
+  void fetch_index(IndexFetch& fetch) const;
+  /// Asks for the part that a stream through these pages will need soon.
+  void fetch_index_ahead(IndexFetch& fetch) const;
   /// Plans the reads: into `slot` for the first pages, as many as fit, and a buffer for the rest.
   Status locate(const Spill& spill, MutableBytes slot = {});
   bool reads_into_slot() const { return in_slot_.buffer_size() > 0; }

@@ -1,6 +1,7 @@
 suites += {
   'host': {
     'sources': files(
+      'cores_test.cpp',
       'memory_facts_test.cpp',
       'numa_test.cpp',
       'pressure_test.cpp',

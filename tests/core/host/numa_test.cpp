@@ -18,7 +18,7 @@ TEST(Numa, EveryAllowedCoreIsOnOneNode) {
   const Numa numa = Numa::probe();
   unsigned cores = 0;
   for (size_t i = 0; i < numa.node_count(); ++i) cores += numa.cores_of(static_cast<Node>(i));
-  EXPECT_EQ(cores, sys::usable_cores());
+  EXPECT_EQ(cores, sys::allowed_cores());
 }
 
 TEST(Numa, RefusedPoliciesMeanOneNodeAndNoOutput) {
@@ -31,7 +31,7 @@ TEST(Numa, RefusedPoliciesMeanOneNodeAndNoOutput) {
       EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
       EXPECT_TRUE(no_nodes);
       EXPECT_EQ(numa.node_count(), 1);
-      EXPECT_EQ(numa.cores_of(Node{0}), sys::usable_cores());
+      EXPECT_EQ(numa.cores_of(Node{0}), sys::allowed_cores());
     });
   }
 }
@@ -82,6 +82,42 @@ TEST(Numa, PlacesByTheKernelsNumberAndOnlyAmongSeveralNodes) {
   Numa({{999, true, {}, {10, 20}}, {real->id, true, {}, {20, 10}}}, {})
       .place(memory.bytes(), Node{1});
   EXPECT_EQ(policy(), MPOL_PREFERRED);
+}
+
+TEST(Numa, LearnsThePolicyThatNumactlSets) {
+  if (get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0) GTEST_SKIP() << "no memory policies";
+  const std::vector<sys::NumaNode> machine = sys::numa_nodes();
+  const unsigned long node = 1UL << std::ranges::find_if(machine, &sys::NumaNode::usable)->id;
+  std::jthread([&] {
+    using enum sys::MemoryPolicy;
+    for (const auto& [mode, policy] : {std::pair{MPOL_BIND, kConfined},
+                                       {MPOL_PREFERRED, kConfined},
+                                       {MPOL_INTERLEAVE, kInterleaved}}) {
+      ASSERT_EQ(set_mempolicy(mode, &node, 8 * sizeof node), 0);
+      EXPECT_EQ(sys::memory_policy(), policy);
+      EXPECT_EQ(Numa::probe().node_count(), 1);
+    }
+    ASSERT_EQ(set_mempolicy(MPOL_PREFERRED, nullptr, 0), 0);
+    EXPECT_EQ(sys::memory_policy(), kLocal);
+  }).join();
+}
+
+TEST(Numa, LeavesConfinedMemoryToTheKernelAndDealsOutInterleavedFrames) {
+  if (get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0) GTEST_SKIP() << "no memory policies";
+  const std::vector<sys::NumaNode> machine = sys::numa_nodes();
+  const int real = std::ranges::find_if(machine, &sys::NumaNode::usable)->id;
+  const std::vector<sys::NumaNode> two{{999, true, {}, {10, 20}}, {real, true, {}, {20, 10}}};
+  const sys::Mapping memory = must(sys::Mapping::create(kMiB));
+  const Numa confined(two, {}, sys::MemoryPolicy::kConfined);
+  confined.place(memory.bytes(), Node{1});
+  int mode = -1;
+  get_mempolicy(&mode, nullptr, 0, memory.data(), MPOL_F_ADDR);
+  EXPECT_EQ(mode, MPOL_DEFAULT);
+  EXPECT_EQ(confined.home_of(4, Node{1}), Node{1});
+
+  const Numa interleaved(two, {}, sys::MemoryPolicy::kInterleaved);
+  EXPECT_EQ(interleaved.home_of(4, Node{1}), Node{0});
+  EXPECT_EQ(interleaved.home_of(5, Node{0}), Node{1});
 }
 
 }  // namespace

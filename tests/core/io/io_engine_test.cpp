@@ -9,8 +9,10 @@
 #include <csignal>
 #include <fstream>
 #include <future>
+#include <latch>
 #include <thread>
 
+#include "core/io/pread_engine.h"
 #include "core/io/request.h"
 #include "core/log.h"
 #include "core/sys/memory.h"
@@ -273,6 +275,45 @@ TEST_F(UringTest, IsChosenUnprivilegedWithATinyMemlockLimit) {
     EXPECT_EQ(engine->kind(), kUring);
     expect_reads(*engine, file, kMiB);
   });
+}
+
+TEST_F(UringTest, HasAThousandReadsUnderWay) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::pipe(ends.data()), 0);
+  const sys::File pipe(sys::Descriptor(ends[0]), "pipe", false);
+  const sys::Descriptor other_end(ends[1]);
+  std::vector<std::byte> bytes(1000);
+  std::vector<Transfer> stuck;
+  stuck.reserve(bytes.size());
+  for (std::byte& byte : bytes) stuck.push_back({&pipe, 0, {&byte, 1}, 1});
+
+  auto engine = must(IoEngine::create(kUring));
+  engine->submit(kRead, stuck, [](const Status& status) { EXPECT_OK(status); });
+  std::promise<Status> last;
+  engine->submit(kRead, transfers(file, kMiB),
+                 [&](const Status& status) { last.set_value(status); });
+  EXPECT_EQ(last.get_future().wait_for(std::chrono::seconds(30)), std::future_status::ready);
+
+  const std::vector<std::byte> ones(bytes.size(), std::byte{1});
+  EXPECT_EQ(::write(other_end.get(), ones.data(), ones.size()), ones.size());
+  engine.reset();
+  EXPECT_EQ(bytes, ones);
+}
+
+TEST_F(IoTest, OnManyCoresThePreadEngineHasManyReadsUnderWay) {
+  constexpr int kAtOnce = 64;
+  std::latch all_running(kAtOnce);
+  std::atomic<int> met = 0;
+  auto engine = must(create_pread_engine(128));
+  for (int i = 0; i < kAtOnce; ++i) {
+    engine->submit(kRead, {}, [&](const Status&) {
+      all_running.count_down();
+      for (int looks = 0; looks < 3000 && !all_running.try_wait(); ++looks) ::usleep(1000);
+      met += all_running.try_wait() ? 1 : 0;
+    });
+  }
+  engine.reset();
+  EXPECT_EQ(met, kAtOnce);
 }
 
 }  // namespace

@@ -85,6 +85,8 @@ inline std::vector<BlobId> ids_of(const std::vector<Page>& pages) {
   return ids;
 }
 
+inline Pool::Info info_of(const Pool& pool, BlobId id) { return pool.describe({&id, 1})[0]; }
+
 inline void release(Pool& pool, BlobId id) { pool.release({&id, 1}); }
 
 /// Releases and forgets the pages whose seeds `chosen` picks.

@@ -25,7 +25,7 @@ TEST_F(PoolTest, StoresAlignedPagesAndReturnsEmptySegments) {
   expect_intact(pages);
   const auto second = std::get<EncodedPage>(lease_on(pool, pages[1].id).place(0));
   EXPECT_EQ(reinterpret_cast<uintptr_t>(second.bytes.data()) % kFrameSize, 10'016U);
-  EXPECT_EQ(pool.info(pages[1].id).size, 10'001U);
+  EXPECT_EQ(info_of(pool, pages[1].id).size, 10'001U);
   EXPECT_EQ(pool.stats().owned_bytes, 500 * 10'001U);
   EXPECT_EQ(pool.stats().owned_segment_bytes, 3 * kFrameSize);
 

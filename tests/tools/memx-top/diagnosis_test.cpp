@@ -142,7 +142,7 @@ TEST(SufficientBudget, AsShownMakesThePolicyKeepEveryFrame) {
       ASSERT_NEAR(static_cast<double>(budget), static_cast<double>(named), 1) << size_text(named);
       ASSERT_GE(budget, 16 * kMiB);
 
-      const uint64_t reserve = nodes * std::min<uint64_t>(decoders_for(budget), 16) * kFrameSize;
+      const uint64_t reserve = std::min<uint64_t>(decoders_for(budget), nodes * 64) * kFrameSize;
       const uint64_t tables = size * 3 / 1000;
       const uint64_t frames = divide_up(size, kFrameSize);
       const Shares shares = divide_budget(
@@ -159,7 +159,7 @@ TEST(SufficientBudget, LetsAHeapLeaveTheRing) {
       totals.managed_bytes = totals.touched_heap_bytes = size;
       totals.core_count = readers;
       const uint64_t budget = sufficient_budget(totals, false);
-      const uint64_t reserve = std::min<uint64_t>(decoders_for(budget), 16) * kFrameSize;
+      const uint64_t reserve = std::min<uint64_t>(decoders_for(budget), 64) * kFrameSize;
       const Shares shares = divide_budget({.available = budget - reserve - size * 3 / 1000,
                                            .readers = std::min(readers, size / (32 * kMiB)),
                                            .owned = size,

@@ -69,15 +69,15 @@ TEST_F(SpillTest, WritesTheOldestFirstAndEachPageOnce) {
   Page cached{9999};
   cached.put(pool, Pool::Kind::kCache);
   EXPECT_EQ(must(spill.write_oldest(2)), 2U);
-  EXPECT_TRUE(pool.info(pages[2 * kPagesPerFrame - 1].id).spilled);
-  EXPECT_FALSE(pool.info(pages[2 * kPagesPerFrame].id).spilled);
+  EXPECT_TRUE(info_of(pool, pages[2 * kPagesPerFrame - 1].id).spilled);
+  EXPECT_FALSE(info_of(pool, pages[2 * kPagesPerFrame].id).spilled);
   EXPECT_EQ(must(spill.write_oldest(8)), 1U);
-  EXPECT_FALSE(pool.info(pages.back().id).spilled) << "the open segment goes last";
+  EXPECT_FALSE(info_of(pool, pages.back().id).spilled) << "the open segment goes last";
   EXPECT_EQ(must(spill.write_oldest(8)), 1U);
   EXPECT_EQ(must(spill.write_oldest(8)), 0U);
 
   EXPECT_OK(check(pages));
-  EXPECT_FALSE(pool.info(cached.id).spilled);
+  EXPECT_FALSE(info_of(pool, cached.id).spilled);
   EXPECT_EQ(source.held, 1U);
   EXPECT_EQ(spill.bytes_written(), pages.size() * kPageSize);
   EXPECT_EQ(pool.stats().spilled_bytes, pages.size() * kPageSize);

@@ -5,10 +5,11 @@
 #include "capsule/capsule.h"
 #include "capsule/page_reader.h"
 #include "capsule/tensor.h"
-#include "core/sys/thread.h"
+#include "core/host/cores.h"
 #include "tools/memx-capsule/pass.h"
 #include "tools/memx-capsule/plan/scale_model.h"
 #include "uffd/pager.h"
+#include "uffd/policy/index_share.h"
 #include "uffd/policy/shares.h"
 #include "uffd/table/frame.h"
 
@@ -33,14 +34,14 @@ double time_pass(Bytes bytes) {
 }
 
 size_t decoders_under(uint64_t budget) {
-  return std::min<size_t>(decoders_for(budget), sys::usable_cores());
+  return std::min<size_t>(decoders_for(budget), usable_cores());
 }
 
 // What the pager takes from a budget before it divides the rest: a frame for each decoder, and its
 // records.
 uint64_t overhead(uint64_t budget, uint64_t frames) {
   return decoders_under(budget) * kFrameSize + frames * sizeof(Frame) +
-         std::min(format::index_size(frames * kPagesPerFrame), Capsule::kDefaultIndexCache);
+         std::min(format::index_size(frames * kPagesPerFrame), index_share(budget));
 }
 
 Shares shares_for(uint64_t budget, uint64_t frames) {

@@ -41,13 +41,12 @@ Status ScaleModel::locate(PageRange pages, std::vector<Piece>& pieces) const {
   return {};
 }
 
-bool ScaleModel::can_locate_at_once(PageRange pages) const {
+void ScaleModel::fetch_index(PageRange pages, IndexFetch& fetch) const {
   while (pages.count > 0) {
     const PageRange run = original_run(pages);
-    if (!original_.can_locate_at_once(run)) return false;
+    original_.fetch_index(run, fetch);
     pages = {pages.first + run.count, pages.count - run.count};
   }
-  return true;
 }
 
 }  // namespace memx::tool

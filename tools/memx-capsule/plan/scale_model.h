@@ -19,7 +19,7 @@ class ScaleModel final : public Image {
   }
   size_t footprint() const override;
   Status locate(PageRange pages, std::vector<Piece>& pieces) const override;
-  bool can_locate_at_once(PageRange pages) const override;
+  void fetch_index(PageRange pages, IndexFetch& fetch) const override;
 
  private:
   /// The original's pages for the first of `pages`, and for as many more as follow it there.
