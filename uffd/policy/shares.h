@@ -76,7 +76,7 @@ Shares divide_budget(const Demands& demands);
 /// least `latency` seconds. Either is 0 until measured.
 size_t depth_for(double rate, double latency);
 
-/// How many frames may be decoded at once on a node. Each needs a second frame for a moment.
+/// How many frames may be decoded at once in all. Each needs a second frame for a moment.
 size_t decoders_for(uint64_t budget);
 
 }  // namespace memx
