@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# ./dev test-cross: builds for aarch64, and runs the tests of the formats under qemu-user.
+# ./dev test-cross: builds for aarch64, and runs the tests of the formats and kernels under qemu-user.
 
 readonly CROSS_PACKAGES=(g++-aarch64-linux-gnu qemu-user)
 # qemu-user has no userfaultfd, io_uring or seccomp, so the pager's suites would prove nothing.
-readonly CROSS_SUITES=(codec capsule)
+readonly CROSS_SUITES=(codec multiply capsule)
 
 # Prints the folder. The C and C++ libraries are left out: they have to be the compiler's.
 unpack_sysroot() {

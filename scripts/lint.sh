@@ -50,7 +50,8 @@ lint() {
     python3 -B -m unittest discover --quiet -s scripts/tests -t scripts
   check layers python3 scripts/check_layers.py .
   check headers with_files 'core/*.h' 'capsule/*.h' 'uffd/*.h' 'guard/*.h' 'gpu/*.h' 'lib/*.h' \
-    'lib/*.hpp' ':!core/codec/kernel_loops.h' -- compile_together
+    'lib/*.hpp' ':!core/codec/kernel_loops.h' ':!core/multiply/avx512_blocks.h' \
+    ':!core/multiply/cursors.h' ':!core/multiply/row_loops.h' -- compile_together
   check shellcheck with_files dev .ci/run '*.sh' -- shellcheck --external-sources
   check ruff with_files '*.py' -- "${RUFF[@]}" check --quiet
   check ruff-format with_files '*.py' -- "${RUFF[@]}" format --quiet --diff

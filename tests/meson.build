@@ -28,7 +28,7 @@ tsan_options_with_pager = tsan_options + ':suppressions=' + (meson.current_sourc
 subdir('soak')
 
 # These need no privilege and start no pager, ring or memory policy, so .ci/run runs them only once.
-same_in_container = ['codec', 'core', 'gpu_decode', 'watch']
+same_in_container = ['codec', 'core', 'gpu_decode', 'multiply', 'watch']
 
 foreach name, suite : suites
   program = executable(

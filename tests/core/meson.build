@@ -1,6 +1,7 @@
 subdir('codec')
 subdir('host')
 subdir('io')
+subdir('multiply')
 subdir('pool')
 subdir('ram')
 subdir('watch')
