@@ -10,9 +10,12 @@ executable(
     'heap_bench.cpp',
     'memory_bench.cpp',
     'model_bench.cpp',
+    'multiply_bench.cpp',
     'open_bench.cpp',
+    'scaling/team.cpp',
     'tool_bench.cpp',
     'watch_bench.cpp',
+    'weights.cpp',
   ),
   cpp_args: '-DMEMX_TOP="@0@"'.format(memx_top.full_path()),
   dependencies: [
@@ -44,7 +47,7 @@ shared_module('memx_bench', 'native.cpp', dependencies: bench_support_dep)
 # Without Google Benchmark, so that it runs wherever the library does.
 memx_scaling = executable(
   'memx-scaling',
-  files('scaling.cpp', 'scaling/kernel.cpp', 'scaling/team.cpp', 'scaling/workload.cpp'),
+  files('scaling.cpp', 'scaling/team.cpp', 'scaling/workload.cpp'),
   dependencies: [memx_dep, core_dep],
 )
 

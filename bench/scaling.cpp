@@ -26,7 +26,9 @@ struct Case {
   int weight;
 };
 
-constexpr Case kCases[] = {{"blocks from pool", Source::kCopiedBlocks, 0, 1},
+constexpr Case kCases[] = {{"multiply in pool", Source::kStored, 0, 1},
+                           {"multiply at 80%", Source::kStored, 80, 1},
+                           {"multiply at 25%", Source::kStored, 25, 2},
                            {"paging at 80%", Source::kPointers, 80, 2},
                            {"paging at 25%", Source::kPointers, 25, 3}};
 
@@ -122,10 +124,10 @@ class Figure {
 };
 
 /// Returns the number of passes that there was time for.
-Result<double> let_pager_learn(Workload& workload, unsigned threads, Time deadline) {
+Result<double> let_pager_learn(Workload& workload, Source source, unsigned threads, Time deadline) {
   uint64_t bytes = 0;
   for (int pass = 0; pass < kLearningPasses && Clock::now() < deadline; ++pass) {
-    MEMX_ASSIGN(const auto round, workload.run(Source::kPointers, threads, deadline));
+    MEMX_ASSIGN(const auto round, workload.run(source, threads, deadline));
     bytes += round.bytes;
   }
   return static_cast<double>(bytes) / static_cast<double>(workload.size());
@@ -134,8 +136,8 @@ Result<double> let_pager_learn(Workload& workload, unsigned threads, Time deadli
 Status measure_row(Workload& workload, const Case& measured, unsigned threads, Time deadline) {
   const auto halfway = [&] { return Clock::now() + (deadline - Clock::now()) / 2; };
   double learned = 0;
-  if (measured.source == Source::kPointers) {
-    MEMX_ASSIGN(learned, let_pager_learn(workload, threads, halfway()));
+  if (measured.budget_percent != 0) {
+    MEMX_ASSIGN(learned, let_pager_learn(workload, measured.source, threads, halfway()));
   }
   MEMX_ASSIGN(const memx_counters_t before, read_counters());
   Figure plain(workload.size());

@@ -16,8 +16,8 @@ executable(
   dependencies: core_dep,
 )
 test('kv_cache_example', executable('kv_cache', 'kv_cache.c', dependencies: memx_dep))
-test(
-  'blocked_multiply_example',
-  executable('blocked_multiply', 'blocked_multiply.c', dependencies: memx_dep),
-  timeout: 300,
+decode_layers = executable(
+  'decode_layers',
+  'decode_layers.c',
+  dependencies: [memx_dep, dependency('threads'), cxx.find_library('m')],
 )

@@ -3,8 +3,10 @@ lib_sources = files(
   'boundary.cpp',
   'model.cpp',
   'model_calls.cpp',
+  'multiply_calls.cpp',
   'process.cpp',
   'process_calls.cpp',
+  'product.cpp',
   'publisher.cpp',
   'ram_calls.cpp',
 )

@@ -123,6 +123,28 @@ Result<uint64_t> Model::offset_of(const void* data, size_t size) const {
               image_.path(), size, data, extent, static_cast<const void*>(space_->data()));
 }
 
+Result<const Space*> Model::space_of_bf16(Bytes matrix) const {
+  const void* data = matrix.data();
+  const size_t size = matrix.size();
+  if (size == 0) return space_.get();
+  MEMX_ASSIGN(const uint64_t offset, offset_of(data, 1));
+  auto after = std::ranges::upper_bound(tensors(), offset, {}, &Tensor::offset);
+  while (after != tensors().begin() && after[-1].size == 0) --after;
+  if (after == tensors().begin() || offset >= after[-1].offset + after[-1].size) {
+    return fail(EINVAL, "{}: there is no tensor at {}", image_.path(), data);
+  }
+  const Tensor& tensor = after[-1];
+  if (tensor.dtype != "BF16") {
+    return fail(EINVAL, "{}: the tensor {} is {}, not BF16", image_.path(),
+                quoted_name(tensor.name), printable(tensor.dtype));
+  }
+  if (const uint64_t left = tensor.offset + tensor.size - offset; size > left) {
+    return fail(EINVAL, "{}: the matrix takes {} bytes, but the tensor {} has {} from there on",
+                image_.path(), size, quoted_name(tensor.name), left);
+  }
+  return space_.get();
+}
+
 Status Model::prefetch(const void* data, size_t size) {
   MEMX_ASSIGN(const uint64_t offset, offset_of(data, size));
   if (size != 0) space_->prefetch(PageRange::covering(offset, size));

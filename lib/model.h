@@ -37,6 +37,9 @@ class Model {
     return space_.get();
   }
 
+  /// EINVAL unless it is empty or inside one BF16 tensor.
+  Result<const Space*> space_of_bf16(Bytes matrix) const;
+
   Status sleep(uint32_t depth);
   Status wake();
 

@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <cstring>
+#include <random>
+
+#include "core/multiply/multiplier.h"
 
 namespace memx::bench {
 namespace {
 
-/// Stays in a core's cache between the copy and the multiply.
-constexpr size_t kBlockSize = 128 * kKiB;
+using multiply::Bf16;
+
+/// The clock is read after each.
+constexpr size_t kBlockSize = 8 * kMiB;
 
 size_t first_row_of(unsigned member, size_t members, size_t rows) {
   return rows * member / members;
@@ -41,22 +46,29 @@ Status Workload::list_matrices() {
 Status Workload::allocate() {
   size_t size = 0;
   size_t widest = 0;
+  size_t tallest = 0;
   for (const Matrix& matrix : matrices_) {
     size += round_up(matrix.size(), 64);
     widest = std::max(widest, matrix.columns);
+    tallest = std::max(tallest, matrix.rows);
   }
-  x_ = SplitVector::generate(widest);
+  // Of either sign, between 1/2 and 2.
+  std::mt19937 random(1);
+  while (x_.size() < widest) x_.push_back(static_cast<Bf16>((random() & 0x80FF) | 0x3F00));
   MEMX_ASSIGN(plain_, sys::Mapping::create(round_up(size, kFrameSize), kFrameSize));
   sys::use_huge_pages(plain_.bytes(), true);
   std::byte* next = plain_.data();
   for (Matrix& matrix : matrices_) {
     matrix.plain = std::exchange(next, next + round_up(matrix.size(), 64));
   }
-  for (Desk& desk : desks_) {
-    MEMX_ASSIGN(desk.block, sys::Mapping::create(std::max(kBlockSize, widest * sizeof(uint16_t))));
-    desk.product.resize(kBlockSize / sizeof(uint16_t));
-  }
+  for (Desk& desk : desks_) desk.product.resize(tallest);
   return {};
+}
+
+void Workload::multiply_at(const std::byte* weights, size_t columns, std::span<Bf16> out) const {
+  multiply::multiply_plain(
+      reinterpret_cast<const Bf16*>(weights),
+      {.rows = out.size(), .columns = columns, .vectors = x_.data(), .out = out.data()});
 }
 
 void Workload::copy_and_multiply(Matrix& matrix) {
@@ -66,8 +78,8 @@ void Workload::copy_and_multiply(Matrix& matrix) {
     const size_t rows = first_row_of(member + 1, desks_.size(), matrix.rows) - first;
     const size_t offset = first * matrix.row_size();
     std::memcpy(matrix.plain + offset, matrix.managed + offset, rows * matrix.row_size());
-    multiply_rows(matrix.plain + offset, matrix.columns, x_,
-                  std::span(matrix.product).subspan(first, rows));
+    multiply_at(matrix.plain + offset, matrix.columns,
+                std::span(matrix.product).subspan(first, rows));
   });
 }
 
@@ -103,19 +115,21 @@ Status Workload::reopen(uint64_t budget) {
   return called(memx_set_budget(budget));
 }
 
-Status Workload::multiply(Source source, const Matrix& matrix, size_t first_row, size_t rows,
-                          Desk& desk) {
+Status Workload::multiply_block(Source source, const Matrix& matrix, size_t first_row, size_t rows,
+                                Desk& desk) {
   const size_t size = rows * matrix.row_size();
   const std::byte* weights =
       (source == Source::kPlain ? matrix.plain : matrix.managed) + first_row * matrix.row_size();
-  if (source == Source::kCopiedBlocks) {
-    MEMX_TRY(called(memx_model_copy(model_.get(), weights, size, desk.block.data())));
-    weights = desk.block.data();
-  }
   const std::span product = std::span(desk.product).first(rows);
-  multiply_rows(weights, matrix.columns, x_, product);
-  if (!std::ranges::equal(std::as_bytes(product),
-                          std::as_bytes(std::span(matrix.product).subspan(first_row, rows)))) {
+  if (source == Source::kStored) {
+    const memx_product_t asked{sizeof asked,   weights,        rows,
+                               matrix.columns, x_.data(),      1,
+                               nullptr,        product.data(), MEMX_ORDER_LANES};
+    MEMX_TRY(called(memx_model_multiply(model_.get(), &asked, 0, rows)));
+  } else {
+    multiply_at(weights, matrix.columns, product);
+  }
+  if (!std::ranges::equal(product, std::span(matrix.product).subspan(first_row, rows))) {
     return fail(EIO, "{}: the product of rows {} to {} differs from the plain one", matrix.name,
                 first_row, first_row + rows - 1);
   }
@@ -139,7 +153,7 @@ Result<Workload::Round> Workload::run(Source source, unsigned threads, Time dead
       const size_t block_rows = std::max<size_t>(kBlockSize / matrix.row_size(), 1);
       const size_t end = first_row_of(member + 1, threads, matrix.rows);
       for (size_t row = first_row_of(member, threads, matrix.rows); row < end; row += block_rows) {
-        desk.status = multiply(source, matrix, row, std::min(block_rows, end - row), desk);
+        desk.status = multiply_block(source, matrix, row, std::min(block_rows, end - row), desk);
         if (!desk.status.ok() || Clock::now() > deadline) {
           steps = step + 1;
           break;

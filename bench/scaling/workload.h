@@ -5,8 +5,8 @@
 
 #include <chrono>
 
-#include "bench/scaling/kernel.h"
 #include "bench/scaling/team.h"
+#include "core/multiply/product.h"
 #include "core/sys/memory.h"
 
 namespace memx::bench {
@@ -20,7 +20,8 @@ inline Status called(int code) { return code == 0 ? Status() : Status(code, memx
 /// Not thread-safe.
 class Workload {
  public:
-  enum class Source { kPlain, kCopiedBlocks, kPointers };
+  /// All use the same kernel. The second calls memx_model_multiply, and the third takes faults.
+  enum class Source { kPlain, kStored, kPointers };
 
   struct Round {
     /// Fewer than size() if the time ran out.
@@ -54,13 +55,12 @@ class Workload {
     size_t columns = 0;
     std::byte* managed = nullptr;
     std::byte* plain = nullptr;
-    std::vector<float> product = {};
+    std::vector<multiply::Bf16> product = {};
   };
 
   /// What one member of the team has to itself.
   struct alignas(64) Desk {
-    sys::Mapping block;
-    std::vector<float> product;
+    std::vector<multiply::Bf16> product;
     uint64_t bytes = 0;
     Status status;
   };
@@ -68,8 +68,10 @@ class Workload {
   Status open();
   Status list_matrices();
   Status allocate();
+  void multiply_at(const std::byte* weights, size_t columns, std::span<multiply::Bf16> out) const;
   void copy_and_multiply(Matrix& matrix);
-  Status multiply(Source source, const Matrix& matrix, size_t first_row, size_t rows, Desk& desk);
+  Status multiply_block(Source source, const Matrix& matrix, size_t first_row, size_t rows,
+                        Desk& desk);
 
   const std::string path_;
   Team team_;
@@ -79,7 +81,7 @@ class Workload {
   size_t left_out_ = 0;
   uint64_t size_ = 0;
   sys::Mapping plain_;
-  SplitVector x_;
+  std::vector<multiply::Bf16> x_;
   size_t next_plain_ = 0;
   size_t next_managed_ = 0;
 };

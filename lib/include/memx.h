@@ -122,6 +122,69 @@ int memx_model_release(memx_model_t* model, const void* data, size_t size);
  * EIO: a page is damaged or unreadable; `out` may then be partly written. */
 int memx_model_copy(const memx_model_t* model, const void* data, size_t size, void* out);
 
+/* ---- Multiplying ----------------------------------------------------------------------------
+ *
+ * A BF16 matrix times vectors, as in a linear layer, straight from the form that each page has:
+ * packed, compressed otherwise, on disk or plain. From the packed form that is faster than from
+ * plain memory, since fewer bytes are read.
+ *
+ *   const memx_product_t product = {.struct_size = sizeof product, .matrix = data, .rows = rows,
+ *                                   .columns = columns, .vectors = x, .vector_count = 1, .out = y};
+ *   memx_model_multiply(model, &product, 0, rows);
+ *
+ * All work is done on the calling thread. To use more, give each of your threads the same product
+ * and a range of its own; multiples of 32 rows are the fastest. */
+
+/* Products are added in FP32, then the bias, and the sum is rounded to the nearest BF16, in a tie
+ * to the even one. Every NaN comes out as 0x7FC0. The order of the additions decides the last bit,
+ * so it is named. Each order gives the same bits on every CPU, from every form and for any split of
+ * the rows, as long as the thread has the default floating-point modes. docs/multiply.md defines
+ * them.
+ *
+ * LANES is PyTorch's on x86-64 without BF16 instructions, and is fast with AVX2, AVX-512 or NEON.
+ * With AVX-512 BF16, PyTorch uses PAIRS for one vector and CHAIN for more. Those two take
+ * denormals as zeros, and are very slow on other CPUs. */
+#define MEMX_ORDER_LANES 0U
+#define MEMX_ORDER_PAIRS 1U
+#define MEMX_ORDER_CHAIN 2U
+
+/* 1 if this CPU has a vector kernel for that order, and otherwise 0. */
+int memx_order_is_fast(uint64_t order);
+
+/* out[v][r] = matrix[r][0] * vectors[v][0] + matrix[r][1] * vectors[v][1] + ... + bias[r]
+ *
+ * All four are dense arrays of BF16 values at even addresses, and any may be managed memory. Any
+ * extent may be 0, and an array with no values may be null. */
+typedef struct memx_product {
+  size_t struct_size;
+  const void* matrix; /* [rows][columns] */
+  size_t rows;
+  size_t columns;      /* a multiple of 64 is the fastest */
+  const void* vectors; /* [vector_count][columns] */
+  size_t vector_count;
+  const void* bias; /* [rows], or null for none */
+  void* out;        /* [vector_count][rows] */
+  uint64_t order;   /* a MEMX_ORDER_* */
+} memx_product_t;
+
+/* Writes out[v][r] for every v and for the `row_count` rows from `first_row`, and nothing else. The
+ * matrix is a BF16 tensor of the model, or a part of one. Stores into it that were made before the
+ * call are seen. Its pages are not made resident, and those that are not resident cause no fault.
+ * The vectors, the bias and `out` are reached through their pointers, as your own code would.
+ *
+ * While it runs, a call has memory outside the budget: up to about 64 rows' worth and 128 KiB.
+ *
+ * EINVAL, with nothing written: the matrix is not inside a BF16 tensor, the rows are not among the
+ * matrix's, `out` overlaps an input, an address is odd, or the order is unknown.
+ * EIO: a page is damaged or unreadable; the rows' results may then be partly written. */
+int memx_model_multiply(const memx_model_t* model, const memx_product_t* product, size_t first_row,
+                        size_t row_count);
+
+/* The same for a matrix that is anywhere: in a model, whatever the dtype there, in an allocation of
+ * memx_runtime.h, in a managed block, or in ordinary memory. Does not start memx.
+ * EINVAL also: the matrix starts in a model or an allocation, and reaches beyond it. */
+int memx_multiply(const memx_product_t* product, size_t first_row, size_t row_count);
+
 /* ---- Sleep and wake ------------------------------------------------------------------------- */
 
 #define MEMX_SLEEP_POOL 0U /* compressed in memory, as far as the budget allows: wakes sooner */

@@ -49,14 +49,16 @@ class Scaling : public testing::Test {
 };
 
 TEST_F(Scaling, PrintsARowForEachCaseAndThreadCount) {
-  // Also a vector, rows of odd length, and fewer rows than threads, each longer than a block.
+  // Also a vector, rows of odd length, and fewer rows than threads.
   build({{640}, {301, 1003}, {2, 70000}, {4096, 2048}, {4096, 2048}});
   ASSERT_EQ(run("m.memx --threads 1,3 --seconds 8"), 0) << output;
   EXPECT_THAT(output,
               ContainsRegex("faults: (uffd|signal)[-a-z]*; I/O: (uring|pread)\n4 matrices"));
   for (const int threads : {1, 3}) {
     const std::string figures = fmt::format(" +{}( +[0-9.e-]+){{5}} +", threads);
-    EXPECT_THAT(output, ContainsRegex("blocks from pool" + figures + "0%"));
+    EXPECT_THAT(output, ContainsRegex("multiply in pool" + figures + "0%"));
+    EXPECT_THAT(output, ContainsRegex("multiply at 80%" + figures + "[0-9]+%"));
+    EXPECT_THAT(output, ContainsRegex("multiply at 25%" + figures + "[1-9][0-9]*%"));
     EXPECT_THAT(output, ContainsRegex("paging at 80%" + figures + "[0-9]+%"));
     EXPECT_THAT(output, ContainsRegex("paging at 25%" + figures + "[1-9][0-9]*%"));
   }

@@ -22,6 +22,23 @@ TEST_F(Faults, WhileStartingAndChangingSettings) {
   }});
 }
 
+TEST_F(Faults, WhileMultiplying) {
+  const SampleModel& sample = small_model();
+  const std::vector<uint16_t> vector(1000, 0x3F80);
+  std::vector<uint16_t> expected(sample.bytes.size() / 2 / vector.size());
+  std::vector<uint16_t> out(expected.size());
+  memx_product_t product{sizeof product, sample.bytes.data(), out.size(), vector.size(), vector.data(),
+                         1, nullptr, expected.data(), MEMX_ORDER_LANES};
+  ASSERT_EQ(memx_multiply(&product, 0, product.rows), 0);
+  fail_each_call({[&] {
+    const OpenSample open(sample.capsule);
+    product.matrix = open.data;
+    product.out = out.data();
+    ATTEMPT(memx_model_multiply(open.model, &product, 0, product.rows));
+    require_bytes(out.data(), std::as_bytes(std::span(expected)));
+  }});
+}
+
 TEST_F(Faults, WhileUsingACapsule) {
   const SampleModel& sample = small_model();
   std::vector<std::byte> copy(sample.bytes.size());

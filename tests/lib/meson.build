@@ -22,6 +22,14 @@ suites += {'ram': {'sources': files('ram_test.cpp'), 'dependencies': [memx_dep, 
 suites += {
   'fork': {'sources': files('fork_test.cpp', 'signal_test.cpp'), 'dependencies': [memx_dep, capsule_dep]},
 }
+suites += {
+  'multiply_api': {
+    'sources': files('multiply_test.cpp'),
+    'dependencies': [memx_dep, capsule_dep],
+    'depends': [decode_layers],
+    'env': {'MEMX_TEST_DECODE_LAYERS': decode_layers.full_path()},
+  },
+}
 suites += {'limits': {'sources': files('limits_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}
 suites += {
   'changed_file': {'sources': files('changed_file_test.cpp'), 'dependencies': [memx_dep, capsule_dep]},
