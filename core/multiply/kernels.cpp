@@ -1,6 +1,7 @@
 #include "core/multiply/kernels.h"
 
 #include "core/multiply/reference.h"
+#include "core/multiply/results.h"
 
 namespace memx::multiply {
 

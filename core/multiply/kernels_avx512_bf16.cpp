@@ -31,7 +31,8 @@ class PairSums {
   static const Bf16* prepare(const Bf16* vector, size_t, Workspace&) { return vector; }
 
   MEMX_INLINE_KERNEL void add(const Block& weights, const Bf16* values) {
-    add(weights, load_block(reinterpret_cast<const uint8_t*>(values)));
+    const Block block = load_block(reinterpret_cast<const uint8_t*>(values));
+    sums_ = add_pairs(add_pairs(sums_, weights[0], block[0]), weights[1], block[1]);
   }
 
   MEMX_INLINE_KERNEL float total() const {
@@ -41,15 +42,14 @@ class PairSums {
   }
 
   MEMX_INLINE_KERNEL float total_with(const Bf16* weights, const Bf16* values, size_t count) {
-    add(load_part(weights, count), load_part(values, count));
+    const Block left = load_part(weights, count);
+    const Block right = load_part(values, count);
+    sums_ = add_pairs(sums_, left[0], right[0]);
+    if (count > kBlock / 2) sums_ = add_pairs(sums_, left[1], right[1]);
     return total();
   }
 
  private:
-  MEMX_INLINE_KERNEL void add(const Block& weights, const Block& values) {
-    sums_ = add_pairs(add_pairs(sums_, weights[0], values[0]), weights[1], values[1]);
-  }
-
   Floats sums_;
 };
 
@@ -156,6 +156,7 @@ class ChainLoops {
     const Bf16* values = band.vector(first);
     Floats totals[kVectors][kHalves] = {};
     for (size_t column = 0; column < columns;) {
+      const bool is_first = column == 0;
       const size_t end = std::min(column + chain_length(columns), columns);
       Floats sums[kVectors][kHalves] = {};
       for (; column + 1 < end; column += 2) {
@@ -165,7 +166,9 @@ class ChainLoops {
       column = end;
 #pragma GCC unroll 16
       for (size_t i = 0; i < kVectors * kHalves; ++i) {
-        totals[i / kHalves][i % kHalves] += sums[i / kHalves][i % kHalves];
+        const Floats sum = sums[i / kHalves][i % kHalves];
+        Floats& total = totals[i / kHalves][i % kHalves];
+        total = is_first ? sum : total + sum;
       }
     }
     for (size_t vector = 0; vector < kVectors; ++vector) {

@@ -1,7 +1,5 @@
-// The arithmetic of a multiply in portable C++, one value at a time. Every kernel gives these bits.
+// The sums of a multiply in portable C++, one value at a time. Every kernel gives these bits.
 #pragma once
-
-#include <span>
 
 #include "core/multiply/product.h"
 
@@ -15,9 +13,5 @@ float add_last_columns(float sum, const Bf16* row, const Bf16* vector, size_t co
 
 /// For Order::kChain: the number of products after which the running sum starts afresh.
 constexpr size_t chain_length(size_t columns) { return columns > 1024 ? 1024 : 512; }
-
-/// Adds the bias to the sums of the rows from `first_row` on, and writes them rounded.
-void write_results(const Product& product, size_t vector, size_t first_row,
-                   std::span<const float> sums);
 
 }  // namespace memx::multiply

@@ -8,6 +8,7 @@
 
 #include "core/multiply/cursors.h"
 #include "core/multiply/reference.h"
+#include "core/multiply/results.h"
 
 namespace memx::multiply {
 namespace {
@@ -100,15 +101,17 @@ class LaneSums {
     }
   }
 
-  MEMX_INLINE_KERNEL float total() const { return fold(even_) + fold(odd_); }
+  /// With no last columns their sum is 0, which still changes a total of -0.
+  MEMX_INLINE_KERNEL float total() const { return folded() + 0.0F; }
 
   MEMX_INLINE_KERNEL float total_with(const Bf16* weights, const Bf16* values, size_t count) const {
-    return add_last_columns(total(), weights, values, count);
+    return add_last_columns(folded(), weights, values, count);
   }
 
  private:
   static constexpr size_t kRegisters = std::tuple_size_v<Block>;
 
+  MEMX_INLINE_KERNEL float folded() const { return fold(even_) + fold(odd_); }
   MEMX_INLINE_KERNEL static Floats even_of(Words pairs) { return Floats(pairs << 16); }
   MEMX_INLINE_KERNEL static Floats odd_of(Words pairs) { return Floats(pairs & 0xFFFF0000); }
 

@@ -100,6 +100,20 @@ TEST(Result, HasInfinitiesAndOneNan) {
   }
 }
 
+TEST(Result, KeepsTheSignOfASumThatIsTooSmall) {
+  const auto of_tiny_terms = [](Order order, size_t columns) {
+    Values weights;
+    for (size_t column = 0; column < columns; ++column) weights[column] = kMinus | kLeastNormal;
+    return result_of(order, columns, weights, kLeastNormal, kMinus);
+  };
+  EXPECT_EQ(of_tiny_terms(Order::kLanes, 64), 0);
+  EXPECT_EQ(of_tiny_terms(Order::kLanes, 80), kMinus);
+  EXPECT_EQ(of_tiny_terms(Order::kLanes, 65), 0);
+  EXPECT_EQ(of_tiny_terms(Order::kPairs, 96), kMinus);
+  EXPECT_EQ(of_tiny_terms(Order::kPairs, 94), 0);
+  EXPECT_EQ(of_tiny_terms(Order::kChain, 601), kMinus);
+}
+
 TEST(Result, HasDenormalsOnlyInLanes) {
   constexpr Bf16 kHalf = 0x3F00;
   for (const Order order : kOrders) {
