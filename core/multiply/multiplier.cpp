@@ -37,7 +37,9 @@ Status Multiplier::take(std::span<const EncodedPage> pages) {
   MEMX_CHECK(pages.size() <= divide_up(end_, kPageSize));
   // A packed page is parsed from its end. Asked for together, those cost one wait for memory.
   for (const EncodedPage& page : pages) {
-    if (page.codec == Codec::kPacked && !page.bytes.empty()) __builtin_prefetch(&page.bytes.back());
+    if (page.codec != Codec::kPacked || page.bytes.size() < 128) continue;
+    __builtin_prefetch(&page.bytes.back());
+    __builtin_prefetch(&page.bytes.back() - 64);
   }
   while (!pages.empty()) {
     const size_t in_place = std::max(count_plain(pages), parse_packed(pages));
