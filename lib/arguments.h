@@ -14,6 +14,13 @@ Status check_not_null(const T* pointer, std::string_view name) {
   return pointer != nullptr ? Status() : fail(EINVAL, "the argument `{}` is null", name);
 }
 
+inline Status check_apart(const void* source, const void* destination, size_t size) {
+  const auto from = reinterpret_cast<uintptr_t>(source);
+  const auto to = reinterpret_cast<uintptr_t>(destination);
+  if (std::max(from, to) - std::min(from, to) >= size) return {};
+  return fail(EINVAL, "the copy's destination overlaps its source");
+}
+
 /// `Depth` is the pager's or a feed's.
 template <class Depth>
 Result<Depth> read_sleep_depth(uint32_t depth) {

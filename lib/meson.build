@@ -9,6 +9,7 @@ lib_sources = files(
   'product.cpp',
   'publisher.cpp',
   'ram_calls.cpp',
+  'team.cpp',
 )
 subdir('gpu')
 subdir('runtime')

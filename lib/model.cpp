@@ -166,11 +166,7 @@ Status Model::release(const void* data, size_t size) {
 Status Model::copy(const void* data, size_t size, void* out) const {
   MEMX_ASSIGN(const uint64_t offset, offset_of(data, size));
   if (size == 0) return {};
-  const auto from = reinterpret_cast<uintptr_t>(data);
-  const auto to = reinterpret_cast<uintptr_t>(out);
-  if (std::max(from, to) - std::min(from, to) < size) {
-    return fail(EINVAL, "{}: the copy's destination overlaps its source", image_.path());
-  }
+  MEMX_TRY(check_apart(data, out, size).in(image_.path()));
   return naming(image_.path(), space_->read(offset, {static_cast<std::byte*>(out), size}));
 }
 

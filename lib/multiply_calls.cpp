@@ -1,4 +1,4 @@
-// The calls of memx.h that multiply.
+// The calls of memx.h that multiply, and the copy that takes the same addresses.
 #include "core/multiply/kernels.h"
 #include "lib/arguments.h"
 #include "lib/boundary.h"
@@ -12,26 +12,25 @@ using namespace memx;
 
 namespace {
 
-/// Where a matrix is. It has no space in ordinary memory.
+/// Where a range is. It has no space in ordinary memory.
 struct Home {
   const Space* space = nullptr;
   /// Keeps a heap's pages from being freed while they are leased.
   std::shared_ptr<runtime::Allocation> allocation = nullptr;
 };
 
-Result<Home> find_home(Bytes matrix) {
-  const Space* space = matrix.empty() ? nullptr : Space::all.find(matrix.data());
+Result<Home> find_home(Bytes range) {
+  const Space* space = range.empty() ? nullptr : Space::all.find(range.data());
   if (space == nullptr) return Home{};
   MEMX_TRY(running_pager().status());
-  const void* start = matrix.data();
+  const void* start = range.data();
   if (!space->is_heap()) {
-    if (matrix.size() <= space->size() - (matrix.data() - space->data())) return Home{space};
-    return fail(EINVAL, "the matrix of {} bytes at {} reaches beyond its model", matrix.size(),
-                start);
+    if (range.size() <= space->size() - (range.data() - space->data())) return Home{space};
+    return fail(EINVAL, "the {} bytes at {} reach beyond their model", range.size(), start);
   }
   const auto allocation = runtime::find_usable(start);
-  if (!allocation) return fail(EINVAL, "the matrix at {} is not inside a live allocation", start);
-  MEMX_TRY(pages_of(*allocation, allocation->offset_of(start), matrix.size()).status());
+  if (!allocation) return fail(EINVAL, "{} is not inside a live allocation", start);
+  MEMX_TRY(pages_of(*allocation, allocation->offset_of(start), range.size()).status());
   return Home{space, allocation};
 }
 
@@ -59,5 +58,30 @@ int memx_multiply(const memx_product_t* product, size_t first_row, size_t row_co
     MEMX_ASSIGN(const CheckedProduct checked, CheckedProduct::of(product));
     MEMX_ASSIGN(const Home home, find_home(checked.matrix()));
     return checked.multiply(home.space, first_row, row_count);
+  });
+}
+
+int memx_multiply_on_team(const memx_product_t* product, memx_team_t* team, unsigned threads) {
+  return guarded([&]() -> Status {
+    MEMX_ASSIGN(const CheckedProduct checked, CheckedProduct::of(product));
+    MEMX_ASSIGN(const Home home, find_home(checked.matrix()));
+    return checked.multiply_on_team(home.space, team, threads);
+  });
+}
+
+int memx_copy(const void* data, size_t size, void* out) {
+  return guarded([&]() -> Status {
+    if (size == 0) return {};
+    MEMX_TRY(check_not_null(data, "data"));
+    MEMX_TRY(check_not_null(out, "out"));
+    MEMX_TRY(check_apart(data, out, size));
+    const Bytes range(static_cast<const std::byte*>(data), size);
+    MEMX_ASSIGN(const Home home, find_home(range));
+    if (home.space != nullptr) {
+      return home.space->read(range.data() - home.space->data(),
+                              {static_cast<std::byte*>(out), size});
+    }
+    std::memcpy(out, data, size);
+    return {};
   });
 }

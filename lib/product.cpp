@@ -2,6 +2,7 @@
 
 #include "core/multiply/multiplier.h"
 #include "lib/arguments.h"
+#include "lib/team.h"
 #include "uffd/page_lease.h"
 #include "uffd/transfer/workbench.h"
 
@@ -53,30 +54,41 @@ Status check_operands(const memx_product_t& given) {
   return {};
 }
 
-Status feed(const PageLease& lease, PageOut scratch, multiply::Multiplier& multiplier) {
-  std::array<EncodedPage, kPagesPerFrame> pages;
-  size_t count = 0;
-  for (uint64_t page = lease.pages().first; page < lease.pages().end(); ++page) {
-    MEMX_ASSIGN(pages[count], lease.page(page, scratch));
-    const bool is_fleeting = pages[count++].bytes.data() == scratch.data();
-    if (is_fleeting || count == pages.size()) {
-      MEMX_TRY(multiplier.take(std::span(pages).first(std::exchange(count, 0))));
-    }
-  }
-  return multiplier.take(std::span(pages).first(count));
-}
+/// Gives a multiplier the pages of its rows, which start at `offset` in a space. For one thread.
+class Feeder {
+ public:
+  Feeder(uint64_t offset, const multiply::Product& product)
+      : multiplier_(product, offset % kPageSize, bench_.decoder),
+        left_(PageRange::covering(offset, product.rows * product.row_size())) {}
 
-Status multiply_leased(const Space& space, uint64_t offset, const multiply::Product& product) {
-  Workbench& bench = Workbench::of_this_thread();
-  multiply::Multiplier multiplier(product, offset % kPageSize, bench.decoder);
-  const PageRange pages = PageRange::covering(offset, product.rows * product.row_size());
-  for (uint64_t page = pages.first; page < pages.end();) {
-    MEMX_ASSIGN(const PageLease lease, space.lease(pages.from(page)));
-    MEMX_TRY(feed(lease, bench.scratch, multiplier));
-    page = lease.pages().end();
+  Status feed_all(const Space& space) {
+    while (left_.count > 0) {
+      MEMX_ASSIGN(const PageLease lease, space.lease(left_));
+      MEMX_TRY(feed(lease));
+    }
+    return {};
   }
-  return {};
-}
+
+  /// As many as the lease has, which must include the next one.
+  Status feed(const PageLease& lease) {
+    std::array<EncodedPage, kPagesPerFrame> pages;
+    size_t count = 0;
+    const uint64_t end = std::min(left_.end(), lease.pages().end());
+    for (; left_.first < end; left_ = left_.from(left_.first + 1)) {
+      MEMX_ASSIGN(pages[count], lease.page(left_.first, bench_.scratch));
+      const bool is_fleeting = pages[count++].bytes.data() == bench_.scratch.data();
+      if (is_fleeting || count == pages.size()) {
+        MEMX_TRY(multiplier_.take(std::span(pages).first(std::exchange(count, 0))));
+      }
+    }
+    return multiplier_.take(std::span(pages).first(count));
+  }
+
+ private:
+  Workbench& bench_ = Workbench::of_this_thread();
+  multiply::Multiplier multiplier_;
+  PageRange left_;
+};
 
 }  // namespace
 
@@ -106,10 +118,38 @@ Status CheckedProduct::multiply(const Space* space, size_t first_row, size_t row
   const multiply::Product part = product_.part(first_row, row_count);
   const std::byte* rows = matrix_ + first_row * part.row_size();
   if (space != nullptr && part.columns > 0) {
-    return multiply_leased(*space, rows - space->data(), part);
+    return Feeder(rows - space->data(), part).feed_all(*space);
   }
   multiply_plain(reinterpret_cast<const Bf16*>(rows), part);
   return {};
+}
+
+Status CheckedProduct::multiply_on_team(const Space* space, memx_team_t* team,
+                                        unsigned threads) const {
+  // Less is done before another thread has started.
+  constexpr size_t kLeastWork = 64 * kKiB;
+  if (threads == 0) return fail(EINVAL, "a team needs at least one thread");
+  if (threads > 1 && team == nullptr) return fail(EINVAL, "the argument `team` is null");
+  const size_t rows = product_.rows;
+  if (threads == 1 || product_.vector_count == 0 ||
+      matrix().size() <= kLeastWork / product_.vector_count) {
+    return multiply(space, 0, rows);
+  }
+  const Team members{team, threads, product_.row_size()};
+  size_t done = 0;
+  if (space != nullptr) {
+    // Members that asked for leases at the same moment would put each other to sleep, for longer
+    // than a small matrix takes. So they share the first lease, which mostly has all the rows.
+    const uint64_t offset = matrix_ - space->data();
+    MEMX_ASSIGN(const PageLease lease, space->lease(PageRange::covering(offset, matrix().size())));
+    done = std::min(rows, (lease.pages().end() * kPageSize - offset) / product_.row_size());
+    MEMX_TRY(members.share(0, done, [&](size_t first, size_t count) {
+      Feeder feeder(offset + first * product_.row_size(), product_.part(first, count));
+      return feeder.feed(lease);
+    }));
+  }
+  return members.share(done, rows,
+                       [&](size_t first, size_t count) { return multiply(space, first, count); });
 }
 
 }  // namespace memx

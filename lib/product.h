@@ -18,6 +18,8 @@ class CheckedProduct {
   /// `space` has the whole matrix, or is null for ordinary memory. EINVAL unless the rows are among
   /// the matrix's.
   Status multiply(const Space* space, size_t first_row, size_t row_count) const;
+  /// All the rows. Inside a NoFork.
+  Status multiply_on_team(const Space* space, memx_team_t* team, unsigned threads) const;
 
  private:
   CheckedProduct(const void* matrix, const multiply::Product& product)

@@ -185,6 +185,18 @@ int memx_model_multiply(const memx_model_t* model, const memx_product_t* product
  * EINVAL also: the matrix starts in a model or an allocation, and reaches beyond it. */
 int memx_multiply(const memx_product_t* product, size_t first_row, size_t row_count);
 
+/* Calls work(argument) on up to `threads` threads and at least one, and returns when all have
+ * finished. `flags` is 0. GOMP_parallel, which OpenMP's libraries export, is such a function. */
+typedef void memx_team_t(void (*work)(void*), void* argument, unsigned threads, unsigned flags);
+
+/* memx_multiply() for all the rows, shared among the threads of your team: for callers that cannot
+ * run code of their own on those, as in Python. A small product, or any with `threads` of 1, is
+ * done on the calling thread, and `team` may then be null. EINVAL also: `threads` is 0. */
+int memx_multiply_on_team(const memx_product_t* product, memx_team_t* team, unsigned threads);
+
+/* As memx_model_copy(), for a range that is anywhere, as memx_multiply()'s matrix may be. */
+int memx_copy(const void* data, size_t size, void* out);
+
 /* ---- Sleep and wake ------------------------------------------------------------------------- */
 
 #define MEMX_SLEEP_POOL 0U /* compressed in memory, as far as the budget allows: wakes sooner */

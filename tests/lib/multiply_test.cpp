@@ -164,6 +164,56 @@ TEST_P(Multiply, ThreadsTakeRangesOfOneProductInAnyOrderOfSummation) {
   });
 }
 
+void on_new_threads(void (*work)(void*), void* argument, unsigned threads, unsigned) {
+  std::vector<std::jthread> team(threads);
+  for (std::jthread& member : team) member = std::jthread(work, argument);
+}
+
+TEST_P(Multiply, ATeamOfAnySizeDoesAllRows) {
+  run([&] {
+    const OpenModel model = open_model(files.packed);
+    for (const Matrix* matrix : files.all()) {
+      for (const unsigned threads : {1, 3}) {
+        Request request(*matrix, values_of(model, *matrix));
+        ASSERT_OK(call(memx_multiply_on_team(&request.product, on_new_threads, threads)));
+        EXPECT_TRUE(request.out == request.expected(matrix->values)) << matrix->name;
+      }
+    }
+    Request ordinary(files.odd, files.odd.values.data());
+    ASSERT_OK(call(memx_multiply_on_team(&ordinary.product, on_new_threads, 2)));
+    EXPECT_TRUE(ordinary.out == ordinary.expected(files.odd.values));
+
+    Request request(files.odd, values_of(model, files.odd));
+    const auto with = [&](memx_team_t* team, unsigned threads) {
+      return call(memx_multiply_on_team(&request.product, team, threads));
+    };
+    ASSERT_OK(with([](auto work, void* argument, unsigned, unsigned) { work(argument); }, 8));
+    EXPECT_TRUE(request.out == request.expected(files.odd.values));
+    EXPECT_THAT(with([](auto, void*, unsigned, unsigned) {}, 2), FailsWith(EINVAL, "without"));
+    EXPECT_THAT(with(nullptr, 2), FailsWith(EINVAL, "`team` is null"));
+    EXPECT_THAT(with(on_new_threads, 0), FailsWith(EINVAL, "one thread"));
+  });
+}
+
+TEST_P(Multiply, CopyTakesARangeAnywhere) {
+  run([&] {
+    const OpenModel model = open_model(files.packed);
+    const Values& values = files.odd.values;
+    const size_t size = 2 * values.size();
+    void* allocated = memx_runtime_malloc(size);
+    ASSERT_OK(call(memx_copy(values_of(model, files.odd), size, allocated)));
+    ASSERT_OK(call(memx_sleep(allocated, size, MEMX_SLEEP_POOL)));
+    Values first(values.size()), second(values.size());
+    ASSERT_OK(call(memx_copy(allocated, size, first.data())));
+    ASSERT_OK(call(memx_copy(first.data(), size, second.data())));
+    EXPECT_TRUE(second == values);
+    EXPECT_EQ(counters().resident_bytes, 0U);
+    EXPECT_THAT(call(memx_copy(&first[0], 4, &first[1])), FailsWith(EINVAL, "overlaps"));
+    EXPECT_EQ(memx_copy(static_cast<char*>(allocated) + 2, size, first.data()), EINVAL);
+    EXPECT_EQ(memx_copy(nullptr, 1, first.data()), EINVAL);
+  });
+}
+
 TEST_P(Multiply, SeesStoresWhereverTheirPagesHaveGone) {
   run([&] {
     const OpenModel model = open_model(files.packed, MEMX_MODEL_WRITABLE);
@@ -223,6 +273,9 @@ TEST_P(Multiply, GivesEioForADamagedPageAndGoesOn) {
     Request request(files.large, values_of(model, files.large));
     EXPECT_THAT(request.run(model), FailsWith(EIO, "damaged.memx"));
     EXPECT_THAT(call(memx_multiply(&request.product, 0, 18001)), FailsWith(EIO, "damaged.memx"));
+    EXPECT_EQ(memx_multiply(nullptr, 0, 0), EINVAL);
+    EXPECT_THAT(call(memx_multiply_on_team(&request.product, on_new_threads, 2)),
+                FailsWith(EIO, "damaged.memx"));
     ASSERT_OK(call(memx_model_multiply(model.get(), &request.product, 17000, 1001)));
     EXPECT_EQ(request.out.back(), request.expected(files.large.values).back());
   });
