@@ -132,7 +132,8 @@ BENCHMARK_CAPTURE(cyclic_scan, 192_MiB_at_1_1, table_model, 909, 1.3)->Apply(as_
 BENCHMARK_CAPTURE(cyclic_scan, 192_MiB_at_1_5, table_model, 667, 1.15)->Apply(as_count);
 BENCHMARK_CAPTURE(cyclic_scan, 192_MiB_at_3, table_model, 333, 1.1)->Apply(as_count);
 BENCHMARK_CAPTURE(team_of_32, small_tensors, large_model, 333)->Apply(as_slow_comparison);
-BENCHMARK_CAPTURE(team_of_32, large_tensors, model_of_large_tensors, 333)->Apply(as_slow_comparison);
+BENCHMARK_CAPTURE(team_of_32, large_tensors, model_of_large_tensors, 333)
+    ->Apply(as_slow_comparison);
 
 }  // namespace
 }  // namespace memx::bench

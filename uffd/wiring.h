@@ -62,8 +62,9 @@ struct Pager::Wiring final : private FrameTable::Listener {
 
   // reclaim/
   Alarm alarm{clock};
-  Allotment allotment{budget, governor, table, readers, accounts, residency, disk, loader.decode_meter(),
-                      pace,   clock};
+  Allotment allotment{budget,   governor,  table, readers,
+                      accounts, residency, disk,  loader.decode_meter(),
+                      pace,     clock};
   Recycler recycler{slots, buffers, accounts, residency, evictor, allotment, numa.node_count()};
   Spiller spiller{pool, spill, alarm, clock};
   Victims victims{table, slots, accounts, residency, spiller};
@@ -78,8 +79,8 @@ struct Pager::Wiring final : private FrameTable::Listener {
   Admission admission{residency, loader, reclaimer};
   FaultQueue queue{workers, [this] { faults.serve_queue(); }};
   Refusals refusals{table, *backend, reclaimer, alarm, clock};
-  ReadAhead read_ahead{table.mutex(), readers, accounts,  residency, workers, pace, allotment,
-                       prober,        admission, queue,     counters};
+  ReadAhead read_ahead{table.mutex(), readers, accounts,  residency, workers, pace,
+                       allotment,     prober,  admission, queue,     counters};
   HeapStrategy heaps{residency, sweep, read_ahead, clock};
   ModelStrategy models{residency, allotment, read_ahead};
   FaultHandler faults{table, *backend, readers,   residency, moves,    pace,     allotment,

@@ -27,8 +27,9 @@ TEST_F(Faults, WhileMultiplying) {
   const std::vector<uint16_t> vector(1000, 0x3F80);
   std::vector<uint16_t> expected(sample.bytes.size() / 2 / vector.size());
   std::vector<uint16_t> out(expected.size());
-  memx_product_t product{sizeof product, sample.bytes.data(), out.size(), vector.size(), vector.data(),
-                         1, nullptr, expected.data(), MEMX_ORDER_LANES};
+  memx_product_t product{sizeof product, sample.bytes.data(), out.size(),
+                         vector.size(),  vector.data(),       1,
+                         nullptr,        expected.data(),     MEMX_ORDER_LANES};
   ASSERT_EQ(memx_multiply(&product, 0, product.rows), 0);
   fail_each_call({[&] {
     const OpenSample open(sample.capsule);

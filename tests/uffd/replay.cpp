@@ -105,7 +105,9 @@ double Replay::fault(size_t thread, uint64_t page) {
   const PageRange tensor = *(std::ranges::upper_bound(tensors_, page, {}, &PageRange::first) - 1);
   const AccessOrder::Lesson lesson = order_.observe(
       trails_[thread], {static_cast<pid_t>(thread + 1), page, tensor, presence_of(frame), time()},
-      [&](uint32_t other) { return is_mapped(frames_[other]) ? Time::max() : frames_[other].left_at; });
+      [&](uint32_t other) {
+        return is_mapped(frames_[other]) ? Time::max() : frames_[other].left_at;
+      });
   if (lesson.rhythm) policy_.note(*lesson.rhythm);
   for (const uint32_t passed : lesson.passed) {
     if (frames_[passed].ahead) use(frames_[passed]);
@@ -142,8 +144,7 @@ void Replay::divide() {
 
 void Replay::read_ahead(uint32_t team, uint32_t from) {
   const size_t own = order_.lanes(team);
-  const size_t depth =
-      shares_.in_models.read_ahead * own / std::max(own, order_.all_lanes(time()));
+  const size_t depth = shares_.in_models.read_ahead * own / std::max(own, order_.all_lanes(time()));
   if (++faults_since_plan_ < depth / 16) return;
   faults_since_plan_ = 0;
   for (const uint32_t index : order_.meeting_places(team)) refile(frames_[index]);

@@ -88,7 +88,8 @@ void Residency::place_in_model(Frame& frame) {
   if (frame.present().none() && frame.held().none()) {
     if (const uint64_t interval = policy_.miss(frame); interval > 0) {
       constexpr double kMostLookBack = 8;
-      const bool too_soon = 2 * interval < cycle_ && accounts_.age_of(frame) <= shares_.ring / kFrameSize + 2;
+      const bool too_soon =
+          2 * interval < cycle_ && accounts_.age_of(frame) <= shares_.ring / kFrameSize + 2;
       look_back_ = too_soon && !policy_.is_erratic() ? std::min(look_back_ + 1, kMostLookBack)
                                                      : look_back_ * 511 / 512;
       cycle_ = std::max(interval, cycle_ - cycle_ / 16);

@@ -31,7 +31,8 @@ class Residency final : private KeepPolicy::Listener {
   bool count_lanes(Region& model, Time now) MEMX_LOCKED;
   /// Those of all models.
   size_t lanes() const MEMX_LOCKED { return lanes_; }
-  /// That many frames of models could be read ahead. Returns whether the shares were made for fewer.
+  /// That many frames of models could be read ahead. Returns whether the shares were made for
+  /// fewer.
   bool want_ahead(size_t frames, Time now) MEMX_LOCKED;
 
   // These decide where a frame belongs whose pages are about to be loaded.

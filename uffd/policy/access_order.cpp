@@ -58,7 +58,8 @@ class AccessOrder::Observation {
   /// Frames that were passed since then may have been probed or evicted already. The stages on the
   /// way here may end in the frame of this fault.
   FrameTest usable_since(Time since) const {
-    return [this, since](uint32_t frame) { return frame == frame_ || mapped_until_(frame) >= since; };
+    return
+        [this, since](uint32_t frame) { return frame == frame_ || mapped_until_(frame) >= since; };
   }
 
   bool is_expected() const { return sighting_.presence != Presence::kMissing; }
@@ -105,8 +106,10 @@ class AccessOrder::Observation {
   /// Teams may move.
   Team& found_team() {
     std::vector<Team>& teams = order_.teams_;
-    std::erase_if(teams, [&](const Team& team) { return !order_.is_at_work(team, sighting_.time); });
-    if (teams.size() == kMostTeams) teams.erase(std::ranges::min_element(teams, {}, &Team::last_fault));
+    std::erase_if(teams,
+                  [&](const Team& team) { return !order_.is_at_work(team, sighting_.time); });
+    if (teams.size() == kMostTeams)
+      teams.erase(std::ranges::min_element(teams, {}, &Team::last_fault));
     if (++order_.last_team_ == 0) ++order_.last_team_;
     trail_.strays = 0;
     return teams.emplace_back(Team{order_.last_team_, begin_stay(false)});
@@ -119,10 +122,12 @@ class AccessOrder::Observation {
   Stay begin_stay(bool foreseen) {
     const Stage& stage = route_[stage_];
     const bool from_its_start =
-        begins_large_tensor() && divide_up(sighting_.tensor.end(), kPagesPerFrame) >= stage.end_frame;
+        begins_large_tensor() &&
+        divide_up(sighting_.tensor.end(), kPagesPerFrame) >= stage.end_frame;
     lesson_.news = true;
     return {Visit(stage_, stage),
-            foreseen ? !stage.is_read_in_parts() : from_its_start && stage.is_read_whole(), sighting_.time};
+            foreseen ? !stage.is_read_in_parts() : from_its_start && stage.is_read_whole(),
+            sighting_.time};
   }
 
   void end_stay(const Stay& stay) {
@@ -151,9 +156,10 @@ class AccessOrder::Observation {
   /// Learns the way from that stay to this stage, if it could have been taken unseen.
   bool follow(const Stay& from) {
     uint32_t last = from.visit.stage();
-    const bool may_be_left = route_[last].is_small() || route_[last].is_read_in_parts() ||
-                             could_be_done(from);
-    const auto way = may_be_left ? route_.way(last, stage_, usable_since(from.since)) : std::nullopt;
+    const bool may_be_left =
+        route_[last].is_small() || route_[last].is_read_in_parts() || could_be_done(from);
+    const auto way =
+        may_be_left ? route_.way(last, stage_, usable_since(from.since)) : std::nullopt;
     if (!way) return false;
     end_stay(from);
     for (const uint32_t next : *way) {
@@ -256,7 +262,8 @@ class AccessOrder::Observation {
     if (stage.is_small()) return;
     count_look_up(stage);
     lesson_.turned = true;
-    if (++team.here.leaps == kLookUpsToBeSure && std::exchange(team.here.whole, false)) doubt(stage);
+    if (++team.here.leaps == kLookUpsToBeSure && std::exchange(team.here.whole, false))
+      doubt(stage);
   }
 
   /// For a frame that the team has used already.

@@ -15,8 +15,8 @@ namespace memx {
 /// takes the next ranks. Resident frames are used unseen, so the policy has some of them probed:
 /// one that stays untouched for longer than a missing frame's cycle gives up its place.
 ///
-/// Where readers jump about or overtake each other, one long wait or short interval is mere chance. Then the frames are
-/// kept that have been used most often while they could be seen.
+/// Where readers jump about or overtake each other, one long wait or short interval is mere chance.
+/// Then the frames are kept that have been used most often while they could be seen.
 ///
 /// Time is counted in misses. Makes no system calls and reads no clock. Not thread-safe.
 class KeepPolicy {

@@ -35,7 +35,7 @@ class Outlook {
     for (const Visit::Gap& gap : gaps) {
       // Frames before a thread's first fault were most likely used before they left memory.
       lanes.push_back({gap.next, gap.end, gap.is_entry || gap.is_reached ? Time::max() : since,
- last_trips_ && !gap.is_entry});
+                       last_trips_ && !gap.is_entry});
     }
     while (!lanes.empty()) {
       for (Lane& lane : lanes) {
@@ -112,12 +112,14 @@ std::vector<Prediction> AccessOrder::predict(uint32_t number, uint32_t frame, si
   if (team->here.whole) {
     const bool sure = stage.is_read_whole();
     const size_t earned = std::max(guesses, guesses_for(visit.longest_run()) * gaps.size());
-    if (!outlook.take(gaps, sure ? depth : std::min(depth, earned), sure, since)) return outlook.frames;
+    if (!outlook.take(gaps, sure ? depth : std::min(depth, earned), sure, since))
+      return outlook.frames;
   } else {
     // Each thread earns its own. What is known to be read in parts may end at any frame.
     std::erase_if(gaps, [](const Visit::Gap& gap) { return guesses_for(gap.run) == 0; });
     size_t earned = 0;
-    for (const Visit::Gap& gap : gaps) earned += stage.is_read_in_parts() ? gap.run / 2 : gap.run - 1;
+    for (const Visit::Gap& gap : gaps)
+      earned += stage.is_read_in_parts() ? gap.run / 2 : gap.run - 1;
     const bool sure = earned >= 2 * depth;
     if (!outlook.take(gaps, std::min(depth, earned), sure, since) || team->here.leaps > 1) {
       return outlook.frames;
@@ -139,9 +141,9 @@ std::vector<Prediction> AccessOrder::predict(uint32_t number, uint32_t frame, si
     const Stage& ahead = route_[at];
     sure = sure && next.trust == Trust::kSure;
     const bool known = sure && ahead.is_read_whole();
-    const bool goes_on = ahead.is_read_in_parts()
-                             ? outlook.pass()
-                             : outlook.take(Visit(at, ahead).gaps(), known ? depth : guesses, known);
+    const bool goes_on = ahead.is_read_in_parts() ? outlook.pass()
+                                                  : outlook.take(Visit(at, ahead).gaps(),
+                                                                 known ? depth : guesses, known);
     if (!goes_on || at == visit.stage()) break;
   }
   return outlook.frames;

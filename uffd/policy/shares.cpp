@@ -45,8 +45,9 @@ size_t in_use_by(const Demands& demands, size_t lanes) { return 2 * lanes - 1 + 
 
 uint64_t ring_for_models(const Demands& demands, size_t lanes) {
   const uint64_t least = least_for_lanes(lanes) + demands.look_back * kFrameSize;
-  uint64_t ring = std::max(ring_for_depth(demands.depth),
- (std::max(demands.depth, 2 * lanes) + in_use_by(demands, lanes)) * kFrameSize);
+  uint64_t ring =
+      std::max(ring_for_depth(demands.depth),
+               (std::max(demands.depth, 2 * lanes) + in_use_by(demands, lanes)) * kFrameSize);
   // Each frame of the ring is one more to be read on every pass.
   const uint64_t missing = left_after(demands.models + demands.owned, demands.available);
   const uint64_t affordable =
@@ -124,7 +125,8 @@ Shares divide_budget(const Demands& demands) {
   const bool streaming = demands.owned_streams || !shares.models_fit;
   shares.ring = streaming ? ring : std::min(kLoadSize, demands.available);
   // While everything fits, loads use the memory that is still free.
-  const uint64_t free = streaming ? 0 : left_after(demands.available, demands.models + demands.owned);
+  const uint64_t free =
+      streaming ? 0 : left_after(demands.available, demands.models + demands.owned);
   const size_t in_use = demands.owned_streams ? 2 * readers : in_use_by(demands, lanes);
   const uint64_t behind =
       std::min(std::max(in_use * kFrameSize, round_down(ring / 4, kFrameSize)), ring / 2);

@@ -7,8 +7,8 @@
 
 namespace memx {
 
-/// How large a ring is worth the reads that it adds, which is more than the least only while readers wait
-/// for most of the time. Makes no system calls and reads no clock.
+/// How large a ring is worth the reads that it adds, which is more than the least only while
+/// readers wait for most of the time. Makes no system calls and reads no clock.
 class Starvation {
  public:
   /// `misses` and `waited` are totals so far.

@@ -29,9 +29,12 @@ VictimOrder easy_victims(const Holdings& holdings, const Shares& shares, bool fo
   const VictimSource excess = excess_victims(holdings, shares).front();
   const bool surplus = holdings.behind > shares.behind;
   // Where threads get only windows, the ring is too small to hold all that they are using.
-  return {kDormantCopies, only_if(excess == kRecent, kRecent), kWrongGuess,
+  return {kDormantCopies,
+          only_if(excess == kRecent, kRecent),
+          kWrongGuess,
           only_if(surplus && shares.in_models.whole_frames(), kLeftBehind),
-          only_if(surplus || !for_read_ahead, kPassing), only_if(excess == kSpill, kSpill)};
+          only_if(surplus || !for_read_ahead, kPassing),
+          only_if(excess == kSpill, kSpill)};
 }
 
 VictimOrder all_victims(const Holdings& holdings) {

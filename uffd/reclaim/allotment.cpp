@@ -12,14 +12,13 @@ const Shares& Allotment::divide(Time now) {
   starvation_.note(residency_.policy().now(), table_.stalls().any(now), now);
   const Shares& shares = residency_.divide({.readers = readers_.count(),
                                             .depth = depth_for(disk_rate, latency),
-.ring_against_waits = starvation_.frames(),
+                                            .ring_against_waits = starvation_.frames(),
                                             .disk_rate = disk_rate,
                                             .decode_rate = decode_rate * pace_.decoding_cores(),
                                             .disk_utilization = disk_.meter().utilization()},
                                            reserve(), now);
-  const size_t ahead =
-      std::max(shares.in_models.read_ahead,
-               shares.in_heaps.read_ahead * std::max<size_t>(readers_.count(), 1));
+  const size_t ahead = std::max(shares.in_models.read_ahead,
+                                shares.in_heaps.read_ahead * std::max<size_t>(readers_.count(), 1));
   disk_.limit_read_ahead(std::max<size_t>(2, ahead / 2));
   good_until_ = now + std::chrono::milliseconds(2);
   good_for_calls_ = std::clamp<size_t>(budget_.limit() / kFrameSize / 16, 1, 64);

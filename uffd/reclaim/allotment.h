@@ -11,8 +11,8 @@ namespace memx {
 
 class Allotment {
  public:
-  Allotment(const Budget& budget, Governor& governor, const FrameTable& table, const Readers& readers,
-            const Accounts& accounts, Residency& residency, Disk& disk,
+  Allotment(const Budget& budget, Governor& governor, const FrameTable& table,
+            const Readers& readers, const Accounts& accounts, Residency& residency, Disk& disk,
             const RateMeter& decode_meter, DecoderPace& pace, const Clock& clock)
       : budget_(budget),
         governor_(governor),

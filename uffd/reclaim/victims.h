@@ -18,9 +18,13 @@ struct Victim {
 /// Never names a claimed frame's pages, held ones, or those that a thread is about to use.
 class Victims {
  public:
-  Victims(const FrameTable& table, const FrameSlots& slots, const Accounts& accounts, Residency& residency,
-          const Spiller& spiller)
-      : table_(table), slots_(slots), accounts_(accounts), residency_(residency), spiller_(spiller) {}
+  Victims(const FrameTable& table, const FrameSlots& slots, const Accounts& accounts,
+          Residency& residency, const Spiller& spiller)
+      : table_(table),
+        slots_(slots),
+        accounts_(accounts),
+        residency_(residency),
+        spiller_(spiller) {}
 
   bool has_excess() const MEMX_LOCKED { return residency_.owned_is_over_limit(); }
   Victim excess(Time now) const MEMX_LOCKED;

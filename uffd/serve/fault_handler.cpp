@@ -87,13 +87,14 @@ bool FaultHandler::serve(Lock& lock, const Miss& miss, bool first_in_line) {
     }
     if (!first_in_line && queue_.comes_first()) return false;
 
-    const Room room = admission_.load(lock, frame,
-                                      {.pages = miss.window & missing,
-                                       .node = miss.node,
-                                       .waiter = {{miss.page, miss.thread, miss.since}},
-                                       .in_stream = miss.in_stream,
-                                       .run_here = !first_in_line},
-                                      Urgency::kDemand, miss.is_look_up ? Cause::kLookUp : Cause::kUse);
+    const Room room =
+        admission_.load(lock, frame,
+                        {.pages = miss.window & missing,
+                         .node = miss.node,
+                         .waiter = {{miss.page, miss.thread, miss.since}},
+                         .in_stream = miss.in_stream,
+                         .run_here = !first_in_line},
+                        Urgency::kDemand, miss.is_look_up ? Cause::kLookUp : Cause::kUse);
     if (room == Room::kNoneToSpare) refusals_.turn_away(lock, miss);
     if (room != Room::kTryAgain) return room != Room::kNone;
   }

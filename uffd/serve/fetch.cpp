@@ -65,14 +65,14 @@ bool Fetcher::advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) {
     const auto done = [this, fetch, frame, pages](const Status& status)
                           MEMX_LOCKED { arrived(*fetch, *frame, pages, status); };
     ++fetch->under_way_;
-    const Room room =
-        admission_.load(lock, *frame,
-                        {.pages = pages,
-                         .node = fetch->node_,
-                         .ahead = is_prefetch(fetch->purpose_) && terms.prefetch_is_ahead,
-                         .run_here = !background && range.count <= kPagesPerFrame,
-                         .done = done},
-                        background ? Urgency::kSpeculative : Urgency::kDemand, waking ? Cause::kWake : Cause::kUse);
+    const Room room = admission_.load(
+        lock, *frame,
+        {.pages = pages,
+         .node = fetch->node_,
+         .ahead = is_prefetch(fetch->purpose_) && terms.prefetch_is_ahead,
+         .run_here = !background && range.count <= kPagesPerFrame,
+         .done = done},
+        background ? Urgency::kSpeculative : Urgency::kDemand, waking ? Cause::kWake : Cause::kUse);
     if (room == Room::kEnough) {
       fetch->allowance_ -= cost;
       fetch->denied_since_.reset();

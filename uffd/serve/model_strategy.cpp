@@ -19,14 +19,13 @@ AccessOrder::Lesson ModelStrategy::learn(Miss& miss, Reader& reader) {
   AccessOrder::Trail& trail =
       reader.stream_in(region.number(), [](const Reader::Stream&) { return true; }).trail;
   const uint64_t page = frame.first_page() + miss.page;
-  AccessOrder::Lesson lesson =
-      region.order.observe(trail,
-                           {.thread = miss.thread,
-                            .page = page,
-                            .tensor = region.tensor_at(page),
-                            .presence = presence_of(frame),
-                            .time = miss.since},
-                           mapped_until);
+  AccessOrder::Lesson lesson = region.order.observe(trail,
+                                                    {.thread = miss.thread,
+                                                     .page = page,
+                                                     .tensor = region.tensor_at(page),
+                                                     .presence = presence_of(frame),
+                                                     .time = miss.since},
+                                                    mapped_until);
   if (lesson.news) miss.team = trail.team;
   if (lesson.news && residency_.count_lanes(region, miss.since)) allotment_.divide(miss.since);
   if (lesson.rhythm) residency_.policy().note(*lesson.rhythm);

@@ -5,11 +5,11 @@
 
 namespace memx {
 
-/// Memory that a file holds too: it moves in whole frames, unless rows are looked up in it, and KeepPolicy says which stay.
+/// Memory that a file holds too: it moves in whole frames, unless rows are looked up in it, and
+/// KeepPolicy says which stay.
 class ModelStrategy final : public RegionStrategy {
  public:
-  ModelStrategy(Residency& residency, Allotment& allotment,
-                ReadAhead& read_ahead)
+  ModelStrategy(Residency& residency, Allotment& allotment, ReadAhead& read_ahead)
       : residency_(residency), allotment_(allotment), read_ahead_(read_ahead) {}
 
   Side side() const override { return Side::kModels; }

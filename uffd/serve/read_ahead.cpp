@@ -24,10 +24,13 @@ bool ReadAhead::load(Lock& lock, Frame& frame, Node node, bool park) {
     const bool completes = frame.region.kind().side() == Side::kModels && pages.any() &&
                            (frame.suspect() | frame.held()).none();
     if (frame.busy() || !(pages.full() || completes)) return true;
-    const Room room = admission_.load(
-        lock, frame,
-        {.pages = pages, .node = node, .in_stream = true, .ahead = true, .park = park && pages.full()},
-        Urgency::kSpeculative);
+    const Room room = admission_.load(lock, frame,
+                                      {.pages = pages,
+                                       .node = node,
+                                       .in_stream = true,
+                                       .ahead = true,
+                                       .park = park && pages.full()},
+                                      Urgency::kSpeculative);
     if (room == Room::kTryAgain) continue;
     if (room == Room::kNone) return false;
     ++counters_.read_ahead_frames;

@@ -13,9 +13,9 @@ AccessOrder::Presence presence_of(const Frame& frame) MEMX_LOCKED;
 /// that maps one also starts more read-ahead.
 class ReadAhead {
  public:
-  ReadAhead(PagerMutex& mutex, const Readers& readers, Accounts& accounts, Residency& residency, WorkerPool& workers,
-            const DecoderPace& pace, Allotment& allotment, Prober& prober, Admission& admission, const FaultQueue& queue,
-            PagerCounters& counters)
+  ReadAhead(PagerMutex& mutex, const Readers& readers, Accounts& accounts, Residency& residency,
+            WorkerPool& workers, const DecoderPace& pace, Allotment& allotment, Prober& prober,
+            Admission& admission, const FaultQueue& queue, PagerCounters& counters)
       : mutex_(mutex),
         readers_(readers),
         accounts_(accounts),

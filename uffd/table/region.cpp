@@ -10,7 +10,8 @@ std::vector<PageRange> tensors_of(const Image* image) {
   std::vector<PageRange> tensors;
   if (image == nullptr) return tensors;
   for (const Tensor& tensor : image->tensors()) {
-    if (tensor.size >= kPageSize) tensors.push_back(PageRange::covering(tensor.offset, tensor.size));
+    if (tensor.size >= kPageSize)
+      tensors.push_back(PageRange::covering(tensor.offset, tensor.size));
   }
   std::ranges::sort(tensors, {}, &PageRange::first);
   return tensors;
@@ -31,8 +32,7 @@ Region::Region(uint32_t number, RegionKind& kind, sys::Mapping mapping,
   if (!image_) return;
   allocations_[0] = {all_pages().count, {}};
   managed_pages_ = image_->page_count();
-  fixed_footprint_ +=
-      image_->footprint() - image_->records_size() + order.footprint();
+  fixed_footprint_ += image_->footprint() - image_->records_size() + order.footprint();
   for (const Tensor& tensor : image_->tensors()) {
     if (tensor.size < kPageSize) continue;
     const PageRange pages = PageRange::covering(tensor.offset, tensor.size);

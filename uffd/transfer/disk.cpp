@@ -44,8 +44,8 @@ void Disk::submit(Read read, IoEngine::Completion done) {
   if (read.plain_bytes) meter_.begin();
   const bool large = count(read.transfers) >= kFrameSize / 2;
   engine_->submit(IoEngine::Direction::kRead, std::move(read.transfers),
-                  [this, plain_bytes = read.plain_bytes, ahead = read.ahead, large, since = clock_.now(),
-                   done = std::move(done)](Status status) {
+                  [this, plain_bytes = read.plain_bytes, ahead = read.ahead, large,
+                   since = clock_.now(), done = std::move(done)](Status status) {
                     if (plain_bytes) meter_.end(*plain_bytes);
                     if (large && status.ok()) note_latency(clock_.now() - since);
                     if (ahead) gate_.leave();

@@ -35,7 +35,8 @@ class Disk {
   void limit_read_ahead(size_t reads) { gate_.set_limit(reads); }
 
   const RateMeter& meter() const { return meter_; }
-  /// The least time that a large read has taken, which is one that met no queue; 0 before the first.
+  /// The least time that a large read has taken, which is one that met no queue; 0 before the
+  /// first.
   Duration latency() const { return latency_; }
   /// The next reads may be from another device.
   void forget_latency() { latency_ = Duration::zero(); }
