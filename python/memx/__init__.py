@@ -11,6 +11,7 @@ from memx._cuda_model import feed_of
 from memx._library import Error
 from memx._loading import load_file, load_metadata
 from memx._modules import load_into, manage
+from memx._multiply import LayerCalls, layer_calls
 from memx._pretrained import from_pretrained, load_tokenizer
 from memx._process import Counters, set_budget, stats
 from memx._residency import hold, sleep, wake
@@ -34,6 +35,7 @@ __all__ = [
     "Context",
     "Counters",
     "Error",
+    "LayerCalls",
     "Runtime",
     "capacity_ledger",
     "capacity_projection",
@@ -43,6 +45,7 @@ __all__ = [
     "hold",
     "kv_cache_window",
     "kv_sliding_window",
+    "layer_calls",
     "load_file",
     "load_into",
     "load_metadata",

@@ -25,7 +25,7 @@ def manage(module: Module, *, budget: int | str | None = None) -> Module:
     They stay the same objects, so ties and optimizers are not affected. Tensors under 16 KiB,
     on other devices, sparse or of a subclass stay where they are.
     """
-    from memx import _tensors
+    from memx import _layers, _tensors
 
     apply_budget(budget)
     by_storage = collections.defaultdict(list)
@@ -36,6 +36,7 @@ def manage(module: Module, *, budget: int | str | None = None) -> Module:
     heap = Heap(type(module).__name__, MEMX_TENSOR_ROLE_WEIGHT)
     for sharers in by_storage.values():
         _tensors.move(heap, sharers)
+    _layers.adopt(module)
     return module
 
 
@@ -59,6 +60,8 @@ def load_into(
     and the module is then unchanged.
     """
     import torch
+
+    from memx import _layers
 
     stored = load_file(path, budget=budget, writable=writable)
     current = module.state_dict(keep_vars=True)
@@ -96,6 +99,7 @@ def load_into(
             f"{path}: does not fit this {type(module).__name__}: {'; '.join(problems[:5])}",
         )
     module.load_state_dict(replacements, strict=False, assign=True)
+    _layers.adopt(module)
     return missing, unexpected
 
 

@@ -265,6 +265,8 @@ def from_pretrained(
         require(package, "memx.from_pretrained()")
     import transformers
 
+    from memx import _layers
+
     gpu = Target.of(device, vram_budget)
     if gpu and options.get("device_map") is not None:
         raise ValueError("device= places the whole model; leave out device_map=")
@@ -302,6 +304,8 @@ def from_pretrained(
     model.name_or_path = model.config.name_or_path = name
     if gpu is not None:
         gpu.page(model)
+    else:
+        _layers.adopt(model)
     return result
 
 

@@ -36,6 +36,12 @@ def capsule(tmp_path_factory):
     path.unlink()
 
 
+@pytest.fixture
+def through_pointers(monkeypatch):
+    """For tests of paging, which linear layers otherwise avoid. test_layers.py has those."""
+    monkeypatch.setenv("MEMX_MULTIPLY", "off")
+
+
 def generate(model):
     options = {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
     output = model.generate(PROMPT, max_new_tokens=4, **options)
@@ -65,12 +71,14 @@ def assert_generates_like_plain(name, source, share, **options):
 
 @shares
 @pytest.mark.parametrize("name", [SMOLLM, DISTILGPT2])
+@pytest.mark.usefixtures("through_pointers")
 def test_a_hub_model_generates_what_plain_pytorch_does(name, share):
     assert_generates_like_plain(name, name, share)
 
 
 @shares
 @pytest.mark.parametrize("writable", [True, False])
+@pytest.mark.usefixtures("through_pointers")
 def test_a_capsule_generates_what_plain_pytorch_does(capsule, share, writable):
     assert_generates_like_plain(SMOLLM, capsule, share, config=SMOLLM, writable=writable)
 
@@ -111,6 +119,7 @@ def test_the_model_is_never_whole_in_ram(dtype):
     assert report["peak_growth"] <= budget + largest_cast + 32 * MIB < report["weights"]
 
 
+@pytest.mark.usefixtures("through_pointers")
 def test_two_ranks_serve_their_parts_of_one_capsule(capsule, tmp_path):
     budget = 48 * MIB
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
