@@ -34,6 +34,22 @@ Result<Home> find_home(Bytes range) {
   return Home{space, allocation};
 }
 
+Status copy(const void* data, size_t size, void* out, bool is_matrix) {
+  if (size == 0) return {};
+  MEMX_TRY(check_not_null(data, "data"));
+  MEMX_TRY(check_not_null(out, "out"));
+  MEMX_TRY(check_apart(data, out, size));
+  const Bytes range(static_cast<const std::byte*>(data), size);
+  MEMX_ASSIGN(const Home home, find_home(range));
+  if (home.space == nullptr) {
+    std::memcpy(out, data, size);
+    return {};
+  }
+  const uint64_t offset = range.data() - home.space->data();
+  return home.space->read(offset, {static_cast<std::byte*>(out), size},
+                          is_matrix ? std::optional(PageRange::covering(offset, size)) : std::nullopt);
+}
+
 }  // namespace
 
 int memx_order_is_fast(uint64_t order) {
@@ -69,19 +85,22 @@ int memx_multiply_on_team(const memx_product_t* product, memx_team_t* team, unsi
   });
 }
 
-int memx_copy(const void* data, size_t size, void* out) {
+int memx_pack(const void* data, size_t size) {
   return guarded([&]() -> Status {
     if (size == 0) return {};
     MEMX_TRY(check_not_null(data, "data"));
-    MEMX_TRY(check_not_null(out, "out"));
-    MEMX_TRY(check_apart(data, out, size));
-    const Bytes range(static_cast<const std::byte*>(data), size);
-    MEMX_ASSIGN(const Home home, find_home(range));
-    if (home.space != nullptr) {
-      return home.space->read(range.data() - home.space->data(),
-                              {static_cast<std::byte*>(out), size});
-    }
-    std::memcpy(out, data, size);
+    MEMX_ASSIGN(const Home home, find_home({static_cast<const std::byte*>(data), size}));
+    if (!home.allocation) return fail(EINVAL, "{} is not inside a managed allocation", data);
+    const runtime::Allocation& allocation = *home.allocation;
+    allocation.space().pack(allocation.in_heap(PageRange::covering(allocation.offset_of(data), size)));
     return {};
   });
+}
+
+int memx_copy(const void* data, size_t size, void* out) {
+  return guarded([&] { return copy(data, size, out, false); });
+}
+
+int memx_copy_matrix(const void* matrix, size_t size, void* out) {
+  return guarded([&] { return copy(matrix, size, out, true); });
 }

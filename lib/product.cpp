@@ -61,9 +61,12 @@ class Feeder {
       : multiplier_(product, offset % kPageSize, bench_.decoder),
         left_(PageRange::covering(offset, product.rows * product.row_size())) {}
 
-  Status feed_all(const Space& space) {
-    while (left_.count > 0) {
-      MEMX_ASSIGN(const PageLease lease, space.lease(left_));
+  bool is_done() const { return left_.count == 0; }
+
+  /// `matrix` has the pages of all rows, also those that other calls multiply.
+  Status feed_all(const Space& space, PageRange matrix) {
+    while (!is_done()) {
+      MEMX_ASSIGN(const PageLease lease, space.lease(left_, matrix));
       MEMX_TRY(feed(lease));
     }
     return {};
@@ -109,6 +112,10 @@ Result<CheckedProduct> CheckedProduct::of(const memx_product_t* given) {
                                         .order = static_cast<Order>(given->order)});
 }
 
+PageRange CheckedProduct::pages_in(const Space& space) const {
+  return PageRange::covering(matrix_ - space.data(), matrix().size());
+}
+
 Status CheckedProduct::multiply(const Space* space, size_t first_row, size_t row_count) const {
   if (first_row > product_.rows || row_count > product_.rows - first_row) {
     return fail(EINVAL, "the matrix has {} rows, so there are not {} from row {}", product_.rows,
@@ -118,7 +125,7 @@ Status CheckedProduct::multiply(const Space* space, size_t first_row, size_t row
   const multiply::Product part = product_.part(first_row, row_count);
   const std::byte* rows = matrix_ + first_row * part.row_size();
   if (space != nullptr && part.columns > 0) {
-    return Feeder(rows - space->data(), part).feed_all(*space);
+    return Feeder(rows - space->data(), part).feed_all(*space, pages_in(*space));
   }
   multiply_plain(reinterpret_cast<const Bf16*>(rows), part);
   return {};
@@ -136,20 +143,39 @@ Status CheckedProduct::multiply_on_team(const Space* space, memx_team_t* team,
     return multiply(space, 0, rows);
   }
   const Team members{team, threads, product_.row_size()};
-  size_t done = 0;
-  if (space != nullptr) {
-    // Members that asked for leases at the same moment would put each other to sleep, for longer
-    // than a small matrix takes. So they share the first lease, which mostly has all the rows.
-    const uint64_t offset = matrix_ - space->data();
-    MEMX_ASSIGN(const PageLease lease, space->lease(PageRange::covering(offset, matrix().size())));
-    done = std::min(rows, (lease.pages().end() * kPageSize - offset) / product_.row_size());
-    MEMX_TRY(members.share(0, done, [&](size_t first, size_t count) {
-      Feeder feeder(offset + first * product_.row_size(), product_.part(first, count));
-      return feeder.feed(lease);
-    }));
-  }
-  return members.share(done, rows,
+  if (space != nullptr) return multiply_by_leases(*space, members);
+  return members.share(0, rows,
                        [&](size_t first, size_t count) { return multiply(space, first, count); });
+}
+
+// Members that took leases at the same moment would put each other to sleep, and forms differ in
+// what they cost. So the caller takes each lease, and all of them share its rows.
+Status CheckedProduct::multiply_by_leases(const Space& space, const Team& members) const {
+  const uint64_t offset = matrix_ - space.data();
+  const size_t row_size = product_.row_size();
+  const PageRange pages = pages_in(space);
+  size_t done = 0;
+  // For a row that begins in one lease and ends in another.
+  std::optional<Feeder> split_row;
+  for (PageRange left = pages; left.count > 0;) {
+    MEMX_ASSIGN(const PageLease lease, space.lease(left, pages));
+    left = left.from(lease.pages().end());
+    if (split_row) {
+      MEMX_TRY(split_row->feed(lease));
+      if (!split_row->is_done()) continue;
+      split_row.reset();
+      ++done;
+    }
+    const uint64_t leased = std::min(lease.pages().end() * kPageSize - offset, matrix().size());
+    const size_t end = leased / row_size;
+    MEMX_TRY(members.share(done, end, [&](size_t first, size_t count) {
+      return Feeder(offset + first * row_size, product_.part(first, count)).feed(lease);
+    }));
+    done = end;
+    if (leased % row_size == 0) continue;
+    MEMX_TRY(split_row.emplace(offset + done * row_size, product_.part(done, 1)).feed(lease));
+  }
+  return {};
 }
 
 }  // namespace memx

@@ -3,6 +3,7 @@
 
 #include "core/multiply/product.h"
 #include "lib/include/memx.h"
+#include "lib/team.h"
 #include "uffd/space.h"
 
 namespace memx {
@@ -24,6 +25,9 @@ class CheckedProduct {
  private:
   CheckedProduct(const void* matrix, const multiply::Product& product)
       : matrix_(static_cast<const std::byte*>(matrix)), product_(product) {}
+
+  PageRange pages_in(const Space& space) const;
+  Status multiply_by_leases(const Space& space, const Team& members) const;
 
   const std::byte* matrix_;
   multiply::Product product_;

@@ -26,50 +26,80 @@ PageRange within_reach(PageRange pages, const Budget& budget) {
 
 }  // namespace
 
-Result<PageLease> Lessor::lease(Region& region, PageRange wanted) {
+Result<PageLease> Lessor::lease(Region& region, PageRange wanted, std::optional<PageRange> matrix) {
   MEMX_CHECK(wanted.count > 0);
-  MEMX_ASSIGN(PageLease lease, prepare(region, within_reach(wanted, budget_)));
-  if (lease.on_disk_) MEMX_TRY(fill_buffer(lease));
+  wanted = within_reach(wanted, budget_);
+  std::optional<Supply::Call> call;
+  if (matrix && region.image() != nullptr) {
+    call.emplace(Supply::Call{region, *matrix, wanted, numa_.current_node()});
+  }
+  const auto prepare_locked = [&]() MEMX_UNLOCKED -> Result<PageLease> {
+    Lock lock(mutex_);
+    if (call) supply_.note(*call);
+    MEMX_ASSIGN(PageLease prepared, prepare(lock, region, wanted, call ? &*call : nullptr));
+    if (call) supply_.leased(lock, *call, prepared.pages(), prepared.delivered_);
+    return prepared;
+  };
+  MEMX_ASSIGN(PageLease lease, prepare_locked());
+  if (lease.own_read_) MEMX_TRY(lease.own_read_->read_and_check());
+  MEMX_TRY(check_deliveries(lease));
   return lease;
 }
 
-Result<PageLease> Lessor::prepare(Region& region, PageRange wanted) {
-  Lock lock(mutex_);
+Result<PageLease> Lessor::prepare(Lock& lock, Region& region, PageRange wanted,
+                                  const Supply::Call* call) {
+  Deliveries::Shared awaited;
+  size_t deliveries_left = 0;
+  const auto find = [&](const Frame& frame, size_t page) MEMX_LOCKED -> Deliveries::Shared {
+    if (awaited && &awaited->frame == &frame && awaited->pages().has(page)) return awaited;
+    if (deliveries_left == 0) return nullptr;
+    --deliveries_left;
+    Deliveries::Shared found = deliveries_.find(frame, page);
+    return found && found->arrived ? found : nullptr;
+  };
+
   for (std::optional<Time> denied_since;;) {
     const Frame* frame = region.frame_unless_blank(wanted.first / kPagesPerFrame);
     // Under a claim a page may be mapped, and written, before the frame's record says so.
     if (frame != nullptr) FrameTable::wait_for_claim(lock, *frame);
+    if (call != nullptr) {
+      MEMX_ASSIGN(awaited, supply_.await(lock, *call));
+      deliveries_left = supply_.most_in_a_lease() - (awaited ? 1 : 0);
+    }
     PageLease lease(region.bytes().data(), wanted.first);
-    lease.take_blobs(
-        pool_.open(lease.list_pages(region, wanted), {.sure_segments = kSureSegments,
-                                                      .segments_of_all = share_in_frames(budget_),
-                                                      .spilled_pages = kPagesPerFrame}));
+    lease.take_blobs(pool_.open(
+        lease.list_pages(region, wanted, call != nullptr ? find : PageLease::FindDelivery()),
+        {.sure_segments = kSureSegments,
+         .segments_of_all = share_in_frames(budget_),
+         .spilled_pages = kPagesPerFrame}));
     if (lease.pages_to_read().any()) lease.shorten(allotment_.divide().in_heaps.window_pages);
     const PageMask to_read = lease.pages_to_read();
     if (to_read.none()) return lease;
 
-    lease.on_disk_ = PageSources(pool_, *frame, to_read);
-    const Need need{.buffer_size = lease.on_disk_->usual_buffer_size(), .want = Want::kReading};
+    PageSources sources(pool_, *frame, to_read);
+    const Need need{.buffer_size = sources.usual_buffer_size(), .want = Want::kReading};
     const Room room = reclaimer_.make_room(lock, need, Urgency::kDemand);
     if (room == Room::kNoneToSpare) MEMX_TRY(reclaimer_.check_patience(denied_since));
     if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
     if (room != Room::kEnough) continue;
-    MEMX_ASSIGN(lease.buffer_, buffers_.take(need.buffer_size));
+    lease.own_read_ = std::make_unique<PageRead>(means_, std::move(sources), need.buffer_size);
     return lease;
   }
 }
 
-Status Lessor::fill_buffer(PageLease& lease) {
-  PageSources& sources = *lease.on_disk_;
-  MEMX_TRY(sources.locate(spill_));
-  if (sources.buffer_size() > lease.buffer_.bytes().size()) {
-    MEMX_ASSIGN(lease.buffer_, buffers_.take(sources.buffer_size()));
+Status Lessor::check_deliveries(const PageLease& lease) {
+  for (const Deliveries::Shared& delivery : lease.delivered_) {
+    Status status = delivery->read.check();
+    if (status.ok()) continue;
+    // The next call tries the file again.
+    const Lock lock(mutex_);
+    deliveries_.drop(delivery);
+    return status;
   }
-  MEMX_TRY(disk_.read_and_wait(sources.reads(lease.buffer_.bytes())));
-  return sources.check_reads(lease.buffer_.bytes());
+  return {};
 }
 
-Status Lessor::read(Region& region, uint64_t offset, MutableBytes out) {
+Status Lessor::read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix) {
   Workbench& bench = Workbench::of_this_thread();
   const auto copy_page = [&](const PageLease& leased, uint64_t page) -> Status {
     const uint64_t start = std::max(offset, page * kPageSize);
@@ -88,7 +118,7 @@ Status Lessor::read(Region& region, uint64_t offset, MutableBytes out) {
   };
   const PageRange pages = PageRange::covering(offset, out.size());
   for (uint64_t page = pages.first; page < pages.end();) {
-    MEMX_ASSIGN(const PageLease leased, lease(region, pages.from(page)));
+    MEMX_ASSIGN(const PageLease leased, lease(region, pages.from(page), matrix));
     for (; page < leased.pages().end(); ++page) MEMX_TRY(copy_page(leased, page));
   }
   return {};

@@ -2,38 +2,41 @@
 #pragma once
 
 #include "uffd/page_lease.h"
-#include "uffd/reclaim/reclaimer.h"
+#include "uffd/serve/supply.h"
 
 namespace memx {
 
 class Lessor {
  public:
-  Lessor(PagerMutex& mutex, const Budget& budget, ReadBuffers& buffers, Pool& pool,
-         const Spill& spill, Disk& disk, Allotment& allotment, Reclaimer& reclaimer)
+  Lessor(PagerMutex& mutex, const Numa& numa, const Budget& budget, Pool& pool, PageRead::Means means,
+         Deliveries& deliveries, Allotment& allotment, Reclaimer& reclaimer, Supply& supply)
       : mutex_(mutex),
+        numa_(numa),
         budget_(budget),
-        buffers_(buffers),
         pool_(pool),
-        spill_(spill),
-        disk_(disk),
+        means_(means),
+        deliveries_(deliveries),
         allotment_(allotment),
-        reclaimer_(reclaimer) {}
+        reclaimer_(reclaimer),
+        supply_(supply) {}
 
-  Result<PageLease> lease(Region& region, PageRange wanted) MEMX_UNLOCKED;
-  Status read(Region& region, uint64_t offset, MutableBytes out) MEMX_UNLOCKED;
+  Result<PageLease> lease(Region& region, PageRange wanted, std::optional<PageRange> matrix) MEMX_UNLOCKED;
+  Status read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix) MEMX_UNLOCKED;
 
  private:
-  Result<PageLease> prepare(Region& region, PageRange wanted) MEMX_UNLOCKED;
-  Status fill_buffer(PageLease& lease) MEMX_UNLOCKED;
+  /// `call` is null unless a model's matrix is multiplied.
+  Result<PageLease> prepare(Lock& lock, Region& region, PageRange wanted, const Supply::Call* call) MEMX_LOCKED;
+  Status check_deliveries(const PageLease& lease) MEMX_UNLOCKED;
 
   PagerMutex& mutex_;
+  const Numa& numa_;
   const Budget& budget_;
-  ReadBuffers& buffers_;
   Pool& pool_;
-  const Spill& spill_;
-  Disk& disk_;
+  const PageRead::Means means_;
+  Deliveries& deliveries_;
   Allotment& allotment_;
   Reclaimer& reclaimer_;
+  Supply& supply_;
 };
 
 }  // namespace memx

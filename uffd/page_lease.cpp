@@ -11,7 +11,8 @@ Result<EncodedPage> PageLease::page(uint64_t page, PageOut scratch) const {
   }
   if (form == Form::kInPool) return std::get<EncodedPage>(pooled_.place(position));
   if (form == Form::kBlank) return EncodedPage{};
-  return on_disk_->page(page % kPagesPerFrame, buffer_.bytes(), scratch);
+  const PageRead& read = position == kOwnRead ? *own_read_ : delivered_[position]->read;
+  return read.page(page % kPagesPerFrame, scratch);
 }
 
 size_t PageLease::first_frame_count() const {
@@ -21,15 +22,30 @@ size_t PageLease::first_frame_count() const {
 PageMask PageLease::pages_to_read() const {
   PageMask pages;
   for (size_t at = 0; at < first_frame_count(); ++at) {
-    if (entries_[at].form == Form::kInBuffer) pages |= PageMask::only(first_ % kPagesPerFrame + at);
+    if (entries_[at].position == kOwnRead) pages |= PageMask::only(first_ % kPagesPerFrame + at);
   }
   return pages;
 }
 
 void PageLease::shorten(size_t count) { entries_.resize(std::min(count, entries_.size())); }
 
+bool PageLease::list_from_file(const Frame& frame, size_t page, const FindDelivery& find) {
+  if (!find) {
+    entries_.push_back({Form::kInBuffer, kOwnRead});
+    return true;
+  }
+  if (delivered_.empty() || &delivered_.back()->frame != &frame ||
+      !delivered_.back()->pages().has(page)) {
+    Deliveries::Shared found = find(frame, page);
+    if (!found) return false;
+    delivered_.push_back(std::move(found));
+  }
+  entries_.push_back({Form::kInBuffer, static_cast<uint16_t>(delivered_.size() - 1)});
+  return true;
+}
+
 // Only the first frame is waited for or read. The lease ends before any other that would need it.
-std::vector<BlobId> PageLease::list_pages(const Region& region, PageRange wanted) {
+std::vector<BlobId> PageLease::list_pages(const Region& region, PageRange wanted, const FindDelivery& find) {
   std::vector<BlobId> blobs;
   blobs.reserve(wanted.count);
   entries_.reserve(wanted.count);
@@ -42,18 +58,20 @@ std::vector<BlobId> PageLease::list_pages(const Region& region, PageRange wanted
     }
     if (frame == nullptr || frame->busy()) break;
     const PageMask in_file = PageSources::only_in_file(*frame, here - frame->present());
-    if (in_file.any() && !entries_.empty()) break;
+    if (in_file.any() && !entries_.empty() && !find) break;
     for (const size_t page : here) {
       if (frame->present().has(page)) {
         entries_.push_back({Form::kResident});
       } else if (frame->stored().has(page)) {
         entries_.push_back({Form::kInPool, static_cast<uint16_t>(blobs.size())});
         blobs.push_back(frame->blob(page));
-      } else {
-        entries_.push_back({in_file.has(page) ? Form::kInBuffer : Form::kBlank});
+      } else if (!in_file.has(page)) {
+        entries_.push_back({Form::kBlank});
+      } else if (!list_from_file(*frame, page, find)) {
+        return blobs;
       }
     }
-    if (in_file.any()) break;
+    if (in_file.any() && !find) break;
   }
   return blobs;
 }
@@ -67,7 +85,7 @@ void PageLease::take_blobs(Pool::Lease pooled) {
     if (entry.position >= pooled_.size()) return shorten(at);
     if (std::holds_alternative<EncodedPage>(pooled_.place(entry.position))) continue;
     if (at >= first_frame_count()) return shorten(at);
-    entry.form = Form::kInBuffer;
+    entry = {Form::kInBuffer, kOwnRead};
   }
 }
 

@@ -1,8 +1,7 @@
 // Pages of a space, to be read in whatever form they have, without making them resident.
 #pragma once
 
-#include "uffd/memory/read_buffers.h"
-#include "uffd/transfer/page_sources.h"
+#include "uffd/transfer/deliveries.h"
 
 namespace memx {
 
@@ -17,7 +16,7 @@ class PageLease {
   enum class Form : uint8_t {
     kResident,
     kInPool,
-    /// Read for this lease, from the model's file or the spill file.
+    /// Read from the model's file or the spill file.
     kInBuffer,
     /// Zeros that are stored nowhere, as in a heap before the first write.
     kBlank,
@@ -37,9 +36,13 @@ class PageLease {
 
   struct Entry {
     Form form;
-    /// For Form::kInPool: its position in `pooled_`.
+    /// Its position in `pooled_` or, for Form::kInBuffer, in `delivered_`.
     uint16_t position = 0;
   };
+  /// The position of a page that is in `own_read_`.
+  static constexpr uint16_t kOwnRead = UINT16_MAX;
+  /// Gives a delivery that has arrived with that page of the frame, or null.
+  using FindDelivery = std::function<Deliveries::Shared(const Frame&, size_t page)>;
 
   PageLease(const std::byte* space, uint64_t first) : space_(space), first_(first) {}
 
@@ -47,13 +50,15 @@ class PageLease {
     MEMX_CHECK(page - first_ < entries_.size());
     return entries_[page - first_];
   }
-  /// How many pages lie in the first frame. Only those may be in the buffer.
+  /// How many pages lie in the first frame. Only those may be in its own read.
   size_t first_frame_count() const;
   PageMask pages_to_read() const;
   void shorten(size_t count);
 
-  /// Returns the blobs of the stored pages.
-  std::vector<BlobId> list_pages(const Region& region, PageRange wanted) MEMX_LOCKED;
+  /// Returns the blobs of the stored pages. Without `find`, it reads for itself.
+  std::vector<BlobId> list_pages(const Region& region, PageRange wanted, const FindDelivery& find) MEMX_LOCKED;
+  /// For a page that is only in the file. False if the lease has to end before it.
+  bool list_from_file(const Frame& frame, size_t page, const FindDelivery& find) MEMX_LOCKED;
   /// `pooled` has the first of those.
   void take_blobs(Pool::Lease pooled);
 
@@ -61,8 +66,8 @@ class PageLease {
   uint64_t first_;
   std::vector<Entry> entries_;
   Pool::Lease pooled_;
-  std::optional<PageSources> on_disk_;
-  ReadBuffers::Buffer buffer_;
+  std::vector<Deliveries::Shared> delivered_;
+  std::unique_ptr<PageRead> own_read_;
 };
 
 }  // namespace memx

@@ -39,6 +39,7 @@ void Pager::before_fork() {
   parts.prefetcher.pause(lock);
   parts.keeper.pause(lock);
   parts.workers.pause();
+  parts.deliveries.drop_all(lock, nullptr);
   finish_work(lock, parts.table, parts.workers);
   // Once shared, a parked frame could only be copied back.
   parts.table.for_each_frame([&](Frame& frame) MEMX_LOCKED { parts.moves.settle(lock, frame); });

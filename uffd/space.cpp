@@ -132,6 +132,12 @@ void Space::compress(PageRange pages, uint8_t effort) {
   compressor_.compress(lock, *region_, pages, effort);
 }
 
+void Space::pack(PageRange pages) {
+  Lock lock(mutex_);
+  region_->prefer_packed(pages.first);
+  compressor_.compress(lock, *region_, pages, 0);
+}
+
 void Space::compress_later(PageRange pages) {
   Lock lock(mutex_);
   if (backlog_.is_full()) return compressor_.compress(lock, *region_, pages, 0);
@@ -158,10 +164,12 @@ Status Space::wake(PageRange pages) {
   return fetcher_.fetch(lock, region_, region_->with_padding(pages), Fetch::Purpose::kWake);
 }
 
-Status Space::read(uint64_t offset, MutableBytes out) const {
-  return lessor_.read(*region_, offset, out);
+Status Space::read(uint64_t offset, MutableBytes out, std::optional<PageRange> matrix) const {
+  return lessor_.read(*region_, offset, out, matrix);
 }
 
-Result<PageLease> Space::lease(PageRange pages) const { return lessor_.lease(*region_, pages); }
+Result<PageLease> Space::lease(PageRange pages, std::optional<PageRange> matrix) const {
+  return lessor_.lease(*region_, pages, matrix);
+}
 
 }  // namespace memx

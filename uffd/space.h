@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 
 #include "core/codec/codec.h"
 #include "core/range_list.h"
@@ -88,6 +89,8 @@ class Space {
   /// The same in the background, for pages that have not been pinned or freed by then. If thousands
   /// of requests are waiting, it is done now.
   void compress_later(PageRange pages);
+  /// compress() into the packed form, which the allocation that has the pages then keeps to.
+  void pack(PageRange pages);
   /// Waits for compress_later(). Returns the number of requests still pending.
   size_t flush(std::chrono::milliseconds patience);
   /// Encodes resident pages, and those stored in more than half a page, at `effort`. Returns the
@@ -101,10 +104,14 @@ class Space {
   Status wake(PageRange pages);
 
   /// Copies bytes out without making them resident. `out` may be managed memory.
-  Status read(uint64_t offset, MutableBytes out) const;
+  /// `matrix` is as for lease().
+  Status read(uint64_t offset, MutableBytes out, std::optional<PageRange> matrix = {}) const;
   /// Leases the first of `pages`, and as many after it as the budget allows and need no further
   /// wait. Callers loop for the rest. EIO if a file cannot be read or has changed.
-  Result<PageLease> lease(PageRange pages) const;
+  ///
+  /// `matrix` says that the pages are among those, which are read in order and again and again. A
+  /// model then keeps them in the pool as far as there is room, and reads the others ahead.
+  Result<PageLease> lease(PageRange pages, std::optional<PageRange> matrix = {}) const;
 
  private:
   const std::shared_ptr<Region> region_;

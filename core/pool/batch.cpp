@@ -29,7 +29,7 @@ Pool::Batch::~Batch() {
   next_ = begin_;
   leave_room();
   for (const Stored& page : stored_) pool_.release_one(page.id);
-  pool_.note_table_bytes();
+  pool_.publish_sizes();
 }
 
 bool Pool::Batch::add(EncodedPage page) {
@@ -124,7 +124,7 @@ void Pool::Batch::flush() {
   }
   enter_drafts();
   leave_room();
-  pool_.note_table_bytes();
+  pool_.publish_sizes();
 }
 
 bool Pool::Batch::find_matches() {

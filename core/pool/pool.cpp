@@ -20,7 +20,7 @@ Pool::Lease::~Lease() {
 Pool::Pool(SegmentSource& source, size_t node_count, uint64_t (*hash)(Bytes))
     : source_(source), hash_(hash), lanes_(2 * node_count) {
   const MutexLock lock(mutex_);
-  note_table_bytes();
+  publish_sizes();
 }
 
 Pool::~Pool() {
@@ -44,7 +44,7 @@ uint64_t Pool::release(std::span<const BlobId> ids) {
   for (const BlobId id : ids) {
     if (id != BlobId::kNone) bytes += release_one(id);
   }
-  note_table_bytes();
+  publish_sizes();
   return bytes;
 }
 
@@ -136,7 +136,7 @@ SegmentId Pool::segment_with_room(size_t lane, uint32_t footprint) {
   kind.by_age.emplace_hint(kind.by_age.end(), segment.serial, open);
   ++kind.segments_held;
   ++lanes_[lane].segments;
-  note_table_bytes();
+  publish_sizes();
   return open;
 }
 
@@ -237,7 +237,7 @@ bool Pool::settle(SegmentId id) {
   if (frees_memory && !spilled) {
     leave_lane(id);
     segments_.remove(id);
-    note_table_bytes();
+    publish_sizes();
   }
   return frees_memory;
 }

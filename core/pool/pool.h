@@ -168,6 +168,8 @@ class Pool {
   bool has_dead_disk_space() const;
   /// Takes no lock: the memory held beside the segments.
   uint64_t table_bytes() const { return table_bytes_; }
+  /// Takes no lock: whole segments of Kind::kCache.
+  uint64_t cache_segment_bytes() const { return cache_segment_bytes_; }
   /// Cheap: owned segments in memory, open ones too, that are not being spilled.
   uint64_t spillable_segments() const;
   Stats stats() const;
@@ -233,7 +235,10 @@ class Pool {
   void move_pages(SegmentId from, SegmentId to) MEMX_REQUIRES(mutex_);
 
   uint64_t count_table_bytes() const MEMX_REQUIRES(mutex_);
-  void note_table_bytes() MEMX_REQUIRES(mutex_) { table_bytes_ = count_table_bytes(); }
+  void publish_sizes() MEMX_REQUIRES(mutex_) {
+    table_bytes_ = count_table_bytes();
+    cache_segment_bytes_ = store(Kind::kCache).segments_held * kFrameSize;
+  }
   void audit_segment(SegmentId id) const MEMX_REQUIRES(mutex_);
 
   SegmentSource& source_;
@@ -261,6 +266,7 @@ class Pool {
   uint64_t released_copies_ MEMX_GUARDED_BY(mutex_) = 0;
   uint64_t released_bytes_ MEMX_GUARDED_BY(mutex_) = 0;
   std::atomic<uint64_t> table_bytes_ = 0;
+  std::atomic<uint64_t> cache_segment_bytes_ = 0;
 };
 
 }  // namespace memx

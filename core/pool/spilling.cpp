@@ -54,7 +54,7 @@ void Pool::finish_spill(SegmentId id, DiskExtent extent) {
   segment.state = Segment::State::kSpilled;
   segment.extent = extent;
   segment.unreported = segment.used - segment.live;
-  note_table_bytes();
+  publish_sizes();
   --outgoing_segments_;
   --segment.memory_pins;
   settle(id);
@@ -92,7 +92,7 @@ std::optional<Pool::DeadSpace> Pool::take_dead_disk_space() {
     if (segment.empty()) {
       dead.freed = segment.extent;
       segments_.remove(id);
-      note_table_bytes();
+      publish_sizes();
     }
     return dead;
   }

@@ -56,7 +56,11 @@ class Accounts {
   uint64_t held_bytes() const MEMX_LOCKED { return held_bytes_; }
   /// The pool, apart from its copies of model pages.
   uint64_t owned_pool_bytes() const MEMX_LOCKED {
-    return left_after(budget_.used(Budget::Use::kPool), cached_bytes_);
+    return left_after(budget_.used(Budget::Use::kPool), pool_.cache_segment_bytes());
+  }
+  /// What the segments with those copies do not use.
+  uint64_t cache_gaps() const MEMX_LOCKED {
+    return left_after(pool_.cache_segment_bytes(), cached_bytes_);
   }
   uint64_t owned_bytes() const MEMX_LOCKED {
     return bytes_in(FrameQueue::kRecent, Side::kOwned) + owned_pool_bytes();

@@ -28,17 +28,34 @@ bool Residency::want_ahead(size_t frames, Time now) {
   return frames > before;
 }
 
+bool Residency::is_in_use(const Region& model) const {
+  return model.seen_at && (cycle_ == 0 || policy_.now() - *model.seen_at <= 2 * cycle_);
+}
+
 uint64_t Residency::model_demand() const {
   uint64_t bytes = 0;
   for (const Region* model : models_) {
-    const bool in_use =
-        model->seen_at && (cycle_ == 0 || policy_.now() - *model->seen_at <= 2 * cycle_);
-    bytes += in_use ? model->bytes().size() : model->kept_frames * kFrameSize;
+    const uint64_t all =
+        model->product_frames > 0 ? model->pointer_frames * kFrameSize : model->bytes().size();
+    bytes += is_in_use(*model) ? all : model->kept_frames * kFrameSize;
   }
   return bytes;
 }
 
-const Shares& Residency::divide(Demands demands, uint64_t reserve, Time now) {
+// Nothing if no model has frames for products, in use or not.
+std::optional<size_t> Residency::product_demand() const {
+  std::optional<size_t> frames;
+  for (const Region* model : models_) {
+    if (model->product_frames == 0) continue;
+    const size_t expected = model->calls.has_come_round()
+                                ? model->product_frames
+                                : model->bytes().size() / kFrameSize - model->pointer_frames;
+    frames = frames.value_or(0) + (is_in_use(*model) ? expected : 0);
+  }
+  return frames;
+}
+
+const Shares& Residency::divide(Demands demands, ProductDemands products, uint64_t reserve, Time now) {
   accounts_.recharge_pool_tables();
   const uint64_t usable =
       left_after(budget_.limit(), budget_.used(Budget::Use::kBookkeeping) +
@@ -47,27 +64,27 @@ const Shares& Residency::divide(Demands demands, uint64_t reserve, Time now) {
   const uint64_t guarded = held_models + accounts_.bytes_in(FrameQueue::kGuarded, Side::kOwned);
   // Pins give way before the work stops.
   const uint64_t least = std::min(usable, std::max<uint64_t>(2 * kFrameSize, usable / 16));
-  demands.available = std::max(least, left_after(usable, guarded));
+  // Gaps among the pool's copies come and go. Frames that followed them would each leave another.
+  pool_gaps_.note(std::min(accounts_.cache_gaps(), kMostCacheGaps), now);
+  demands.available = std::max(least, left_after(usable, guarded + pool_gaps_.value()));
   demands.models = left_after(model_demand(), held_models);
   demands.models_claim = models_claim_ = std::min(models_claim_, demands.available);
   demands.owned = accounts_.owned_bytes();
-  if (policy_.pooled_count() > 0) {
-    // The pool's gaps come and go. Kept frames that followed them would each leave another.
-    const uint64_t gaps = std::min<uint64_t>(accounts_.owned_pool_bytes(), 4 * kFrameSize);
-    pool_gaps_.note(gaps, now);
-    demands.owned += pool_gaps_.value() - gaps;
-  }
   demands.owned_streams = now < heap_streams_until_;
   demands.pooled_frames = policy_.pooled_count();
   demands.pooled_frame_size = accounts_.pooled_frame_size();
   for (Region* model : models_) count_lanes(*model, now);
   demands.lanes = lanes_at_division_ = lanes_;
   demands.most_lanes = most_lanes_.value();
+  const std::optional<size_t> product_frames = product_demand();
+  products.frames = product_frames.value_or(0);
+  products.disk_was_slow = product_shares_.disk_is_slow;
+  product_shares_ = product_frames ? share_out_for_products(products, demands) : ProductShares();
   // No more is foreseen than there is room for, so there must be room to want more.
   demands.depth = std::min(demands.depth, 1 + wanted_ahead_.value() * 5 / 4);
   demands.look_back = static_cast<size_t>(std::lround(look_back_));
-  shares_ = divide_budget(demands);
-  policy_.set_quotas(shares_.kept_frames, shares_.pooled_frames);
+  shares_ = divide_rest(demands, product_shares_);
+  policy_.set_quotas(shares_.kept_frames, shares_.pooled_frames, product_shares_.places);
   return shares_;
 }
 
@@ -84,16 +101,62 @@ void Residency::place_owned(Frame& frame, PageMask pages, bool in_stream, Time n
   if (frame.passing()) heap_streams_until_ = now + std::chrono::seconds(2);
 }
 
+void Residency::set_use(Frame& frame, Frame::Use use) {
+  Region& model = frame.region;
+  model.pointer_frames -= frame.use() == Frame::Use::kPointer ? 1 : 0;
+  model.product_frames -= frame.for_products() ? 1 : 0;
+  frame.set_use(use);
+  model.pointer_frames += frame.use() == Frame::Use::kPointer ? 1 : 0;
+  model.product_frames += frame.for_products() ? 1 : 0;
+}
+
+void Residency::note_interval(uint64_t interval, bool has_place) {
+  cycle_ = std::max(interval, cycle_ - cycle_ / 16);
+  if (!has_place) models_claim_ += kFrameSize;
+}
+
+void Residency::expect_product(Frame& frame) {
+  if (!frame.for_products()) set_use(frame, Frame::Use::kExpected);
+  frame.region.seen_at = policy_.now();
+}
+
+bool Residency::place_product(Frame& frame) {
+  expect_product(frame);
+  policy_.offer_packed(frame, frame.region.calls.has_come_round() ? 1 : product_shares_.placed);
+  if (frame.packed()) frame.set_dense(frame.rank() < product_shares_.dense);
+  return frame.packed();
+}
+
+bool Residency::use_in_product(Frame& frame) {
+  const bool is_first = frame.use() != Frame::Use::kProduct;
+  set_use(frame, Frame::Use::kProduct);
+  const uint64_t interval = policy_.multiply(frame);
+  frame.region.seen_at = policy_.now();
+  if (interval == 0) return is_first;
+  note_interval(interval, frame.packed());
+  // It is read again in its new form, so that must be clearly better.
+  constexpr double kMargin = 0.1;
+  const double dense = product_shares_.dense;
+  const bool has_wrong_form =
+      frame.dense() ? dense == 0 || frame.rank() > dense + kMargin : frame.rank() < dense;
+  if (has_wrong_form && frame.packed() && !frame.busy()) {
+    accounts_.drop_blobs(frame, frame.cached());
+    accounts_.refile(frame);
+  }
+  return is_first;
+}
+
 void Residency::place_in_model(Frame& frame) {
-  if (frame.present().none() && frame.held().none()) {
+  const bool is_missing = (frame.present() - frame.small()).none();
+  set_use(frame, Frame::Use::kPointer);
+  if (is_missing && frame.held().none()) {
     if (const uint64_t interval = policy_.miss(frame); interval > 0) {
       constexpr double kMostLookBack = 8;
       const bool too_soon =
           2 * interval < cycle_ && accounts_.age_of(frame) <= shares_.ring / kFrameSize + 2;
       look_back_ = too_soon && !policy_.is_erratic() ? std::min(look_back_ + 1, kMostLookBack)
                                                      : look_back_ * 511 / 512;
-      cycle_ = std::max(interval, cycle_ - cycle_ / 16);
-      if (!frame.kept()) models_claim_ += kFrameSize;
+      note_interval(interval, frame.kept());
     }
   }
   frame.region.seen_at = policy_.now();

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "uffd/memory/accounts.h"
+#include "uffd/policy/product_shares.h"
 #include "uffd/policy/recent_peak.h"
-#include "uffd/policy/shares.h"
 
 namespace memx {
 
@@ -19,10 +19,11 @@ class Residency final : private KeepPolicy::Listener {
   void add_model(Region& region) MEMX_LOCKED { models_.insert(&region); }
   void remove_model(Region& region) MEMX_LOCKED;
 
-  /// Divides the budget again, less `reserve`. Of `demands` it uses the readers and what
-  /// has been measured.
-  const Shares& divide(Demands demands, uint64_t reserve, Time now) MEMX_LOCKED;
+  /// Divides the budget again, less `reserve`. Of the demands it uses the readers and what has been
+  /// measured.
+  const Shares& divide(Demands demands, ProductDemands products, uint64_t reserve, Time now) MEMX_LOCKED;
   const Shares& shares() const MEMX_LOCKED { return shares_; }
+  const ProductShares& product_shares() const MEMX_LOCKED { return product_shares_; }
   bool owned_is_over_limit() const MEMX_LOCKED {
     return accounts_.owned_bytes() > shares_.owned_limit;
   }
@@ -39,6 +40,17 @@ class Residency final : private KeepPolicy::Listener {
   void place_owned(Frame& frame, PageMask pages, bool in_stream, Time now) MEMX_LOCKED;
   void place_in_model(Frame& frame) MEMX_LOCKED;
 
+  /// The frame is going to be multiplied.
+  void expect_product(Frame& frame) MEMX_LOCKED;
+  /// It is about to be read for that. Returns whether it belongs in the pool, and sets its form.
+  bool place_product(Frame& frame) MEMX_LOCKED;
+  /// It is being multiplied. Returns whether that is the first time since it was expected.
+  bool use_in_product(Frame& frame) MEMX_LOCKED;
+  /// Whether the pages of a small tensor among matrices can stay resident by themselves.
+  bool has_room_for_small() const MEMX_LOCKED {
+    return accounts_.bytes_in(FrameQueue::kGuarded, Side::kModels) < budget_.limit() / 16;
+  }
+
   /// The frame was seen in use.
   void touch(Frame& frame) MEMX_LOCKED;
   /// Takes away its place among the kept, if it has one.
@@ -49,12 +61,18 @@ class Residency final : private KeepPolicy::Listener {
 
  private:
   void moved(KeepPolicy::Entry& entry) MEMX_LOCKED override;
+  static void set_use(Frame& frame, Frame::Use use) MEMX_LOCKED;
+  void note_interval(uint64_t interval, bool has_place) MEMX_LOCKED;
+  bool is_in_use(const Region& model) const MEMX_LOCKED;
+  /// What the models would take of resident memory, and how many frames they multiply.
   uint64_t model_demand() const MEMX_LOCKED;
+  std::optional<size_t> product_demand() const MEMX_LOCKED;
 
   const Budget& budget_;
   Accounts& accounts_;
   KeepPolicy policy_ MEMX_GUARDED;
   Shares shares_ MEMX_GUARDED;
+  ProductShares product_shares_ MEMX_GUARDED;
   std::set<Region*> models_ MEMX_GUARDED;
   uint64_t models_claim_ MEMX_GUARDED = 0;
   /// The misses between two of the same frame, smoothed; 0 until there were two.

@@ -4,29 +4,36 @@
 
 namespace memx {
 
+KeepPolicy::Tier* KeepPolicy::tier_of(Place place) {
+  if (place == Place::kOutside) return nullptr;
+  if (place == Place::kPacked) return &packed_;
+  return place == Place::kPooled ? &pooled_ : &kept_;
+}
+
 std::list<KeepPolicy::Entry*>& KeepPolicy::list_of(Place place) {
-  return place == Place::kKept ? unobserved_ : tier_of(place).observed;
+  return place == Place::kKept ? unobserved_ : tier_of(place)->observed;
 }
 
 void KeepPolicy::move(Entry& entry, Place place) {
-  const bool was_kept = entry.kept();
-  const bool was_pooled = entry.pooled();
-  if (entry.place_ != Place::kOutside) list_of(entry.place_).erase(entry.position_);
+  Tier* from = tier_of(entry.place_);
+  Tier* to = tier_of(place);
+  if (from != nullptr) list_of(entry.place_).erase(entry.position_);
   entry.place_ = place;
-  if (place != Place::kOutside) {
+  if (to != nullptr) {
     entry.seen_at_ = clock_;
     entry.position_ = list_of(place).insert(list_of(place).end(), &entry);
   }
-  if (entry.kept() == was_kept && entry.pooled() == was_pooled) return;
-  if (was_kept || was_pooled) (was_kept ? kept_ : pooled_).by_rank.erase({entry.rank_, &entry});
-  if (place != Place::kOutside) tier_of(place).by_rank.insert({entry.rank_, &entry});
+  if (from == to) return;
+  if (from != nullptr) from->by_rank.erase({entry.rank_, &entry});
+  if (to != nullptr) to->by_rank.insert({entry.rank_, &entry});
   listener_.moved(entry);
 }
 
-void KeepPolicy::set_quotas(size_t kept, size_t pooled) {
+void KeepPolicy::set_quotas(size_t kept, size_t pooled, size_t packed) {
   kept_.quota = kept;
   pooled_.quota = pooled;
-  for (Tier* tier : {&kept_, &pooled_}) {
+  packed_.quota = packed;
+  for (Tier* tier : {&kept_, &pooled_, &packed_}) {
     while (tier->by_rank.size() > tier->quota) forget(*tier->worst());
   }
 }
@@ -59,7 +66,7 @@ KeepPolicy::Entry* KeepPolicy::loser_in_cycle(const Tier& tier, const Entry& ent
 
 double KeepPolicy::frequency(const Entry& entry) const {
   // Until it has been watched for this long, a frame counts as rarely used.
-  const auto benefit_of_doubt = static_cast<double>(kept_.quota + 1);
+  const auto benefit_of_doubt = static_cast<double>(kept_.quota + packed_.quota + 1);
   // A frame of the old frequency would hardly ever wait so many times its mean interval.
   constexpr double kUnlikelyWait = 5;
   const double wait =
@@ -89,7 +96,7 @@ KeepPolicy::Entry* KeepPolicy::loser_by_frequency(Tier& tier, const Entry& entry
 
 void KeepPolicy::count_use(Entry& entry) const {
   // A frame on the border of being kept is remembered for about a dozen uses.
-  const auto memory = static_cast<float>(12 * (kept_.quota + 1));
+  const auto memory = static_cast<float>(12 * (kept_.quota + packed_.quota + 1));
   const auto wait = static_cast<float>(clock_ - entry.seen_at_);
   const float fade = std::min(memory / (memory + wait), 31.0F / 32);
   entry.uses_ = entry.uses_ * fade + 1;
@@ -109,13 +116,8 @@ void KeepPolicy::look_up(Entry& entry, size_t pages) {
   if (sum >= kPagesForMiss) miss(entry);
 }
 
-uint64_t KeepPolicy::miss(Entry& entry) {
-  if (entry.kept()) {
-    touch(entry);
-    return 0;
-  }
+uint64_t KeepPolicy::count_miss(Entry& entry) {
   ++clock_;
-  const uint64_t before = entry.interval_;
   const uint64_t interval = entry.seen_at_ == 0 ? 0 : clock_ - entry.seen_at_;
   if (interval > 0) {
     count_use(entry);
@@ -125,6 +127,17 @@ uint64_t KeepPolicy::miss(Entry& entry) {
   }
   entry.interval_ = interval;
   entry.seen_at_ = clock_;
+  return interval;
+}
+
+uint64_t KeepPolicy::miss(Entry& entry) {
+  if (entry.kept()) {
+    touch(entry);
+    return 0;
+  }
+  if (entry.packed()) forget(entry);
+  const uint64_t before = entry.interval_;
+  const uint64_t interval = count_miss(entry);
 
   if (!has_room()) {
     // A miss that breaks its frame's rhythm hints that the workload has changed.
@@ -138,6 +151,23 @@ uint64_t KeepPolicy::miss(Entry& entry) {
     move(entry, Place::kPooled);
   }
   return interval;
+}
+
+uint64_t KeepPolicy::multiply(Entry& entry) {
+  // The matrices of a small layer share frames, and each frame should count once in a pass.
+  constexpr uint64_t kSameUse = 24;
+  if (!entry.packed()) forget(entry);
+  if (std::exchange(visited_, &entry) != &entry) ++visits_;
+  if (entry.visit_ != 0 && visits_ - entry.visit_ < kSameUse) return 0;
+  if (std::exchange(entry.visit_, visits_) == 0) entry.seen_at_ = 0;
+  const uint64_t interval = count_miss(entry);
+  if (entry.packed() || (interval > 0 && clear_place(packed_, entry))) move(entry, Place::kPacked);
+  return interval;
+}
+
+void KeepPolicy::offer_packed(Entry& entry, double ranks) {
+  if (entry.packed() || entry.rank() >= ranks || packed_.by_rank.size() >= packed_.quota) return;
+  move(entry, Place::kPacked);
 }
 
 void KeepPolicy::touch(Entry& entry) {

@@ -18,6 +18,9 @@ namespace memx {
 /// Where readers jump about or overtake each other, one long wait or short interval is mere chance.
 /// Then the frames are kept that have been used most often while they could be seen.
 ///
+/// Frames that are multiplied are never resident, and compete in the same ways for places of their
+/// own in the pool.
+///
 /// Time is counted in misses. Makes no system calls and reads no clock. Not thread-safe.
 class KeepPolicy {
  public:
@@ -28,11 +31,15 @@ class KeepPolicy {
 
     bool kept() const { return place_ == Place::kKept || place_ == Place::kProbed; }
     bool probed() const { return place_ == Place::kProbed; }
-    bool pooled() const { return place_ == Place::kPooled; }
+    bool pooled() const { return place_ == Place::kPooled || packed(); }
+    /// In the pool for products.
+    bool packed() const { return place_ == Place::kPacked; }
+    /// From 0 to 1.
+    double rank() const { return rank_ / 0x1p32; }
 
    private:
     friend class KeepPolicy;
-    enum class Place : uint8_t { kOutside, kKept, kProbed, kPooled };
+    enum class Place : uint8_t { kOutside, kKept, kProbed, kPooled, kPacked };
 
     uint32_t rank_;
     Place place_ = Place::kOutside;
@@ -43,6 +50,8 @@ class KeepPolicy {
     uint64_t seen_at_ = 0;
     /// From that to the latest miss; 0 after a first miss.
     uint64_t interval_ = 0;
+    /// Its latest use in a product, counted in visits; 0 if there was none.
+    uint64_t visit_ = 0;
     std::list<Entry*>::iterator position_;
   };
 
@@ -58,12 +67,17 @@ class KeepPolicy {
       : listener_(listener), cheap_probes_(cheap_probes) {}
 
   /// In frames. Those of highest rank leave at once if there are too many.
-  void set_quotas(size_t kept, size_t pooled);
+  void set_quotas(size_t kept, size_t pooled, size_t packed = 0);
 
   /// The frame is about to be loaded. Returns how long ago it was last seen: 0 if never.
   uint64_t miss(Entry& entry);
   /// A few of its pages are about to be loaded. Enough of those count as a miss.
   void look_up(Entry& entry, size_t pages);
+  /// The frame is multiplied, which takes away any other place. Returns as miss() does.
+  uint64_t multiply(Entry& entry);
+  /// It is about to be read for a product, and takes a free place if its rank is below `ranks`.
+  /// That spreads the places evenly in the first pass, where displacing would waste the packing.
+  void offer_packed(Entry& entry, double ranks);
   void note(Rhythm rhythm);
   bool is_erratic() const { return not_one_cycle_ > 0.3; }
   /// A resident frame was seen in use.
@@ -77,7 +91,7 @@ class KeepPolicy {
   /// Whether more are due, as they are only after surprising misses.
   bool has_more_probes() const { return probes_due_ >= 1; }
   /// The pooled frame of highest rank, or null.
-  Entry* worst_pooled() const { return pooled_.worst(); }
+  Entry* worst_pooled() const { return (pooled_.by_rank.empty() ? packed_ : pooled_).worst(); }
 
   bool has_room() const { return kept_.by_rank.size() < kept_.quota; }
   size_t pooled_count() const { return pooled_.by_rank.size(); }
@@ -98,7 +112,10 @@ class KeepPolicy {
   };
 
   std::list<Entry*>& list_of(Place place);
-  Tier& tier_of(Place place) { return place == Place::kPooled ? pooled_ : kept_; }
+  /// Null for Place::kOutside.
+  Tier* tier_of(Place place);
+  /// Returns the interval.
+  uint64_t count_miss(Entry& entry);
   void move(Entry& entry, Place place);
   /// Whether `entry` may join the tier, perhaps after this has put another out.
   bool clear_place(Tier& tier, const Entry& entry);
@@ -112,9 +129,13 @@ class KeepPolicy {
   const bool cheap_probes_;
   Tier kept_;
   Tier pooled_;
+  Tier packed_;
   /// Kept and not probed, by seen_at_.
   std::list<Entry*> unobserved_;
   uint64_t clock_ = 0;
+  /// How often products have gone from one frame to another, and the latest.
+  uint64_t visits_ = 0;
+  const Entry* visited_ = nullptr;
   double probes_due_ = 0;
   /// The mean of the latest intervals.
   double usual_interval_ = 0;

@@ -1,9 +1,11 @@
 uffd_sources += files(
   'access_order.cpp',
+  'call_order.cpp',
   'decoders.cpp',
   'eviction_bars.cpp',
   'keep_policy.cpp',
   'prediction.cpp',
+  'product_shares.cpp',
   'route.cpp',
   'shares.cpp',
   'victim_order.cpp',

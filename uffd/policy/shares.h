@@ -11,6 +11,9 @@ namespace memx {
 /// Disks complete reads in batches, so it takes this many frames to keep one busy without a pause.
 inline constexpr size_t kUsualDepth = 14;
 
+/// The pool is compacted when its segments of copies have more unused room than this.
+inline constexpr uint64_t kMostCacheGaps = 5 * kFrameSize / 2;
+
 /// Sizes are in bytes.
 struct Demands {
   /// The budget, less bookkeeping, the reserve for eviction and held or pinned pages.

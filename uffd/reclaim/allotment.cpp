@@ -16,10 +16,10 @@ const Shares& Allotment::divide(Time now) {
                                             .disk_rate = disk_rate,
                                             .decode_rate = decode_rate * pace_.decoding_cores(),
                                             .disk_utilization = disk_.meter().utilization()},
-                                           reserve(), now);
+                                           {.forms = packer_.forms(), .cores = pace_.cores()}, reserve(), now);
   const size_t ahead = std::max(shares.in_models.read_ahead,
                                 shares.in_heaps.read_ahead * std::max<size_t>(readers_.count(), 1));
-  disk_.limit_read_ahead(std::max<size_t>(2, ahead / 2));
+  disk_.limit_read_ahead(std::max({size_t{2}, ahead / 2, residency_.product_shares().buffers}));
   good_until_ = now + std::chrono::milliseconds(2);
   good_for_calls_ = std::clamp<size_t>(budget_.limit() / kFrameSize / 16, 1, 64);
   good_for_readers_ = readers_.count();

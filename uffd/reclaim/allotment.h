@@ -5,7 +5,7 @@
 #include "uffd/memory/residency.h"
 #include "uffd/policy/starvation.h"
 #include "uffd/transfer/decoder_pace.h"
-#include "uffd/transfer/disk.h"
+#include "uffd/transfer/packer.h"
 
 namespace memx {
 
@@ -13,7 +13,7 @@ class Allotment {
  public:
   Allotment(const Budget& budget, Governor& governor, const FrameTable& table,
             const Readers& readers, const Accounts& accounts, Residency& residency, Disk& disk,
-            const RateMeter& decode_meter, DecoderPace& pace, const Clock& clock)
+            const RateMeter& decode_meter, const Packer& packer, DecoderPace& pace, const Clock& clock)
       : budget_(budget),
         governor_(governor),
         table_(table),
@@ -22,6 +22,7 @@ class Allotment {
         residency_(residency),
         disk_(disk),
         decode_meter_(decode_meter),
+        packer_(packer),
         pace_(pace),
         clock_(clock) {}
 
@@ -53,6 +54,7 @@ class Allotment {
   Residency& residency_;
   Disk& disk_;
   const RateMeter& decode_meter_;
+  const Packer& packer_;
   DecoderPace& pace_;
   const Clock& clock_;
   Starvation starvation_ MEMX_GUARDED;

@@ -91,12 +91,26 @@ bool Reclaimer::is_hopeless() {
   return table_.claims() == 0 && now - *starved_since_ > 3 * Readers::kGrace;
 }
 
+bool Reclaimer::close_gaps(Lock& lock) {
+  const uint64_t gaps = accounts_.cache_gaps();
+  stuck_gaps_ = std::min(stuck_gaps_, gaps);
+  if (gaps <= std::max(kMostCacheGaps, stuck_gaps_ + kFrameSize)) return false;
+  size_t freed = 0;
+  {
+    const Unlocked unlocked(lock);
+    freed = pool_.compact(97, 1);
+  }
+  stuck_gaps_ = freed == 0 ? gaps : 0;
+  return true;
+}
+
 Room Reclaimer::free_some(Lock& lock, const Need& need, Urgency urgency) {
   if (const size_t spares = slots_.spare_count(); spares > 0 && is_uncommitted(need)) {
     const Unlocked unlocked(lock);
     slots_.trim(spares - 1, need.frame_on.value_or(Node{}));
     return Room::kTryAgain;
   }
+  if (close_gaps(lock)) return Room::kTryAgain;
   const Victim easy = victims_.easy(clock_.now(), urgency == Urgency::kSpeculative);
   if (easy.kind != Victim::Kind::kNone && easy.kind != Victim::Kind::kSpill)
     return take(lock, easy);
@@ -107,6 +121,7 @@ Room Reclaimer::free_some(Lock& lock, const Need& need, Urgency urgency) {
     buffers_.trim(1);
     return Room::kTryAgain;
   }
+  if (urgency == Urgency::kDemand && deliveries_.drop_any()) return Room::kTryAgain;
   if (easy.kind == Victim::Kind::kSpill) return take(lock, easy);
   if (urgency == Urgency::kSpeculative || spiller_.writing()) return Room::kNone;
   return take(lock, victims_.any(clock_.now()));

@@ -5,6 +5,7 @@
 #include "uffd/reclaim/map_relief.h"
 #include "uffd/reclaim/recycler.h"
 #include "uffd/reclaim/victims.h"
+#include "uffd/transfer/deliveries.h"
 
 namespace memx {
 
@@ -33,7 +34,7 @@ class Reclaimer {
   static constexpr std::chrono::milliseconds kPatience{1500};
 
   Reclaimer(const FrameTable& table, const Budget& budget, Governor& governor, FrameSlots& slots,
-            ReadBuffers& buffers, Pool& pool, Allotment& allotment, const Victims& victims,
+            ReadBuffers& buffers, Deliveries& deliveries, Pool& pool, const Accounts& accounts, Allotment& allotment, const Victims& victims,
             Recycler& recycler, Spiller& spiller, MapRelief& map_relief, Alarm& alarm,
             PagerCounters& counters, const Clock& clock)
       : table_(table),
@@ -41,7 +42,9 @@ class Reclaimer {
         governor_(governor),
         slots_(slots),
         buffers_(buffers),
+        deliveries_(deliveries),
         pool_(pool),
+        accounts_(accounts),
         allotment_(allotment),
         victims_(victims),
         recycler_(recycler),
@@ -83,6 +86,8 @@ class Reclaimer {
   bool fits(const Need& need) const;
   Room free_some(Lock& lock, const Need& need, Urgency urgency) MEMX_LOCKED;
   Room take(Lock& lock, const Victim& victim) MEMX_LOCKED;
+  /// Compacts the pool if its copies of models have many gaps. Returns whether it has tried.
+  bool close_gaps(Lock& lock) MEMX_LOCKED;
   bool is_hopeless() MEMX_LOCKED;
   Room borrow(const Need& need) MEMX_LOCKED;
   std::string_view why_nothing_leaves() const MEMX_LOCKED;
@@ -92,7 +97,9 @@ class Reclaimer {
   Governor& governor_;
   FrameSlots& slots_;
   ReadBuffers& buffers_;
+  Deliveries& deliveries_;
   Pool& pool_;
+  const Accounts& accounts_;
   Allotment& allotment_;
   const Victims& victims_;
   Recycler& recycler_;
@@ -102,6 +109,8 @@ class Reclaimer {
   PagerCounters& counters_;
   const Clock& clock_;
   size_t storing_ MEMX_GUARDED = 0;
+  /// What the last compaction could not free.
+  uint64_t stuck_gaps_ MEMX_GUARDED = 0;
   bool refused_ MEMX_GUARDED = false;
   std::optional<Time> starved_since_ MEMX_GUARDED;
   Time next_warning_ MEMX_GUARDED;

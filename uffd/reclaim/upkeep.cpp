@@ -8,7 +8,6 @@ namespace memx {
 bool Upkeep::tidy_pool(Lock& lock) {
   const uint64_t dead = pool_.dead_bytes();
   stuck_dead_bytes_ = std::min(stuck_dead_bytes_, dead);
-  // Copies of a model's pages save so little that gaps among them would undo it.
   const uint64_t size = accounts_.owned_pool_bytes();
   if (dead < stuck_dead_bytes_ + 2 * kFrameSize || dead < size / 4) return false;
   size_t freed = 0;
@@ -30,6 +29,8 @@ void Upkeep::each_second(Lock& lock, bool stalling) {
   bool quiet = std::exchange(faults_a_second_ago_, faults) == faults;
   quiet &= std::exchange(reads_a_second_ago_, reads) == reads;
   fit_indexes(lock);
+  while (quiet && deliveries_.drop_any()) {
+  }
 
   const Unlocked unlocked(lock);
   governor_.refresh(stalling);

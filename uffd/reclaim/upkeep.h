@@ -3,6 +3,7 @@
 
 #include "uffd/memory/spill/spill.h"
 #include "uffd/reclaim/recycler.h"
+#include "uffd/transfer/deliveries.h"
 
 namespace memx {
 
@@ -10,7 +11,7 @@ namespace memx {
 class Upkeep {
  public:
   Upkeep(const FrameTable& table, const Budget& budget, Governor& governor, Pool& pool,
-         Spill& spill, Accounts& accounts, const Disk& disk, Recycler& recycler,
+         Spill& spill, Accounts& accounts, const Disk& disk, Deliveries& deliveries, Recycler& recycler,
          const PagerCounters& counters, const Clock& clock)
       : table_(table),
         budget_(budget),
@@ -19,6 +20,7 @@ class Upkeep {
         spill_(spill),
         accounts_(accounts),
         disk_(disk),
+        deliveries_(deliveries),
         recycler_(recycler),
         counters_(counters),
         clock_(clock) {}
@@ -40,6 +42,7 @@ class Upkeep {
   Spill& spill_;
   Accounts& accounts_;
   const Disk& disk_;
+  Deliveries& deliveries_;
   Recycler& recycler_;
   const PagerCounters& counters_;
   const Clock& clock_;

@@ -47,6 +47,7 @@ Result<uint64_t> Compressor::recompress(Lock& lock, const std::shared_ptr<Region
 
 void Compressor::sleep(Lock& lock, Region& region, PageRange pages, bool keep_copies) {
   region.resting = true;
+  deliveries_.drop_all(lock, &region);
   region.for_each_frame(region.with_padding(pages), [&](Frame& frame, PageMask here) MEMX_LOCKED {
     moves_.settle(lock, frame);
     if (frame.kept() || !keep_copies) recycler_.drop_copies(frame);

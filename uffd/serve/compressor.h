@@ -7,10 +7,11 @@ namespace memx {
 
 class Compressor {
  public:
-  Compressor(const Pool& pool, FrameMoves& moves, Recycler& recycler, MapRelief& map_relief,
+  Compressor(const Pool& pool, FrameMoves& moves, Deliveries& deliveries, Recycler& recycler, MapRelief& map_relief,
              Fetcher& fetcher)
       : pool_(pool),
         moves_(moves),
+        deliveries_(deliveries),
         recycler_(recycler),
         map_relief_(map_relief),
         fetcher_(fetcher) {}
@@ -24,6 +25,7 @@ class Compressor {
  private:
   const Pool& pool_;
   FrameMoves& moves_;
+  Deliveries& deliveries_;
   Recycler& recycler_;
   MapRelief& map_relief_;
   Fetcher& fetcher_;

@@ -41,6 +41,7 @@ Result<std::shared_ptr<Region>> Mapper::open(RegionStrategy& strategy, sys::Mapp
 void Mapper::close(Region& region) {
   Lock lock(table_.mutex());
   region.closed = true;
+  deliveries_.drop_all(lock, &region);
   eraser_.erase(lock, region, region.all_pages());
   while (region.claims > 0) table_.wait_for_quiet(lock);
   readers_.forget(region);

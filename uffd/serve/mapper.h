@@ -4,18 +4,20 @@
 #include "core/sys/mapping_limits.h"
 #include "uffd/serve/eraser.h"
 #include "uffd/serve/strategy.h"
+#include "uffd/transfer/deliveries.h"
 
 namespace memx {
 
 class Mapper {
  public:
   Mapper(unsigned cores, FrameTable& table, FaultBackend& backend, Readers& readers,
-         Accounts& accounts, Recycler& recycler, Alarm& alarm, Eraser& eraser, const Clock& clock)
+         Accounts& accounts, Deliveries& deliveries, Recycler& recycler, Alarm& alarm, Eraser& eraser, const Clock& clock)
       : cores_(cores),
         table_(table),
         backend_(backend),
         readers_(readers),
         accounts_(accounts),
+        deliveries_(deliveries),
         recycler_(recycler),
         alarm_(alarm),
         eraser_(eraser),
@@ -36,6 +38,7 @@ class Mapper {
   FaultBackend& backend_;
   Readers& readers_;
   Accounts& accounts_;
+  Deliveries& deliveries_;
   Recycler& recycler_;
   Alarm& alarm_;
   Eraser& eraser_;

@@ -15,4 +15,5 @@ uffd_sources += files(
   'prefetcher.cpp',
   'read_ahead.cpp',
   'refusals.cpp',
+  'supply.cpp',
 )

@@ -3,7 +3,7 @@
 namespace memx {
 
 std::optional<FrameQueue> ModelStrategy::queue_for(const Frame& frame) const {
-  if (frame.held().any()) return FrameQueue::kGuarded;
+  if (frame.held().any() || (frame.present() - frame.small()).none()) return FrameQueue::kGuarded;
   return stays(frame) ? std::optional(FrameQueue::kKept) : std::nullopt;
 }
 
@@ -36,7 +36,21 @@ AccessOrder::Lesson ModelStrategy::learn(Miss& miss, Reader& reader) {
   return lesson;
 }
 
+// The norms and biases of a model that is multiplied are read through their pointers.
+bool ModelStrategy::takes_small_tensor(Miss& miss) {
+  constexpr uint64_t kMostPages = 4;
+  Frame& frame = *miss.frame;
+  if (miss.region->product_frames == 0 || frame.use() == Frame::Use::kPointer) return false;
+  const PageRange tensor = miss.region->tensor_at(frame.first_page() + miss.page);
+  if (tensor.count > kMostPages || !residency_.has_room_for_small()) return false;
+  miss.is_look_up = true;
+  miss.window = PageMask::of(tensor, frame.index) | PageMask::only(miss.page);
+  frame.mark_small(miss.window - frame.present());
+  return true;
+}
+
 void ModelStrategy::follow(Miss& miss, Reader& reader) {
+  if (takes_small_tensor(miss)) return;
   const std::optional<PageRange> look_up = learn(miss, reader).look_up;
   Frame& frame = *miss.frame;
   const Shares& shares = residency_.shares();
@@ -44,10 +58,10 @@ void ModelStrategy::follow(Miss& miss, Reader& reader) {
                     ? PageMask::all()
                     : PageMask::between(miss.page, miss.page + shares.in_models.window_pages);
   // Where everything fits, a frame is read once, and is then better as one huge page.
-  miss.is_look_up = look_up && !shares.models_fit && frame.restorable().has(miss.page);
+  miss.is_look_up = look_up && (!shares.models_fit || frame.for_products()) && frame.restorable().has(miss.page);
   if (miss.is_look_up) {
     miss.window &= PageMask::of(*look_up, frame.index);
-    if (!frame.busy() && frame.held().none()) {
+    if (!frame.busy() && frame.held().none() && !frame.for_products()) {
       residency_.policy().look_up(frame, miss.window.count());
     }
   }
@@ -57,13 +71,13 @@ void ModelStrategy::follow(Miss& miss, Reader& reader) {
 }
 
 void ModelStrategy::place(Frame& frame, const Arriving& arriving) {
-  if (arriving.cause == Cause::kLookUp) return;
+  if (arriving.cause == Cause::kLookUp || (arriving.pages - frame.small()).none()) return;
   residency_.place_in_model(frame);
   if (arriving.cause == Cause::kWake && frame.held().none()) residency_.policy().keep(frame, true);
 }
 
 void ModelStrategy::holds_ended(Frame& frame) {
-  if (frame.held().any() || frame.present().none()) return;
+  if (frame.held().any() || (frame.present() - frame.small()).none()) return;
   allotment_.divide();
   residency_.policy().miss(frame);
 }

@@ -34,6 +34,7 @@ class ModelStrategy final : public RegionStrategy {
   }
 
  private:
+  bool takes_small_tensor(Miss& miss) MEMX_LOCKED;
   AccessOrder::Lesson learn(Miss& miss, Reader& reader) MEMX_LOCKED;
 
   Residency& residency_;

@@ -32,7 +32,7 @@ enum class FrameQueue : uint8_t {
   kAhead,
   /// Heap frames, by their latest fault.
   kRecent,
-  /// Model frames with a hold; heap frames with only pinned or held pages.
+  /// Model frames with a hold or only small() pages; heap frames with only pinned or held pages.
   kGuarded,
   kNone,
 };
@@ -93,6 +93,15 @@ class Frame : public KeepPolicy::Entry {
     pages_.in_file = in_file;
   }
 
+  /// How a model's frame was last used. A row or a small tensor that is looked up does not count.
+  enum class Use : uint8_t {
+    kNone,
+    kPointer,
+    /// A product is about to.
+    kExpected,
+    kProduct,
+  };
+
   Region& region;
   const uint32_t index;
   std::byte* const address;
@@ -126,6 +135,9 @@ class Frame : public KeepPolicy::Entry {
   /// Present since a fork. The kernel would not move it, even once the other process has gone.
   PageMask shared() const MEMX_LOCKED { return pages_.shared; }
 
+  /// Those of small tensors, which stay resident while the matrices around them are multiplied.
+  PageMask small() const MEMX_LOCKED { return pages_.small; }
+
   PageMask has_copy() const MEMX_LOCKED { return stored() | in_file(); }
   PageMask restorable() const MEMX_LOCKED { return has_copy() - present() - poisoned(); }
   PageMask evictable() const MEMX_LOCKED { return present() - held(); }
@@ -150,6 +162,10 @@ class Frame : public KeepPolicy::Entry {
   bool ahead() const MEMX_LOCKED { return ahead_; }
   /// Heap memory that goes through the ring.
   bool passing() const MEMX_LOCKED { return passing_; }
+  Use use() const MEMX_LOCKED { return use_; }
+  bool for_products() const MEMX_LOCKED { return use_ >= Use::kExpected; }
+  /// If it is packed(): the pool has it, or is to, in the smallest form and not the fastest.
+  bool dense() const MEMX_LOCKED { return dense_; }
   Node node() const MEMX_LOCKED { return node_; }
   /// The latest time at which all of it could be used without a fault; Time::max() while it can.
   Time mapped_until() const MEMX_LOCKED { return mapped() ? Time::max() : mapped_until_; }
@@ -213,6 +229,12 @@ class Frame : public KeepPolicy::Entry {
   void cancel_parking() MEMX_LOCKED { to_park_ = false; }
   /// Returns whether it was ahead().
   bool mark_used() MEMX_LOCKED { return std::exchange(ahead_, false); }
+  void set_use(Use use) MEMX_LOCKED {
+    use_ = use;
+    if (use == Use::kPointer) pages_.small = {};
+  }
+  void set_dense(bool dense) MEMX_LOCKED { dense_ = dense; }
+  void mark_small(PageMask pages) MEMX_LOCKED { pages_.small |= pages; }
   void unpin(PageMask pages) MEMX_LOCKED { pages_.pinned -= pages; }
   /// Returns the pages whose last hold has ended.
   PageMask release_holds(PageMask pages) MEMX_LOCKED;
@@ -247,7 +269,7 @@ class Frame : public KeepPolicy::Entry {
 
   struct {
     PageMask present, stored, in_file, stamped, pinned, held, locked, poisoned, suspect, watched,
-        stubborn, prefetched, sealing, slept, shared;
+        stubborn, prefetched, sealing, slept, shared, small;
   } pages_ MEMX_GUARDED;
 
   /// Allocated while the matching mask has pages.
@@ -261,6 +283,8 @@ class Frame : public KeepPolicy::Entry {
   EvictionBars::Bar barred_until_ MEMX_GUARDED;
   Time prefetched_until_ MEMX_GUARDED;
   Node node_ MEMX_GUARDED = {};
+  Use use_ MEMX_GUARDED = Use::kNone;
+  bool dense_ MEMX_GUARDED = false;
   bool busy_ MEMX_GUARDED = false;
   bool huge_ MEMX_GUARDED = false;
   bool to_park_ MEMX_GUARDED = false;

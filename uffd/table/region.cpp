@@ -54,7 +54,7 @@ uint64_t Region::footprint() const {
   constexpr size_t kNodeSize = 64;
   // Measured: an extent and the library's records of that allocation.
   constexpr size_t kAllocationSize = 550;
-  return fixed_footprint_ + (image_ ? image_->records_size() : 0) +
+  return fixed_footprint_ + calls.footprint() + (image_ ? image_->records_size() : 0) +
          frames_.capacity() * sizeof(void*) + frame_count_ * (sizeof(Frame) + 3 * kNodeSize) +
          tensors_.size() * kNodeSize + allocations_.size() * kAllocationSize;
 }
@@ -88,6 +88,10 @@ void Region::remove_allocation(PageRange pages) {
   MEMX_CHECK(!image_ && allocation_at(pages.first) == pages);
   allocations_.erase(pages.first);
   managed_pages_ -= pages.count;
+}
+
+void Region::prefer_packed(uint64_t page) {
+  if (const auto pages = allocation_at(page)) allocations_[pages->first].hint.packed = true;
 }
 
 std::optional<PageRange> Region::allocation_at(uint64_t page) const {

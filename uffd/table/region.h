@@ -7,6 +7,7 @@
 #include "capsule/image.h"
 #include "core/sys/memory.h"
 #include "uffd/policy/access_order.h"
+#include "uffd/policy/call_order.h"
 #include "uffd/table/frame.h"
 #include "uffd/table/region_kind.h"
 #include "uffd/table/space_counters.h"
@@ -56,6 +57,8 @@ class Region {
 
   void add_allocation(PageRange pages, Hint hint) MEMX_LOCKED;
   void remove_allocation(PageRange pages) MEMX_LOCKED;
+  /// The allocation that has this page is stored in the packed form from now on.
+  void prefer_packed(uint64_t page) MEMX_LOCKED;
   std::optional<PageRange> allocation_at(uint64_t page) const MEMX_LOCKED;
   /// The frame's pages that may be touched.
   PageMask usable_pages(uint64_t frame_index) const MEMX_LOCKED;
@@ -73,6 +76,7 @@ class Region {
   bool resting MEMX_GUARDED = false;
   SpaceCounters counters MEMX_GUARDED;
   AccessOrder order MEMX_GUARDED;
+  CallOrder calls MEMX_GUARDED;
   /// For FrameTable: claims on its frames.
   size_t claims MEMX_GUARDED = 0;
   /// For Accounts: frames that the policy keeps, and what footprint() was when last charged.
@@ -82,6 +86,8 @@ class Region {
   std::optional<uint64_t> seen_at MEMX_GUARDED;
   /// For Residency: its part of the sum of lanes.
   size_t lanes MEMX_GUARDED = 0;
+  /// For Residency: its frames by Frame::use().
+  size_t pointer_frames MEMX_GUARDED = 0, product_frames MEMX_GUARDED = 0;
 
  private:
   struct Extent {

@@ -1,20 +1,18 @@
 #include "uffd/transfer/load.h"
 
-#include "capsule/index_fetch.h"
 #include "core/log.h"
 #include "core/pool/batch.h"
 #include "uffd/transfer/workbench.h"
 
 namespace memx {
 
-/// Has the claim on its frame, and so keeps the region open. Used by one thread at a time,
-/// except that its reads may end together.
+/// Has the claim on its frame, and so keeps the region open. Used by one thread at a time.
 class Loader::Load : public std::enable_shared_from_this<Load> {
  public:
-  Load(Loader& loader, Frame& frame, LoadOrder order, PageSources sources)
-      : loader_(loader), frame_(frame), order_(std::move(order)), sources_(std::move(sources)) {}
+  Load(Loader& loader, Frame& frame, LoadOrder order)
+      : loader_(loader), frame_(frame), order_(std::move(order)) {}
 
-  void begin(const Need& need) MEMX_LOCKED {
+  void begin(Plan plan) MEMX_LOCKED {
     loader_.table_.claim(frame_);
     if (order_.waiter) loader_.table_.stall(frame_, order_.waiter->since);
     last_try_ = order_.waiter && frame_.suspect().has(order_.waiter->page);
@@ -24,37 +22,35 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     if (frame_.pooled()) to_cache_ = (order_.pages & frame_.in_file()) - frame_.stored();
     if (to_cache_.any()) hints_ = frame_.region.hints(frame_.index);
 
-    if (need.frame_on) slot_ = take_slot();
+    if (plan.need.frame_on) slot_ = take_slot();
     // The pool takes its memory unasked, so later loads must know of it now.
     charge(order_.pages.bytes() + to_cache_.bytes());
-    if (need.buffer_size > 0) read_status_ = take_buffer(need.buffer_size);
+    read_.emplace(loader_.means_, std::move(plan.sources), plan.need.buffer_size);
     parks_ = order_.park && slot_ != nullptr;
     if (parks_) frame_.plan_to_park();
 
     if (!frame_.region.writable()) return;
     const bool keep_all = parks_ || !lasting_;
     to_stamp_ =
-        order_.pages & (keep_all ? frame_.has_copy() : frame_.in_file() | sources_->spilled());
+        order_.pages & (keep_all ? frame_.has_copy() : frame_.in_file() | read_->sources().spilled());
     if (to_stamp_.any()) stamps_ = &frame_.open_stamps();
   }
 
   void start() MEMX_UNLOCKED {
-    if (sources_->on_disk().none()) {
+    if (read_->sources().on_disk().none()) {
       return order_.run_here ? finish() : post([self = shared_from_this()] { self->finish(); });
     }
-    index_.emplace(loader_.disk_.engine(), [self = shared_from_this()] {
-      // Starting a read is quick, and must not queue behind decoding.
-      self->loader_.workers_.post(self->order_.node, WorkerPool::Priority::kUrgent,
-                                  [self] { self->read(); });
+    const MutableBytes slot(slot_, slot_ != nullptr ? kFrameSize : 0);
+    read_->start({order_.node, slot, order_.ahead, order_.pages.full()}, [self = shared_from_this()] {
+      self->arrived_at_ = self->loader_.clock_.now();
+      self->post([self] { self->finish(); });
     });
-    sources_->fetch_index(*index_);
-    if (index_->is_complete()) read();
   }
 
  private:
   void post(WorkerPool::Task task) {
     const bool urgent = order_.waiter && order_.pages.count() < kPagesPerFrame;
-    loader_.workers_.post(
+    loader_.means_.workers.post(
         order_.node, urgent ? WorkerPool::Priority::kUrgent : WorkerPool::Priority::kBackground,
         std::move(task));
   }
@@ -63,53 +59,9 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   std::byte* take_slot() { return loader_.slots_.take(FrameSlots::State::kSpare, node_); }
   void give_slot(std::byte* slot) { loader_.slots_.give(slot, FrameSlots::State::kSpare, node_); }
 
-  Status take_buffer(size_t size) {
-    buffer_ = {};
-    MEMX_ASSIGN(buffer_, loader_.buffers_.take(size));
-    return {};
-  }
-
-  Status plan_reads() {
-    MEMX_TRY(read_status_);
-    MEMX_TRY(sources_->locate(loader_.spill_, {slot_, slot_ != nullptr ? kFrameSize : 0}));
-    const size_t size = sources_->buffer_size();
-    return size > buffer_.bytes().size() ? take_buffer(size) : Status();
-  }
-
-  void read() {
-    read_status_ = plan_reads();
-    index_.reset();
-    if (!read_status_.ok() || sources_->read_size() == 0) return finish();
-    if (order_.ahead) read_index_ahead();
-    Disk::Read reads{sources_->reads(buffer_.bytes()), {}, order_.ahead};
-    if (order_.pages.full()) reads.plain_bytes = sources_->on_disk().bytes();
-    loader_.disk_.read(std::move(reads), [self = shared_from_this()](Status status) {
-      self->arrived(std::move(status));
-    });
-  }
-
-  void arrived(Status status) {
-    read_status_ = std::move(status);
-    arrived_at_ = loader_.clock_.now();
-    read_ended();
-  }
-
-  // As part of this load, whose claim keeps the image open and makes a fork wait.
-  void read_index_ahead() {
-    ++reads_under_way_;
-    index_.emplace(loader_.disk_.engine(), [self = shared_from_this()] { self->read_ended(); });
-    sources_->fetch_index_ahead(*index_);
-    if (index_->is_complete()) --reads_under_way_;
-  }
-
-  void read_ended() {
-    if (--reads_under_way_ == 0) post([self = shared_from_this()] { self->finish(); });
-  }
-
   Status decode_page(size_t page, PageOut out, Decoder::Stores stores) {
-    if (sources_->on_disk().has(page)) MEMX_TRY(read_status_);
     Workbench& bench = Workbench::of_this_thread();
-    MEMX_ASSIGN(EncodedPage encoded, sources_->page(page, buffer_.bytes(), bench.scratch));
+    MEMX_ASSIGN(EncodedPage encoded, read_->page(page, bench.scratch));
     // A stamp reads the page back, which is quick only from the cache.
     if (to_stamp_.has(page)) stores = Decoder::Stores::kCached;
     MEMX_TRY(bench.decoder.decode(encoded, out, stores).in(frame_.region.name()));
@@ -164,9 +116,10 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   }
 
   void finish() MEMX_UNLOCKED {
-    if (read_status_.ok()) read_status_ = sources_->check_reads(buffer_.bytes());
+    // Each page that was read then fails with the cause.
+    (void)read_->check();
     std::byte* read_slot = nullptr;
-    if (sources_->reads_into_slot()) read_slot = std::exchange(slot_, take_slot());
+    if (read_->sources().reads_into_slot()) read_slot = std::exchange(slot_, take_slot());
     charge(order_.pages.bytes() + (read_slot != nullptr ? kFrameSize : 0));
     if (to_cache_.any())
       copies_.emplace(loader_.pool_, Pool::Kind::kCache, node_, to_cache_.count());
@@ -177,9 +130,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     if (copies_) blobs_ = copies_->finish();
     charge(order_.pages.bytes());
     if (read_slot != nullptr) give_slot(read_slot);
-    sources_.reset();
-    index_.reset();
-    buffer_ = {};
+    read_.reset();
     if (last_try_ && failed_.has(order_.waiter->page)) refuse_waiter();
 
     if (parks_ && slot_ != nullptr) {
@@ -225,7 +176,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   Loader& loader_;
   Frame& frame_;
   const LoadOrder order_;
-  std::optional<PageSources> sources_;
+  std::optional<PageRead> read_;
   Node node_{};
   /// For a whole frame: where it is decoded.
   std::byte* slot_ = nullptr;
@@ -234,10 +185,6 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   /// The waiter's page has failed before. After a first failure the thread just faults again.
   bool last_try_ = false;
   uint64_t charged_ = 0;
-  ReadBuffers::Buffer buffer_;
-  std::optional<IndexFetch> index_;
-  std::atomic<int> reads_under_way_ = 1;
-  Status read_status_;
   Time arrived_at_;
 
   PageMask to_stamp_;
@@ -277,9 +224,9 @@ Loader::Plan Loader::plan(const Frame& frame, const LoadOrder& order) const {
 }
 
 void Loader::start(Lock& lock, Frame& frame, const LoadOrder& order, Plan plan) {
-  const auto load = std::make_shared<Load>(*this, frame, order, std::move(plan.sources));
+  const auto load = std::make_shared<Load>(*this, frame, order);
   accounts_.count_load(frame);
-  load->begin(plan.need);
+  load->begin(std::move(plan));
   const Unlocked unlocked(lock);
   load->start();
 }

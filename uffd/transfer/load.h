@@ -4,12 +4,9 @@
 #include <functional>
 
 #include "uffd/memory/need.h"
-#include "uffd/memory/read_buffers.h"
-#include "uffd/transfer/disk.h"
 #include "uffd/transfer/frame_moves.h"
-#include "uffd/transfer/page_sources.h"
+#include "uffd/transfer/page_read.h"
 #include "uffd/transfer/stamper.h"
-#include "uffd/transfer/worker_pool.h"
 
 namespace memx {
 
@@ -48,19 +45,14 @@ class Loader {
   };
 
   Loader(FrameTable& table, FaultBackend& backend, Budget& budget, FrameSlots& slots,
-         ReadBuffers& buffers, Pool& pool, const Spill& spill, Accounts& accounts, Disk& disk,
-         WorkerPool& workers, FrameMoves& moves, Stamper stamper, const Numa& numa,
-         const Clock& clock)
+         Pool& pool, Accounts& accounts, PageRead::Means means, FrameMoves& moves, Stamper stamper, const Numa& numa, const Clock& clock)
       : table_(table),
         backend_(backend),
         budget_(budget),
         slots_(slots),
-        buffers_(buffers),
         pool_(pool),
-        spill_(spill),
         accounts_(accounts),
-        disk_(disk),
-        workers_(workers),
+        means_(means),
         moves_(moves),
         stamper_(stamper),
         numa_(numa),
@@ -84,12 +76,9 @@ class Loader {
   FaultBackend& backend_;
   Budget& budget_;
   FrameSlots& slots_;
-  ReadBuffers& buffers_;
   Pool& pool_;
-  const Spill& spill_;
   Accounts& accounts_;
-  Disk& disk_;
-  WorkerPool& workers_;
+  const PageRead::Means means_;
   FrameMoves& moves_;
   const Stamper stamper_;
   const Numa& numa_;

@@ -1,9 +1,12 @@
 uffd_sources += files(
   'decoder_pace.cpp',
+  'deliveries.cpp',
   'disk.cpp',
   'eviction.cpp',
   'frame_moves.cpp',
   'load.cpp',
+  'packer.cpp',
+  'page_read.cpp',
   'page_sources.cpp',
   'stamper.cpp',
   'thread_nodes.cpp',

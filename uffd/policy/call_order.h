@@ -1,0 +1,51 @@
+// The order in which a model's matrices are multiplied.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/units.h"
+#include "uffd/policy/rhythm.h"
+
+namespace memx {
+
+/// Unlike the use of a pointer, every call is seen, so each matrix need only remember the next.
+/// A matrix is known by its first page. Makes no system calls and reads no clock. Not thread-safe.
+class CallOrder {
+ public:
+  /// What is known of one thread.
+  struct Trail {
+    std::optional<uint64_t> matrix;
+    uint64_t page = 0;
+  };
+
+  /// The thread reads the matrix from `page` on. Says how that compares with what was foreseen.
+  std::optional<Rhythm> observe(Trail& trail, PageRange matrix, uint64_t page);
+
+  /// The next matrix, unless that changes from time to time, as after a choice of experts.
+  std::optional<PageRange> after(PageRange matrix) const;
+  /// The threads that shared the rows of the latest matrix.
+  size_t lanes() const { return lanes_; }
+  /// Whether the calls have begun to repeat, so that the matrices in use are mostly known.
+  bool has_come_round() const { return has_come_round_; }
+  /// A node of the map, with the allocator's header, for each matrix.
+  uint64_t footprint() const { return matrices_.size() * 96; }
+
+ private:
+  struct Matrix {
+    uint64_t page_count = 0;
+    std::optional<uint64_t> next;
+    /// How often `next` must still be right to be trusted.
+    uint8_t doubt = 0;
+  };
+
+  void count_entrant(uint64_t matrix, bool again);
+
+  std::map<uint64_t, Matrix> matrices_;
+  std::optional<uint64_t> first_, latest_;
+  size_t entrants_ = 1;
+  size_t lanes_ = 1;
+  bool has_come_round_ = false;
+};
+
+}  // namespace memx

@@ -1,0 +1,184 @@
+#include "uffd/serve/supply.h"
+
+#include <algorithm>
+
+namespace memx {
+namespace {
+
+PageMask missing_in(const Frame& frame, PageMask pages) MEMX_LOCKED {
+  return PageSources::only_in_file(frame, pages - frame.present());
+}
+
+constexpr Need kDeliveryNeed{.buffer_size = Deliveries::kBufferSize, .want = Want::kReading};
+
+}  // namespace
+
+void Supply::note(const Call& call) {
+  thread_local constinit uint32_t last_region = 0;
+  thread_local constinit CallOrder::Trail trail;
+  Region& region = call.region;
+  if (std::exchange(last_region, region.number()) != region.number()) trail = {};
+  if (const auto rhythm = region.calls.observe(trail, call.matrix, call.wanted.first)) {
+    residency_.policy().note(*rhythm);
+  }
+  region.resting = false;
+  const bool is_first = region.product_frames == 0;
+  residency_.expect_product(region.frame(call.wanted.first / kPagesPerFrame));
+  if (is_first) allotment_.divide();
+}
+
+Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
+  Frame& frame = call.region.frame(call.wanted.first / kPagesPerFrame);
+  Deliveries::Shared delivery;
+  bool may_pack = true;
+  for (std::optional<Time> denied_since;;) {
+    FrameTable::wait_for_claim(lock, frame);
+    const PageMask missing = missing_in(frame, PageMask::of(call.wanted, frame.index));
+    if (missing.none()) return Deliveries::Shared();
+    if (!delivery || !delivery->pages().has(missing.first())) {
+      delivery = deliveries_.find(frame, missing.first());
+    }
+    if (delivery && delivery->arrived) return delivery;
+    if (delivery) {
+      deliveries_.wait(lock, *delivery);
+      continue;
+    }
+
+    allotment_.refresh(clock_.now());
+    const bool packs = may_pack && residency_.place_product(frame);
+    (void)has_free_buffer();
+    const Room room =
+        reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kDemand);
+    // A delivery needs less, and gives it back.
+    if (room == Room::kNoneToSpare && packs) may_pack = false;
+    if (room == Room::kNoneToSpare) MEMX_TRY(reclaimer_.check_patience(denied_since));
+    if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
+    if (room != Room::kEnough) continue;
+
+    if (packs) {
+      may_pack = false;
+      packer_.start(lock, frame, call.node, false);
+    } else {
+      // Other threads have the matrix's other rows.
+      const PageMask pages = missing_in(frame, PageMask::of(call.matrix, frame.index));
+      delivery = deliveries_.start(lock, frame, pages, call.node, false);
+      delivery->wanted_at = plans_;
+    }
+    read_ahead(lock, call, call.wanted.first);
+  }
+}
+
+void Supply::leased(Lock& lock, const Call& call, PageRange pages,
+                    std::span<const Deliveries::Shared> shown) {
+  bool has_moved_on = false;
+  call.region.for_each_frame(pages, [&](Frame& frame, PageMask) MEMX_LOCKED {
+    has_moved_on |= residency_.use_in_product(frame);
+  });
+  for (const Deliveries::Shared& delivery : shown) {
+    has_moved_on |= delivery->unseen == delivery->pages();
+    delivery->unseen -= PageMask::of(pages, delivery->frame.index);
+    has_moved_on |= delivery->unseen.none();
+    delivery->wanted_at = plans_;
+  }
+  allotment_.refresh(clock_.now());
+  if (has_moved_on) read_ahead(lock, call, pages.end());
+}
+
+std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size_t most) {
+  Region& region = call.region;
+  std::vector<Piece> pieces;
+  const auto add = [&](Frame& frame, PageMask pages, bool is_guess) MEMX_LOCKED {
+    pages = missing_in(frame, pages);
+    if (pages.none()) return;
+    // Matrices that share a frame share a read.
+    const auto same = std::ranges::find(pieces, &frame, &Piece::frame);
+    if (same == pieces.end()) return pieces.push_back({&frame, pages, is_guess});
+    if (!is_guess) same->pages |= pages;
+  };
+
+  // A miss that is further away than this walk costs little beside the frames before it.
+  size_t walk_left = 256 + 4 * most;
+  const auto walk = [&](PageRange pages, bool is_guess) MEMX_LOCKED {
+    for (uint64_t index = pages.first / kPagesPerFrame;
+         pages.count > 0 && index * kPagesPerFrame < pages.end(); ++index) {
+      if (pieces.size() == most || --walk_left == 0) return false;
+      add(region.frame(index), PageMask::of(pages, index), is_guess);
+    }
+    return true;
+  };
+
+  if (!walk(call.matrix.from(page), false)) return pieces;
+  PageRange last = call.matrix;
+  while (const std::optional<PageRange> next = region.calls.after(last)) {
+    if (next->first == call.matrix.first) {
+      walk({next->first, call.wanted.first - next->first}, false);
+      return pieces;
+    }
+    if (!walk(*next, false)) return pieces;
+    last = *next;
+  }
+  // An image has its tensors in the order of the layers.
+  if (!region.calls.has_come_round()) {
+    const uint64_t left = left_after(region.image()->page_count(), last.end());
+    walk({last.end(), std::min<uint64_t>(left, most * kPagesPerFrame)}, true);
+  }
+  return pieces;
+}
+
+void Supply::read_ahead(Lock& lock, const Call& call, uint64_t page) {
+  ++plans_;
+  const size_t buffers = residency_.product_shares().buffers;
+  const size_t depth = std::max<size_t>(buffers / call.region.calls.lanes(), 2);
+  // The pieces beyond the depth only add their pages to earlier ones of the same frame.
+  std::vector<Piece> pieces = foresee(call, page, 2 * depth);
+  pieces.resize(std::min(pieces.size(), depth));
+  // First, so that none of them is taken for a wrong guess.
+  for (const Deliveries::Shared& delivery : deliveries_.all()) {
+    const auto piece = std::ranges::find(pieces, &delivery->frame, &Piece::frame);
+    if (piece == pieces.end() || (piece->pages & delivery->pages()).none()) continue;
+    delivery->unseen |= piece->pages & delivery->pages();
+    delivery->wanted_at = plans_;
+  }
+  for (const Piece& piece : pieces) {
+    Room room = Room::kTryAgain;
+    while (room == Room::kTryAgain) room = bring_ahead(lock, piece, call.node);
+    if (room != Room::kEnough) return;
+  }
+}
+
+Room Supply::bring_ahead(Lock& lock, Piece piece, Node node) {
+  Frame& frame = *piece.frame;
+  if (frame.region.resting) return Room::kNone;
+  piece.pages = missing_in(frame, piece.pages);
+  for (const Deliveries::Shared& delivery : deliveries_.all()) {
+    if (&delivery->frame == &frame) piece.pages -= delivery->pages();
+  }
+  if (piece.pages.none() || frame.busy()) return Room::kEnough;
+  if (piece.is_guess && frame.use() == Frame::Use::kPointer) return Room::kEnough;
+  const bool packs = residency_.place_product(frame);
+  if (piece.is_guess && !packs) return Room::kEnough;
+  if (!has_free_buffer()) return Room::kNone;
+
+  const Room room =
+      reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kSpeculative);
+  if (room != Room::kEnough) return room;
+  ++counters_.read_ahead_frames;
+  if (packs) {
+    packer_.start(lock, frame, node, true);
+  } else {
+    deliveries_.start(lock, frame, piece.pages, node, true)->wanted_at = plans_;
+  }
+  return Room::kEnough;
+}
+
+bool Supply::has_free_buffer() {
+  const size_t buffers = residency_.product_shares().buffers;
+  // Several threads make plans, each for its own way.
+  const uint64_t stale_before = left_after(plans_, 2 * buffers);
+  while (deliveries_.all().size() + packer_.under_way() >= buffers) {
+    if (!deliveries_.drop_one(stale_before)) return false;
+  }
+  return true;
+}
+
+}  // namespace memx
