@@ -5,6 +5,7 @@
 #include "bench/require.h"
 #include "bench/scaling/team.h"
 #include "bench/weights.h"
+#include "core/host/cores.h"
 #include "core/multiply/multiplier.h"
 #include "core/sys/thread.h"
 #include "tests/support/weights.h"
@@ -97,7 +98,7 @@ void add_benchmark(const Kernels* kernels, Order order, const char* order_name,
       ->ArgNames({"columns", "vectors", "threads"})
       ->ArgsProduct({{kColumns.begin(), kColumns.end()},
                      vector_counts,
-                     benchmark::CreateDenseRange(1, std::min(sys::usable_cores(), 2U), 1)})
+                     benchmark::CreateDenseRange(1, std::min(usable_cores(), 2U), 1)})
       ->Apply(as_comparison);
 }
 

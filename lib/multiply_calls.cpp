@@ -46,8 +46,9 @@ Status copy(const void* data, size_t size, void* out, bool is_matrix) {
     return {};
   }
   const uint64_t offset = range.data() - home.space->data();
-  return home.space->read(offset, {static_cast<std::byte*>(out), size},
-                          is_matrix ? std::optional(PageRange::covering(offset, size)) : std::nullopt);
+  return home.space->read(
+      offset, {static_cast<std::byte*>(out), size},
+      is_matrix ? std::optional(PageRange::covering(offset, size)) : std::nullopt);
 }
 
 }  // namespace
@@ -92,7 +93,8 @@ int memx_pack(const void* data, size_t size) {
     MEMX_ASSIGN(const Home home, find_home({static_cast<const std::byte*>(data), size}));
     if (!home.allocation) return fail(EINVAL, "{} is not inside a managed allocation", data);
     const runtime::Allocation& allocation = *home.allocation;
-    allocation.space().pack(allocation.in_heap(PageRange::covering(allocation.offset_of(data), size)));
+    allocation.space().pack(
+        allocation.in_heap(PageRange::covering(allocation.offset_of(data), size)));
     return {};
   });
 }

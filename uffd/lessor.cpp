@@ -72,7 +72,7 @@ Result<PageLease> Lessor::prepare(Lock& lock, Region& region, PageRange wanted,
         {.sure_segments = kSureSegments,
          .segments_of_all = share_in_frames(budget_),
          .spilled_pages = kPagesPerFrame}));
-    if (lease.pages_to_read().any()) lease.shorten(allotment_.divide().in_heaps.window_pages);
+    if (lease.pages_to_read().any()) lease.shorten(allotment_.refresh().in_heaps.window_pages);
     const PageMask to_read = lease.pages_to_read();
     if (to_read.none()) return lease;
 
@@ -99,7 +99,8 @@ Status Lessor::check_deliveries(const PageLease& lease) {
   return {};
 }
 
-Status Lessor::read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix) {
+Status Lessor::read(Region& region, uint64_t offset, MutableBytes out,
+                    std::optional<PageRange> matrix) {
   Workbench& bench = Workbench::of_this_thread();
   const auto copy_page = [&](const PageLease& leased, uint64_t page) -> Status {
     const uint64_t start = std::max(offset, page * kPageSize);

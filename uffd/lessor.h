@@ -8,8 +8,9 @@ namespace memx {
 
 class Lessor {
  public:
-  Lessor(PagerMutex& mutex, const Numa& numa, const Budget& budget, Pool& pool, PageRead::Means means,
-         Deliveries& deliveries, Allotment& allotment, Reclaimer& reclaimer, Supply& supply)
+  Lessor(PagerMutex& mutex, const Numa& numa, const Budget& budget, Pool& pool,
+         PageRead::Means means, Deliveries& deliveries, Allotment& allotment, Reclaimer& reclaimer,
+         Supply& supply)
       : mutex_(mutex),
         numa_(numa),
         budget_(budget),
@@ -20,12 +21,15 @@ class Lessor {
         reclaimer_(reclaimer),
         supply_(supply) {}
 
-  Result<PageLease> lease(Region& region, PageRange wanted, std::optional<PageRange> matrix) MEMX_UNLOCKED;
-  Status read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix) MEMX_UNLOCKED;
+  Result<PageLease> lease(Region& region, PageRange wanted, std::optional<PageRange> matrix)
+      MEMX_UNLOCKED;
+  Status read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix)
+      MEMX_UNLOCKED;
 
  private:
   /// `call` is null unless a model's matrix is multiplied.
-  Result<PageLease> prepare(Lock& lock, Region& region, PageRange wanted, const Supply::Call* call) MEMX_LOCKED;
+  Result<PageLease> prepare(Lock& lock, Region& region, PageRange wanted, const Supply::Call* call)
+      MEMX_LOCKED;
   Status check_deliveries(const PageLease& lease) MEMX_UNLOCKED;
 
   PagerMutex& mutex_;

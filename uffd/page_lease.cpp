@@ -45,7 +45,8 @@ bool PageLease::list_from_file(const Frame& frame, size_t page, const FindDelive
 }
 
 // Only the first frame is waited for or read. The lease ends before any other that would need it.
-std::vector<BlobId> PageLease::list_pages(const Region& region, PageRange wanted, const FindDelivery& find) {
+std::vector<BlobId> PageLease::list_pages(const Region& region, PageRange wanted,
+                                          const FindDelivery& find) {
   std::vector<BlobId> blobs;
   blobs.reserve(wanted.count);
   entries_.reserve(wanted.count);

@@ -56,7 +56,8 @@ class PageLease {
   void shorten(size_t count);
 
   /// Returns the blobs of the stored pages. Without `find`, it reads for itself.
-  std::vector<BlobId> list_pages(const Region& region, PageRange wanted, const FindDelivery& find) MEMX_LOCKED;
+  std::vector<BlobId> list_pages(const Region& region, PageRange wanted, const FindDelivery& find)
+      MEMX_LOCKED;
   /// For a page that is only in the file. False if the lease has to end before it.
   bool list_from_file(const Frame& frame, size_t page, const FindDelivery& find) MEMX_LOCKED;
   /// `pooled` has the first of those.

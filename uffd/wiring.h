@@ -56,7 +56,8 @@ struct Pager::Wiring final : private FrameTable::Listener {
   DecoderPace pace{cores, budget, table, readers, workers};
   FrameMoves moves{table, *backend, slots, pool, accounts, residency};
   const PageRead::Means reading{buffers, spill, disk, workers};
-  Loader loader{table, *backend, budget, slots, pool, accounts, reading, moves, stamper, numa, clock};
+  Loader loader{table,   *backend, budget,  slots, pool, accounts,
+                reading, moves,    stamper, numa,  clock};
   Packer packer{table, budget, pool, accounts, reading, numa, clock};
   Deliveries deliveries{table.mutex(), pool, reading};
   Evictor evictor{table,    *backend, governor, slots,    pool,
@@ -65,17 +66,19 @@ struct Pager::Wiring final : private FrameTable::Listener {
   // reclaim/
   Alarm alarm{clock};
   Allotment allotment{budget,   governor,  table, readers,
-                      accounts, residency, disk,  loader.decode_meter(), packer,
-                      pace,     clock};
+                      accounts, residency, disk,  loader.decode_meter(),
+                      packer,   pace,      clock};
   Recycler recycler{slots, buffers, accounts, residency, evictor, allotment, numa.node_count()};
   Spiller spiller{pool, spill, alarm, clock};
   Victims victims{table, slots, accounts, residency, spiller};
   MapRelief map_relief{table, backend->mappings(), recycler, clock};
-  Reclaimer reclaimer{table,   budget,   governor, slots, buffers, deliveries, pool, accounts,    allotment,
-                      victims, recycler, spiller,  map_relief, alarm,   counters, clock};
+  Reclaimer reclaimer{table,      budget,   governor,  slots,   buffers,  deliveries,
+                      pool,       accounts, allotment, victims, recycler, spiller,
+                      map_relief, alarm,    counters,  clock};
   Prober prober{residency, moves, recycler, backend->moves(), clock};
   IdleSweep sweep{table, accounts, moves, recycler, stamper, alarm, clock};
-  Upkeep upkeep{table, budget, governor, pool, spill, accounts, disk, deliveries, recycler, counters, clock};
+  Upkeep upkeep{table, budget,     governor, pool,     spill, accounts,
+                disk,  deliveries, recycler, counters, clock};
 
   // serve/
   Admission admission{residency, loader, reclaimer};
@@ -93,14 +96,16 @@ struct Pager::Wiring final : private FrameTable::Listener {
   Keeper keeper{table.mutex(), alarm, upkeep,   sweep,   map_relief,
                 reclaimer,     queue, refusals, backlog, clock};
   Eraser eraser{table, accounts, residency, moves, sweep};
-  Mapper mapper{cores, table, *backend, readers, accounts, deliveries, recycler, alarm, eraser, clock};
+  Mapper mapper{cores,      table,    *backend, readers, accounts,
+                deliveries, recycler, alarm,    eraser,  clock};
   Allocations allocations{numa,       budget,    pool,  accounts, recycler,
                           map_relief, reclaimer, alarm, eraser};
   Holds holds{budget, accounts, residency, moves, allotment, map_relief, sweep, queue, fetcher};
   Compressor compressor{pool, moves, deliveries, recycler, map_relief, fetcher};
   Inspector inspector{table.mutex(), pool};
-  Supply supply{residency, allotment, reclaimer, packer, deliveries, counters, clock};
-  Lessor lessor{table.mutex(), numa, budget, pool, reading, deliveries, allotment, reclaimer, supply};
+  Supply supply{residency, allotment, reclaimer, packer, deliveries, counters};
+  Lessor lessor{table.mutex(), numa,      budget,    pool,  reading,
+                deliveries,    allotment, reclaimer, supply};
 
  private:
   void claim_ended(Frame& frame) MEMX_LOCKED override {

@@ -197,12 +197,13 @@ int memx_multiply_on_team(const memx_product_t* product, memx_team_t* team, unsi
 /* As memx_model_copy(), for a range that is anywhere, as memx_multiply()'s matrix may be. */
 int memx_copy(const void* data, size_t size, void* out);
 
-/* The same for a whole matrix that you multiply by other means, pass after pass. It is kept and read
- * ahead as one that memx multiplies. */
+/* The same for a whole matrix that you multiply by other means, pass after pass. It is kept and
+ * read ahead as one that memx multiplies. */
 int memx_copy_matrix(const void* matrix, size_t size, void* out);
 
-/* Stores a range of a BF16 allocation in the packed form now, and the whole allocation whenever it is
- * compressed later. A model needs no such call. EINVAL: the range is not inside one allocation. */
+/* Stores a range of a BF16 allocation in the packed form now, and the whole allocation whenever it
+ * is compressed later. A model needs no such call. EINVAL: the range is not inside one allocation.
+ */
 int memx_pack(const void* data, size_t size);
 
 /* ---- Sleep and wake ------------------------------------------------------------------------- */

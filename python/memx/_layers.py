@@ -10,7 +10,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +36,7 @@ class _Weight:
 
     address: int = 0
     is_managed: bool = False
+    is_multiplied: bool = False
 
 
 # By the id of each adopted layer.
@@ -43,16 +44,26 @@ _weights: dict[int, _Weight] = {}
 _of_thread = threading.local()
 
 
+def multiplied_weights(module: nn.Module) -> set[int]:
+    """The ids of the weights that the module's linear layers can multiply from the packed form."""
+    if not _multiply.is_enabled():
+        return set()
+    layers = (layer for layer in module.modules() if isinstance(layer, nn.Linear))
+    weights = (layer._parameters.get("weight") for layer in layers)
+    return {id(weight) for weight in weights if _is_matrix(weight)}
+
+
 def adopt(module: nn.Module) -> None:
     """From now on, the module's layers take these paths whenever their weights allow it."""
     if not _multiply.is_enabled():
         return
+    multiplied = multiplied_weights(module)
     for layer in module.modules():
         if not isinstance(layer, nn.Linear | nn.Embedding):
             continue
         if id(layer) not in _weights:
             weakref.finalize(layer, _weights.pop, id(layer)).atexit = False
-        _weights[id(layer)] = _Weight()
+        _weights[id(layer)] = _Weight(is_multiplied=id(layer._parameters.get("weight")) in multiplied)
     _patching.wrap("torch.nn", "Linear.forward", _wrap_linear)
     _patching.wrap("torch.nn", "Embedding.forward", _wrap_embedding)
 
@@ -80,15 +91,28 @@ def _is_bare(tensor: Any) -> bool:
     )
 
 
+def _is_matrix(weight: Any) -> TypeGuard[Tensor]:
+    return (
+        type(weight) in _ORDINARY
+        and weight.dtype is torch.bfloat16
+        and weight.layout is torch.strided
+        and weight.dim() == 2
+        and weight.is_contiguous()
+    )
+
+
+def _everything_fits() -> bool:
+    counters = stats()
+    return counters.managed_bytes <= counters.budget_bytes
+
+
 def _managed_weight(layer: nn.Module) -> Tensor | None:
     """Only a parameter: reading a weight that is computed, as by a parametrization, has effects."""
     seen = _weights.get(id(layer))
     if seen is None or _is_observed():
         return None
     weight = layer._parameters.get("weight")
-    if type(weight) not in _ORDINARY or weight is None or weight.dtype is not torch.bfloat16:
-        return None
-    if weight.layout is not torch.strided or weight.dim() != 2 or not weight.is_contiguous():
+    if not _is_matrix(weight):
         return None
     if (address := weight.data_ptr()) != seen.address:
         seen.address, seen.is_managed = address, _memory.is_managed(address)
@@ -97,16 +121,14 @@ def _managed_weight(layer: nn.Module) -> Tensor | None:
 
 def _unpacked(weight: Tensor) -> Tensor | None:
     """A copy in this thread's buffer, unless everything fits the budget or the copy does not."""
-    counters, count = stats(), weight.numel()
-    if counters.managed_bytes <= counters.budget_bytes:
+    if _everything_fits() or weight.nbytes > stats().budget_bytes // _BUFFERS_IN_BUDGET:
         return None
-    if weight.nbytes > counters.budget_bytes // _BUFFERS_IN_BUDGET:
-        return None
+    count = weight.numel()
     buffer: Tensor | None = getattr(_of_thread, "buffer", None)
     if buffer is None or len(buffer) < count:
         heap = _memory.Heap("unpacked weight", MEMX_TENSOR_ROLE_WEIGHT)
         buffer = _of_thread.buffer = _tensors.zeros(heap, (count,), torch.bfloat16)
-    _multiply.copy(weight.data_ptr(), weight.nbytes, buffer.data_ptr())
+    _multiply.copy_matrix(weight.data_ptr(), weight.nbytes, buffer.data_ptr())
     # PyTorch chooses its kernel by this flag too.
     return buffer[:count].view(weight.shape).detach().requires_grad_(weight.requires_grad)
 
@@ -186,6 +208,9 @@ def _embedding(layer: nn.Module, weight: Tensor, indices: Tensor) -> Tensor | No
         return None
     rows, columns = weight.shape
     if layer.max_norm is not None or not indices.numel():
+        return None
+    # A table that is not also the head would otherwise be read from the disk for every token.
+    if not _weights[id(layer)].is_multiplied and _everything_fits():
         return None
     wanted, places = torch.unique(indices, return_inverse=True)
     # Each row costs a page. PyTorch reports an index that is out of range.

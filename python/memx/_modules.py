@@ -25,7 +25,7 @@ def manage(module: Module, *, budget: int | str | None = None) -> Module:
     They stay the same objects, so ties and optimizers are not affected. Tensors under 16 KiB,
     on other devices, sparse or of a subclass stay where they are.
     """
-    from memx import _layers, _tensors
+    from memx import _layers, _multiply, _tensors
 
     apply_budget(budget)
     by_storage = collections.defaultdict(list)
@@ -34,8 +34,11 @@ def manage(module: Module, *, budget: int | str | None = None) -> Module:
             place = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
             by_storage[place].append(tensor)
     heap = Heap(type(module).__name__, MEMX_TENSOR_ROLE_WEIGHT)
+    multiplied = _layers.multiplied_weights(module)
     for sharers in by_storage.values():
         _tensors.move(heap, sharers)
+        for weight in (tensor for tensor in sharers if id(tensor) in multiplied):
+            _multiply.pack(weight.data_ptr(), weight.nbytes)
     _layers.adopt(module)
     return module
 

@@ -18,6 +18,8 @@ _PRODUCT = struct.Struct("NPNNPNPPQ")
 _multiply_on_team = checked("memx_multiply_on_team", c_char_p, c_void_p, c_uint)
 is_fast = function("memx_order_is_fast", c_int, c_uint64)
 copy = checked("memx_copy", c_void_p, c_size_t, c_void_p)
+copy_matrix = checked("memx_copy_matrix", c_void_p, c_size_t, c_void_p)
+pack = checked("memx_pack", c_void_p, c_size_t)
 
 calls: collections.Counter[str] = collections.Counter()
 

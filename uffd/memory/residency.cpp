@@ -55,7 +55,8 @@ std::optional<size_t> Residency::product_demand() const {
   return frames;
 }
 
-const Shares& Residency::divide(Demands demands, ProductDemands products, uint64_t reserve, Time now) {
+const Shares& Residency::divide(Demands demands, ProductDemands products, uint64_t reserve,
+                                Time now) {
   accounts_.recharge_pool_tables();
   const uint64_t usable =
       left_after(budget_.limit(), budget_.used(Budget::Use::kBookkeeping) +
@@ -81,7 +82,7 @@ const Shares& Residency::divide(Demands demands, ProductDemands products, uint64
   products.disk_was_slow = product_shares_.disk_is_slow;
   product_shares_ = product_frames ? share_out_for_products(products, demands) : ProductShares();
   // No more is foreseen than there is room for, so there must be room to want more.
-  demands.depth = std::min(demands.depth, 1 + wanted_ahead_.value() * 5 / 4);
+  demands.foreseen = 1 + wanted_ahead_.value() * 5 / 4;
   demands.look_back = static_cast<size_t>(std::lround(look_back_));
   shares_ = divide_rest(demands, product_shares_);
   policy_.set_quotas(shares_.kept_frames, shares_.pooled_frames, product_shares_.places);

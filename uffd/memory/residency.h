@@ -21,7 +21,8 @@ class Residency final : private KeepPolicy::Listener {
 
   /// Divides the budget again, less `reserve`. Of the demands it uses the readers and what has been
   /// measured.
-  const Shares& divide(Demands demands, ProductDemands products, uint64_t reserve, Time now) MEMX_LOCKED;
+  const Shares& divide(Demands demands, ProductDemands products, uint64_t reserve, Time now)
+      MEMX_LOCKED;
   const Shares& shares() const MEMX_LOCKED { return shares_; }
   const ProductShares& product_shares() const MEMX_LOCKED { return product_shares_; }
   bool owned_is_over_limit() const MEMX_LOCKED {

@@ -33,6 +33,7 @@ class AccessOrder::Observation {
         frame_(static_cast<uint32_t>(sighting.page / kPagesPerFrame)),
         stage_(route_.stage_at(sighting.page)),
         mapped_until_(mapped_until),
+        last_page_(std::exchange(trail.page, sighting.page)),
         last_time_(std::exchange(trail.time, sighting.time)) {}
 
   Lesson learn() && {
@@ -229,7 +230,8 @@ class AccessOrder::Observation {
     } else if (trail_.next_page - page > kWidths.at(trail_.streak)) {
       trail_.streak = 0;
     }
-    if (trail_.streak == kWidths.size()) {
+    // A thread that scans backwards, or in several places by turns, has no streak.
+    if (trail_.streak == kWidths.size() || sighting_.extends_run) {
       team.small_turns = trail_.streak = stage.look_ups = 0;
       team.here = begin_stay(false);
       return false;
@@ -269,6 +271,8 @@ class AccessOrder::Observation {
   /// For a frame that the team has used already.
   Team& step_again(Team& team, Step step) {
     if (sighting_.presence == Presence::kResident) return team;
+    // Under a small budget a scan gets a frame in several windows.
+    if (last_page_ / kPagesPerFrame == frame_ && last_page_ < sighting_.page) return team;
     // The last frame of one thread's part is the first of the next one's.
     if (route_[stage_].is_small() || (step == Step::kMetNeighbour && ++trail_.strays < 2)) {
       return team;
@@ -294,6 +298,7 @@ class AccessOrder::Observation {
   const uint32_t stage_;
   const MappedUntil& mapped_until_;
   /// Of this thread's fault before.
+  const uint64_t last_page_;
   const Time last_time_;
   Lesson lesson_;
 };

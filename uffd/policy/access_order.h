@@ -26,6 +26,7 @@ class AccessOrder {
     /// 0 for none.
     uint32_t team = 0;
     uint32_t stage = Route::kNowhere;
+    uint64_t page = 0;
     Time time = {};
     /// Faults in a row that followed from its own place, and not from its team's.
     uint8_t strays = 0;
@@ -42,6 +43,8 @@ class AccessOrder {
     /// That of its frame. One that is on its way for another thread's fault is kResident.
     Presence presence = Presence::kMissing;
     Time time = {};
+    /// The pages just before it in the frame, or those just after it, are resident.
+    bool extends_run = false;
   };
 
   struct Lesson {

@@ -1,6 +1,7 @@
 #include "uffd/policy/keep_policy.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace memx {
 

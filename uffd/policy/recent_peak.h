@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <utility>
 
 #include "core/clock.h"
 
@@ -14,7 +13,8 @@ class RecentPeak {
   void note(size_t value, Time now) {
     constexpr std::chrono::seconds kPeriod{2};
     if (now >= period_ends_) {
-      earlier_ = std::exchange(latest_, 0);
+      earlier_ = now < period_ends_ + kPeriod ? latest_ : 0;
+      latest_ = 0;
       period_ends_ = now + kPeriod;
     }
     latest_ = std::max(latest_, value);

@@ -24,17 +24,25 @@ Reach in_windows(uint64_t each) {
   return {.window_pages = std::max<size_t>(each / 8 / kPageSize, 1)};
 }
 
-uint64_t ring_for_heaps(uint64_t available, size_t readers) {
-  return std::min(readers * ring_for_depth(kUsualDepth),
-                  largest_ring(available, readers * kLeastForFrames));
+size_t depth_in_heaps(const Demands& demands, size_t readers) {
+  return std::max(demands.depth / readers, kUsualDepth);
 }
 
-Reach reach_in_heaps(uint64_t room, size_t readers) {
+size_t depth_in_models(const Demands& demands, size_t lanes) {
+  return std::max(std::min(demands.depth, demands.foreseen), 2 * lanes);
+}
+
+uint64_t ring_for_heaps(const Demands& demands, size_t readers) {
+  return std::min(readers * ring_for_depth(depth_in_heaps(demands, readers)),
+                  largest_ring(demands.available, readers * kLeastForFrames));
+}
+
+Reach reach_in_heaps(const Demands& demands, size_t readers, uint64_t room) {
   const uint64_t each = room / readers;
   if (each < kLeastForFrames) return in_windows(each);
   // The threads of one computation mostly want the same frames. Those that do not, find no room.
   const uint64_t ahead = (each - std::max(2 * kFrameSize, each / 4)) * (readers > 1 ? 3 : 2) / 2;
-  return {kPagesPerFrame, std::min<size_t>(ahead / kFrameSize, kUsualDepth)};
+  return {kPagesPerFrame, std::min<size_t>(ahead / kFrameSize, depth_in_heaps(demands, readers))};
 }
 
 // For each lane the frame that it is in and the next.
@@ -46,8 +54,8 @@ size_t in_use_by(const Demands& demands, size_t lanes) { return 2 * lanes - 1 + 
 uint64_t ring_for_models(const Demands& demands, size_t lanes) {
   const uint64_t least = least_for_lanes(lanes) + demands.look_back * kFrameSize;
   uint64_t ring =
-      std::max(ring_for_depth(demands.depth),
-               (std::max(demands.depth, 2 * lanes) + in_use_by(demands, lanes)) * kFrameSize);
+      std::max(ring_for_depth(std::min(demands.depth, demands.foreseen)),
+               (depth_in_models(demands, lanes) + in_use_by(demands, lanes)) * kFrameSize);
   // Each frame of the ring is one more to be read on every pass.
   const uint64_t missing = left_after(demands.models + demands.owned, demands.available);
   const uint64_t affordable =
@@ -59,7 +67,7 @@ uint64_t ring_for_models(const Demands& demands, size_t lanes) {
 Reach reach_in_models(const Demands& demands, size_t lanes, uint64_t room, uint64_t behind) {
   if (room < least_for_lanes(lanes)) return in_windows(room / lanes);
   return {kPagesPerFrame,
-          std::min<size_t>((room - behind) / kFrameSize, std::max(demands.depth, 2 * lanes))};
+          std::min<size_t>((room - behind) / kFrameSize, depth_in_models(demands, lanes))};
 }
 
 double pool_ratio(const Demands& demands) {
@@ -115,7 +123,7 @@ Shares divide_budget(const Demands& demands) {
   const size_t readers = std::max<size_t>(demands.readers, 1);
   const size_t lanes = std::clamp<size_t>(demands.lanes, 1, readers);
   const size_t most_lanes = std::clamp(demands.most_lanes, lanes, readers);
-  const uint64_t for_heaps = ring_for_heaps(demands.available, readers);
+  const uint64_t for_heaps = ring_for_heaps(demands, readers);
   const uint64_t ring =
       std::max(ring_for_models(demands, most_lanes), demands.owned_streams ? for_heaps : 0);
 
@@ -131,7 +139,7 @@ Shares divide_budget(const Demands& demands) {
   const uint64_t behind =
       std::min(std::max(in_use * kFrameSize, round_down(ring / 4, kFrameSize)), ring / 2);
   shares.behind = std::min(behind, shares.ring / 2);
-  shares.in_heaps = reach_in_heaps(std::max(for_heaps, free), readers);
+  shares.in_heaps = reach_in_heaps(demands, readers, std::max(for_heaps, free));
   shares.in_models = reach_in_models(demands, lanes, std::max(ring, free), behind);
 
   const uint64_t settled = demands.available - shares.ring;

@@ -23,8 +23,9 @@ struct Demands {
   /// The places at which models are being read at once, and the most that there were lately.
   size_t lanes = 0;
   size_t most_lanes = 0;
-  /// The frames of models that are worth having under way.
+  /// The frames that it takes to keep the disk busy, and the most of models that can be foreseen.
   size_t depth = kUsualDepth;
+  size_t foreseen = SIZE_MAX;
   /// Starvation::frames().
   size_t ring_against_waits = 0;
   /// How many frames readers go back, beyond the one that each is in.

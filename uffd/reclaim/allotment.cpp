@@ -10,13 +10,14 @@ const Shares& Allotment::divide(Time now) {
   const double latency = std::chrono::duration<double>(disk_.latency()).count() +
                          (decode_rate > 0 ? kFrameSize / decode_rate : 0);
   starvation_.note(residency_.policy().now(), table_.stalls().any(now), now);
-  const Shares& shares = residency_.divide({.readers = readers_.count(),
-                                            .depth = depth_for(disk_rate, latency),
-                                            .ring_against_waits = starvation_.frames(),
-                                            .disk_rate = disk_rate,
-                                            .decode_rate = decode_rate * pace_.decoding_cores(),
-                                            .disk_utilization = disk_.meter().utilization()},
-                                           {.forms = packer_.forms(), .cores = pace_.cores()}, reserve(), now);
+  const Shares& shares =
+      residency_.divide({.readers = readers_.count(),
+                         .depth = depth_for(disk_rate, latency),
+                         .ring_against_waits = starvation_.frames(),
+                         .disk_rate = disk_rate,
+                         .decode_rate = decode_rate * pace_.decoding_cores(),
+                         .disk_utilization = disk_.meter().utilization()},
+                        {.forms = packer_.forms(), .cores = pace_.cores()}, reserve(), now);
   const size_t ahead = std::max(shares.in_models.read_ahead,
                                 shares.in_heaps.read_ahead * std::max<size_t>(readers_.count(), 1));
   disk_.limit_read_ahead(std::max({size_t{2}, ahead / 2, residency_.product_shares().buffers}));

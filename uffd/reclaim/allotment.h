@@ -13,7 +13,8 @@ class Allotment {
  public:
   Allotment(const Budget& budget, Governor& governor, const FrameTable& table,
             const Readers& readers, const Accounts& accounts, Residency& residency, Disk& disk,
-            const RateMeter& decode_meter, const Packer& packer, DecoderPace& pace, const Clock& clock)
+            const RateMeter& decode_meter, const Packer& packer, DecoderPace& pace,
+            const Clock& clock)
       : budget_(budget),
         governor_(governor),
         table_(table),
@@ -31,6 +32,7 @@ class Allotment {
   /// For each fault or load: divides again only now and then. The shares may be a few frames out of
   /// date, which the budget's limit does not depend on.
   const Shares& refresh(Time now) MEMX_LOCKED;
+  const Shares& refresh() MEMX_LOCKED { return refresh(clock_.now()); }
   /// That many frames of models could be read ahead.
   void want_ahead(size_t frames) MEMX_LOCKED;
   /// As of the latest division.

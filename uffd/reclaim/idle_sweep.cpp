@@ -129,7 +129,9 @@ bool IdleSweep::step(Lock& lock) {
   }
   if (region->closed) return true;
   idle &= sweepable(frame);
-  if (!frame.busy() && (frame.parked() ? idle.full() : idle.any())) {
+  // A try that is refused again would prolong the bar, which other frames share.
+  if (!frame.busy() && clock_.now() >= frame.retry_at() &&
+      (frame.parked() ? idle.full() : idle.any())) {
     if (!frame.parked()) frame.sweep.compressed_at_ = clock_.now();
     recycler_.evict(lock, frame, {.pages = idle, .only_if_smaller = true});
   }

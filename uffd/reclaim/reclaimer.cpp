@@ -157,8 +157,8 @@ Room Reclaimer::take(Lock& lock, const Victim& victim) {
 }
 
 Status Reclaimer::wait_for_room(Lock& lock, const Need& need) {
-  for (std::optional<Time> denied_since;;) {
-    allotment_.divide();
+  allotment_.divide();
+  for (std::optional<Time> denied_since;; allotment_.refresh()) {
     const Room room = make_room(lock, need, Urgency::kDemand);
     if (room == Room::kEnough) return {};
     if (room == Room::kNoneToSpare) MEMX_TRY(check_patience(denied_since));

@@ -34,9 +34,9 @@ class Reclaimer {
   static constexpr std::chrono::milliseconds kPatience{1500};
 
   Reclaimer(const FrameTable& table, const Budget& budget, Governor& governor, FrameSlots& slots,
-            ReadBuffers& buffers, Deliveries& deliveries, Pool& pool, const Accounts& accounts, Allotment& allotment, const Victims& victims,
-            Recycler& recycler, Spiller& spiller, MapRelief& map_relief, Alarm& alarm,
-            PagerCounters& counters, const Clock& clock)
+            ReadBuffers& buffers, Deliveries& deliveries, Pool& pool, const Accounts& accounts,
+            Allotment& allotment, const Victims& victims, Recycler& recycler, Spiller& spiller,
+            MapRelief& map_relief, Alarm& alarm, PagerCounters& counters, const Clock& clock)
       : table_(table),
         budget_(budget),
         governor_(governor),

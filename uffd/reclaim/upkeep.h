@@ -11,8 +11,8 @@ namespace memx {
 class Upkeep {
  public:
   Upkeep(const FrameTable& table, const Budget& budget, Governor& governor, Pool& pool,
-         Spill& spill, Accounts& accounts, const Disk& disk, Deliveries& deliveries, Recycler& recycler,
-         const PagerCounters& counters, const Clock& clock)
+         Spill& spill, Accounts& accounts, const Disk& disk, Deliveries& deliveries,
+         Recycler& recycler, const PagerCounters& counters, const Clock& clock)
       : table_(table),
         budget_(budget),
         governor_(governor),

@@ -7,8 +7,8 @@ namespace memx {
 
 class Compressor {
  public:
-  Compressor(const Pool& pool, FrameMoves& moves, Deliveries& deliveries, Recycler& recycler, MapRelief& map_relief,
-             Fetcher& fetcher)
+  Compressor(const Pool& pool, FrameMoves& moves, Deliveries& deliveries, Recycler& recycler,
+             MapRelief& map_relief, Fetcher& fetcher)
       : pool_(pool),
         moves_(moves),
         deliveries_(deliveries),

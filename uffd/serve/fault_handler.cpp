@@ -95,6 +95,7 @@ bool FaultHandler::serve(Lock& lock, const Miss& miss, bool first_in_line) {
                          .in_stream = miss.in_stream,
                          .run_here = !first_in_line},
                         Urgency::kDemand, miss.is_look_up ? Cause::kLookUp : Cause::kUse);
+    if (room == Room::kEnough) pace_.update();
     if (room == Room::kNoneToSpare) refusals_.turn_away(lock, miss);
     if (room != Room::kTryAgain) return room != Room::kNone;
   }

@@ -11,7 +11,8 @@ namespace memx {
 class Mapper {
  public:
   Mapper(unsigned cores, FrameTable& table, FaultBackend& backend, Readers& readers,
-         Accounts& accounts, Deliveries& deliveries, Recycler& recycler, Alarm& alarm, Eraser& eraser, const Clock& clock)
+         Accounts& accounts, Deliveries& deliveries, Recycler& recycler, Alarm& alarm,
+         Eraser& eraser, const Clock& clock)
       : cores_(cores),
         table_(table),
         backend_(backend),

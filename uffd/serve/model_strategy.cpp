@@ -1,6 +1,18 @@
 #include "uffd/serve/model_strategy.h"
 
 namespace memx {
+namespace {
+
+bool extends_run(const Frame& frame, size_t page) MEMX_LOCKED {
+  // More than a row, or than a few that happen to be neighbours.
+  constexpr size_t kRun = 6;
+  const auto is_run = [&](PageMask pages)
+                          MEMX_LOCKED { return (pages & frame.present()).count() == kRun; };
+  return is_run(PageMask::between(left_after(page, kRun), page)) ||
+         is_run(PageMask::between(page + 1, page + 1 + kRun));
+}
+
+}  // namespace
 
 std::optional<FrameQueue> ModelStrategy::queue_for(const Frame& frame) const {
   if (frame.held().any() || (frame.present() - frame.small()).none()) return FrameQueue::kGuarded;
@@ -24,7 +36,8 @@ AccessOrder::Lesson ModelStrategy::learn(Miss& miss, Reader& reader) {
                                                      .page = page,
                                                      .tensor = region.tensor_at(page),
                                                      .presence = presence_of(frame),
-                                                     .time = miss.since},
+                                                     .time = miss.since,
+                                                     .extends_run = extends_run(frame, miss.page)},
                                                     mapped_until);
   if (lesson.news) miss.team = trail.team;
   if (lesson.news && residency_.count_lanes(region, miss.since)) allotment_.divide(miss.since);
@@ -58,7 +71,8 @@ void ModelStrategy::follow(Miss& miss, Reader& reader) {
                     ? PageMask::all()
                     : PageMask::between(miss.page, miss.page + shares.in_models.window_pages);
   // Where everything fits, a frame is read once, and is then better as one huge page.
-  miss.is_look_up = look_up && (!shares.models_fit || frame.for_products()) && frame.restorable().has(miss.page);
+  miss.is_look_up =
+      look_up && (!shares.models_fit || frame.for_products()) && frame.restorable().has(miss.page);
   if (miss.is_look_up) {
     miss.window &= PageMask::of(*look_up, frame.index);
     if (!frame.busy() && frame.held().none() && !frame.for_products()) {

@@ -42,7 +42,7 @@ bool ReadAhead::load(Lock& lock, Frame& frame, Node node, bool park) {
 // A handler often has the core of the thread that it has just woken, so if another is free the
 // evictions and submissions are made there.
 void ReadAhead::along_trail(Lock& lock, const Miss& miss) {
-  if (miss.team == 0) return prober_.run(lock);
+  if (miss.team == 0 || depth_for(miss) == 0) return prober_.run(lock);
   // A plan looks at all that is under way, so a deep one is made less often.
   if (!miss.frame->busy() && ++faults_since_plan_ < depth_for(miss) / 16) return;
   faults_since_plan_ = 0;
@@ -68,6 +68,7 @@ size_t ReadAhead::depth_for(const Miss& miss) const {
 void ReadAhead::load_predicted(Lock& lock, const Miss& miss) {
   Region& region = *miss.region;
   const size_t depth = depth_for(miss);
+  if (depth == 0) return;
   const auto presence_since = [&](uint32_t index, Time since) MEMX_LOCKED {
     const Frame* frame = region.find_frame(index);
     if (frame == nullptr) return Presence::kMissing;
@@ -80,9 +81,7 @@ void ReadAhead::load_predicted(Lock& lock, const Miss& miss) {
   }
   const std::vector<AccessOrder::Prediction> predictions =
       region.order.predict(miss.team, miss.frame->index, depth, presence_since);
-  if (depth > 0) {
-    allotment_.want_ahead(predictions.size() * residency_.shares().in_models.read_ahead / depth);
-  }
+  allotment_.want_ahead(predictions.size() * residency_.shares().in_models.read_ahead / depth);
   for (const auto& [index, as_tripwire] : predictions) {
     if (region.closed || !load(lock, region.frame(index), miss.node, as_tripwire)) return;
   }

@@ -44,7 +44,7 @@ Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
       continue;
     }
 
-    allotment_.refresh(clock_.now());
+    allotment_.refresh();
     const bool packs = may_pack && residency_.place_product(frame);
     (void)has_free_buffer();
     const Room room =
@@ -80,7 +80,7 @@ void Supply::leased(Lock& lock, const Call& call, PageRange pages,
     has_moved_on |= delivery->unseen.none();
     delivery->wanted_at = plans_;
   }
-  allotment_.refresh(clock_.now());
+  allotment_.refresh();
   if (has_moved_on) read_ahead(lock, call, pages.end());
 }
 

@@ -21,19 +21,18 @@ class Supply {
   };
 
   Supply(Residency& residency, Allotment& allotment, Reclaimer& reclaimer, Packer& packer,
-         Deliveries& deliveries, PagerCounters& counters, const Clock& clock)
+         Deliveries& deliveries, PagerCounters& counters)
       : residency_(residency),
         allotment_(allotment),
         reclaimer_(reclaimer),
         packer_(packer),
         deliveries_(deliveries),
-        counters_(counters),
-        clock_(clock) {}
+        counters_(counters) {}
 
   /// Learns from the call, which this thread makes.
   void note(const Call& call) MEMX_LOCKED;
-  /// Returns once the first frame that is wanted has no claim. If some of the wanted pages there are
-  /// only in the file, the result has arrived with the first of those; otherwise it is null.
+  /// Returns once the first frame that is wanted has no claim. If some of the wanted pages there
+  /// are only in the file, the result has arrived with the first of those; otherwise it is null.
   Result<Deliveries::Shared> await(Lock& lock, const Call& call) MEMX_LOCKED;
   /// Deliveries that are in a lease cannot be used again, so it must leave most to the disk.
   size_t most_in_a_lease() const MEMX_LOCKED { return 1 + residency_.product_shares().buffers / 5; }
@@ -63,7 +62,6 @@ class Supply {
   Packer& packer_;
   Deliveries& deliveries_;
   PagerCounters& counters_;
-  const Clock& clock_;
   /// The clock of Delivery::wanted_at.
   uint64_t plans_ MEMX_GUARDED = 0;
 };

@@ -22,6 +22,7 @@ class DecoderPace {
   /// Keeps decoding off that thread's core, if there is another.
   void make_way_for(pid_t reader) MEMX_LOCKED { workers_.avoid(has_free_core() ? reader : 0); }
 
+  unsigned cores() const { return cores_; }
   bool has_free_core() const MEMX_LOCKED { return readers_.count() < cores_; }
   /// The cores that decoding can count on, for comparing its speed with the disk's.
   double decoding_cores() const MEMX_LOCKED;

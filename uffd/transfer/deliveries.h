@@ -47,7 +47,8 @@ class Deliveries {
 
   /// It must have arrived.
   void drop(const Shared& delivery) MEMX_LOCKED { all_.remove(delivery); }
-  /// One that no lease shows, and that is used up or `wanted_at` before that. False if there is none.
+  /// One that no lease shows, and that is used up or `wanted_at` before that. False if there is
+  /// none.
   bool drop_one(uint64_t stale_before) MEMX_LOCKED;
   /// The same for any that has arrived, though one that is used up goes first.
   bool drop_any() MEMX_LOCKED { return drop_one(0) || drop_one(UINT64_MAX); }

@@ -31,8 +31,8 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
 
     if (!frame_.region.writable()) return;
     const bool keep_all = parks_ || !lasting_;
-    to_stamp_ =
-        order_.pages & (keep_all ? frame_.has_copy() : frame_.in_file() | read_->sources().spilled());
+    to_stamp_ = order_.pages &
+                (keep_all ? frame_.has_copy() : frame_.in_file() | read_->sources().spilled());
     if (to_stamp_.any()) stamps_ = &frame_.open_stamps();
   }
 
@@ -41,10 +41,11 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
       return order_.run_here ? finish() : post([self = shared_from_this()] { self->finish(); });
     }
     const MutableBytes slot(slot_, slot_ != nullptr ? kFrameSize : 0);
-    read_->start({order_.node, slot, order_.ahead, order_.pages.full()}, [self = shared_from_this()] {
-      self->arrived_at_ = self->loader_.clock_.now();
-      self->post([self] { self->finish(); });
-    });
+    read_->start({order_.node, slot, order_.ahead, order_.pages.full()},
+                 [self = shared_from_this()] {
+                   self->arrived_at_ = self->loader_.clock_.now();
+                   self->post([self] { self->finish(); });
+                 });
   }
 
  private:

@@ -44,8 +44,9 @@ class Loader {
     Need need;
   };
 
-  Loader(FrameTable& table, FaultBackend& backend, Budget& budget, FrameSlots& slots,
-         Pool& pool, Accounts& accounts, PageRead::Means means, FrameMoves& moves, Stamper stamper, const Numa& numa, const Clock& clock)
+  Loader(FrameTable& table, FaultBackend& backend, Budget& budget, FrameSlots& slots, Pool& pool,
+         Accounts& accounts, PageRead::Means means, FrameMoves& moves, Stamper stamper,
+         const Numa& numa, const Clock& clock)
       : table_(table),
         backend_(backend),
         budget_(budget),

@@ -62,7 +62,8 @@ Status PageRead::read_and_check() {
 
 Status PageRead::check() {
   const MutexLock lock(mutex_);
-  if (!std::exchange(checked_, true) && status_.ok()) status_ = sources_.check_reads(buffer_.bytes());
+  if (!std::exchange(checked_, true) && status_.ok())
+    status_ = sources_.check_reads(buffer_.bytes());
   return status_;
 }
 

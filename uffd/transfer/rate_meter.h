@@ -40,7 +40,7 @@ class RateMeter {
   /// Bytes a second; 0 until there is enough to go by.
   double rate() const {
     const MutexLock lock(mutex_);
-    return bytes_ < 16 * kMiB ? 0 : bytes_ / seconds_;
+    return bytes_ < 16 * kMiB || seconds_ <= 0 ? 0 : bytes_ / seconds_;
   }
 
   /// The share of recent time in which overlapping work was under way.
