@@ -26,7 +26,8 @@ bool disk_is_slow(const ProductDemands& products, double disk_rate) {
   const double frames_saved = static_cast<double>(left_after(forms.packed_size, forms.dense_size)) /
                               static_cast<double>(forms.dense_size);
   const double decode_rate = forms.dense_rate * static_cast<double>(products.cores);
-  return disk_rate < frames_saved * decode_rate * (products.disk_was_slow ? 1.25 : 0.8);
+  // Part of a read is hidden behind other work, and none of a decode is.
+  return disk_rate < frames_saved * decode_rate * (products.disk_was_slow ? 0.8 : 0.5);
 }
 
 // Each buffer takes a frame's place, which is one more to be read on every pass.

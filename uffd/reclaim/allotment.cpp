@@ -20,7 +20,7 @@ const Shares& Allotment::divide(Time now) {
                         {.forms = packer_.forms(), .cores = pace_.cores()}, reserve(), now);
   const size_t ahead = std::max(shares.in_models.read_ahead,
                                 shares.in_heaps.read_ahead * std::max<size_t>(readers_.count(), 1));
-  disk_.limit_read_ahead(std::max({size_t{2}, ahead / 2, residency_.product_shares().buffers}));
+  disk_.limit_read_ahead(std::max({size_t{2}, ahead / 2, residency_.product_shares().buffers / 3}));
   good_until_ = now + std::chrono::milliseconds(2);
   good_for_calls_ = std::clamp<size_t>(budget_.limit() / kFrameSize / 16, 1, 64);
   good_for_readers_ = readers_.count();

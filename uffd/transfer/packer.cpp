@@ -126,8 +126,10 @@ Forms Packer::forms() const {
   const auto size_of = [](Tally tally, uint64_t usual) {
     return tally.pages < 8 ? usual : tally.bytes * kPagesPerFrame / tally.pages;
   };
+  // A disk's first reads are its slowest, and a wrong choice of form means packing all again.
+  const bool is_settled = packed_.pages + dense_.pages >= 64 * kPagesPerFrame;
   const Forms usual;
-  return {size_of(packed_, usual.packed_size), size_of(dense_, usual.dense_size), dense_rate_};
+  return {size_of(packed_, usual.packed_size), size_of(dense_, usual.dense_size), is_settled ? dense_rate_ : 0};
 }
 
 }  // namespace memx
