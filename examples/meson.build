@@ -10,6 +10,11 @@ bench_support_dep = declare_dependency(
 
 executable('read_model', 'read_model.c', dependencies: memx_dep)
 demo = executable('demo', 'demo.cpp', dependencies: [memx_dep, bench_support_dep])
+demo_multiply = executable(
+  'demo_multiply',
+  'demo_multiply.cpp',
+  dependencies: [memx_dep, capsule_dep],
+)
 executable(
   'generate_model',
   files('generate_model.cpp', '../tests/support/weights.cpp'),

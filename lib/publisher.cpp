@@ -48,6 +48,7 @@ void copy_stats(const PagerStats& stats, watch::Totals& totals) {
   totals.pinned_bytes = stats.pinned_bytes;
   totals.held_bytes = stats.held_bytes;
   totals.spilled_bytes = stats.pool.spilled_bytes;
+  totals.multiplied_bytes = stats.multiplied_bytes;
   totals.pool_hole_bytes = stats.pool.hole_bytes;
   totals.faults = stats.faults;
   totals.stall_nanoseconds = stats.stall_nanoseconds;

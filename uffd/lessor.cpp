@@ -42,7 +42,7 @@ Result<PageLease> Lessor::lease(Region& region, PageRange wanted, std::optional<
   };
   MEMX_ASSIGN(PageLease lease, prepare_locked());
   if (lease.own_read_) MEMX_TRY(lease.own_read_->read_and_check());
-  MEMX_TRY(check_deliveries(lease));
+  MEMX_TRY(check_deliveries(region, lease));
   return lease;
 }
 
@@ -61,10 +61,11 @@ Result<PageLease> Lessor::prepare(Lock& lock, Region& region, PageRange wanted,
   for (std::optional<Time> denied_since;;) {
     const Frame* frame = region.frame_unless_blank(wanted.first / kPagesPerFrame);
     // Under a claim a page may be mapped, and written, before the frame's record says so.
-    if (frame != nullptr) FrameTable::wait_for_claim(lock, *frame);
     if (call != nullptr) {
       MEMX_ASSIGN(awaited, supply_.await(lock, *call));
       deliveries_left = supply_.most_in_a_lease() - (awaited ? 1 : 0);
+    } else if (frame != nullptr) {
+      FrameTable::wait_for_claim(lock, *frame);
     }
     PageLease lease(region.bytes().data(), wanted.first);
     lease.take_blobs(pool_.open(
@@ -87,13 +88,13 @@ Result<PageLease> Lessor::prepare(Lock& lock, Region& region, PageRange wanted,
   }
 }
 
-Status Lessor::check_deliveries(const PageLease& lease) {
+Status Lessor::check_deliveries(const Region& region, const PageLease& lease) {
   for (const Deliveries::Shared& delivery : lease.delivered_) {
     Status status = delivery->read.check();
     if (status.ok()) continue;
-    // The next call tries the file again.
-    const Lock lock(mutex_);
-    deliveries_.drop(delivery);
+    // Read-ahead has most likely failed too, and the next call should try the file again.
+    Lock lock(mutex_);
+    deliveries_.drop_all(lock, &region);
     return status;
   }
   return {};

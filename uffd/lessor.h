@@ -30,7 +30,7 @@ class Lessor {
   /// `call` is null unless a model's matrix is multiplied.
   Result<PageLease> prepare(Lock& lock, Region& region, PageRange wanted, const Supply::Call* call)
       MEMX_LOCKED;
-  Status check_deliveries(const PageLease& lease) MEMX_UNLOCKED;
+  Status check_deliveries(const Region& region, const PageLease& lease) MEMX_UNLOCKED;
 
   PagerMutex& mutex_;
   const Numa& numa_;

@@ -57,7 +57,8 @@ std::vector<BlobId> PageLease::list_pages(const Region& region, PageRange wanted
       entries_.insert(entries_.end(), here.count(), {Form::kBlank});
       continue;
     }
-    if (frame == nullptr || frame->busy()) break;
+    // A touch of a parked frame would set off the read-ahead of pointers.
+    if (frame == nullptr || frame->busy() || (find && frame->parked())) break;
     const PageMask in_file = PageSources::only_in_file(*frame, here - frame->present());
     if (in_file.any() && !entries_.empty() && !find) break;
     for (const size_t page : here) {

@@ -185,8 +185,11 @@ PagerStats Pager::stats() const {
                      stats.bookkeeping_bytes + stats.pinned_bytes;
   stats.peak_used_bytes = std::max(budget.peak(), stats.used_bytes);
   stats.held_bytes = parts.accounts.held_bytes();
-  for (const auto& [start, region] : parts.table.regions())
+  for (const auto& [start, region] : parts.table.regions()) {
     stats.managed_bytes += region->managed_bytes();
+    stats.multiplied_bytes +=
+        std::min(region->product_frames * kFrameSize, region->managed_bytes());
+  }
   stats.faults = parts.counters.faults;
   const Stalls& stalls = parts.table.stalls();
   stats.stall_nanoseconds = stalls.total.count();

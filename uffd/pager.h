@@ -38,6 +38,8 @@ struct PagerStats {
   uint64_t disk_read_bytes, disk_written_bytes;
   uint64_t read_ahead_frames, read_ahead_hits;
   uint64_t evicted_bytes;
+  /// The part of the models that products read, and pointers do not.
+  uint64_t multiplied_bytes;
   /// Loads that went over the budget because nothing could be evicted.
   uint64_t overdrafts;
 

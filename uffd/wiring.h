@@ -72,9 +72,9 @@ struct Pager::Wiring final : private FrameTable::Listener {
   Spiller spiller{pool, spill, alarm, clock};
   Victims victims{table, slots, accounts, residency, spiller};
   MapRelief map_relief{table, backend->mappings(), recycler, clock};
-  Reclaimer reclaimer{table,      budget,   governor,  slots,   buffers,  deliveries,
-                      pool,       accounts, allotment, victims, recycler, spiller,
-                      map_relief, alarm,    counters,  clock};
+  Reclaimer reclaimer{table,   budget,     governor,  slots,     buffers, deliveries,
+                      pool,    accounts,   residency, allotment, victims, recycler,
+                      spiller, map_relief, alarm,     counters,  clock};
   Prober prober{residency, moves, recycler, backend->moves(), clock};
   IdleSweep sweep{table, accounts, moves, recycler, stamper, alarm, clock};
   Upkeep upkeep{table, budget,     governor, pool,     spill, accounts,
@@ -103,7 +103,7 @@ struct Pager::Wiring final : private FrameTable::Listener {
   Holds holds{budget, accounts, residency, moves, allotment, map_relief, sweep, queue, fetcher};
   Compressor compressor{pool, moves, deliveries, recycler, map_relief, fetcher};
   Inspector inspector{table.mutex(), pool};
-  Supply supply{residency, allotment, reclaimer, packer, deliveries, counters};
+  Supply supply{table, residency, moves, allotment, reclaimer, packer, deliveries, counters};
   Lessor lessor{table.mutex(), numa,      budget,    pool,  reading,
                 deliveries,    allotment, reclaimer, supply};
 

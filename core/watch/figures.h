@@ -175,6 +175,8 @@ struct Totals {
   uint64_t node_count = 1;
   uint64_t model_count = 0;
   uint64_t model_bytes = 0;
+  /// The part of that which is multiplied from its stored form.
+  uint64_t multiplied_bytes = 0;
   /// The allocated pages that are not untouched. Unlike `split`, this never lags.
   uint64_t touched_heap_bytes = 0;
   uint64_t omitted_areas = 0;

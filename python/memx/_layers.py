@@ -20,7 +20,7 @@ from torch.autograd import forward_ad
 from torch.nn import functional as F
 
 from memx import _memory, _multiply, _patching, _summation, _tensors
-from memx._process import stats
+from memx._process import Counters, stats
 from memx.runtime import MEMX_TENSOR_ROLE_WEIGHT
 from memx.runtime._calls import PAGE_BYTES
 
@@ -101,8 +101,7 @@ def _is_matrix(weight: Any) -> TypeGuard[Tensor]:
     )
 
 
-def _everything_fits() -> bool:
-    counters = stats()
+def _everything_fits(counters: Counters) -> bool:
     return counters.managed_bytes <= counters.budget_bytes
 
 
@@ -121,7 +120,8 @@ def _managed_weight(layer: nn.Module) -> Tensor | None:
 
 def _unpacked(weight: Tensor) -> Tensor | None:
     """A copy in this thread's buffer, unless everything fits the budget or the copy does not."""
-    if _everything_fits() or weight.nbytes > stats().budget_bytes // _BUFFERS_IN_BUDGET:
+    counters = stats()
+    if _everything_fits(counters) or weight.nbytes > counters.budget_bytes // _BUFFERS_IN_BUDGET:
         return None
     count = weight.numel()
     buffer: Tensor | None = getattr(_of_thread, "buffer", None)
@@ -150,6 +150,17 @@ def _plan_for(*facts: Any) -> _Plan | None:
     return _Plan(order, math.prod(case.input_shape[:-1]), (*case.input_shape[:-1], rows))
 
 
+def _strides_of(inputs: Tensor) -> tuple[int, ...]:
+    """The last position of a prompt is one case, whatever the prompt's length.
+
+    Of the stride of a batch of one, PyTorch asks only whether it continues the other dimensions.
+    """
+    strides = inputs.stride()
+    if len(strides) == 3 and len(inputs) == 1 and strides[0] > (whole := strides[1] * inputs.shape[1]):
+        return (2 * whole, *strides[1:])
+    return strides
+
+
 def _fits_as_bias(bias: Any, weight: Tensor) -> bool:
     return (
         _is_bare(bias)
@@ -171,7 +182,7 @@ def _linear(layer: nn.Module, weight: Tensor, inputs: Tensor) -> Tensor | None:
         weight_shape,
         weight.requires_grad,
         inputs.shape,
-        inputs.stride(),
+        _strides_of(inputs),
         bias is not None,
         threads,
         torch._C._get_mkldnn_enabled(),
@@ -210,7 +221,7 @@ def _embedding(layer: nn.Module, weight: Tensor, indices: Tensor) -> Tensor | No
     if layer.max_norm is not None or not indices.numel():
         return None
     # A table that is not also the head would otherwise be read from the disk for every token.
-    if not _weights[id(layer)].is_multiplied and _everything_fits():
+    if not _weights[id(layer)].is_multiplied and _everything_fits(stats()):
         return None
     wanted, places = torch.unique(indices, return_inverse=True)
     # Each row costs a page. PyTorch reports an index that is out of range.

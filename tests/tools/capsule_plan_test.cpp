@@ -52,6 +52,23 @@ TEST_F(Plan, PredictsWhatAPassReadsFromTheDisk) {
   }
 }
 
+TEST_F(Plan, PredictsWhereMultipliedMatricesLie) {
+  EXPECT_TRUE(json_of({"plan", "m.safetensors"})["multiply_pass_seconds"].is_null());
+  constexpr double kSize = 64 * kMiB;
+  write_model("m.safetensors",
+              R"({"w":{"dtype":"BF16","shape":[16384,2048],"data_offsets":[0,67108864]}})",
+              bf16_weights(64 * kMiB, 1), 64 * kMiB);
+  const json fitting = json_of({"plan", "m.safetensors", "--budget", "64M"});
+  EXPECT_FALSE(fitting["fits"]);
+  EXPECT_EQ(fitting["multiply_disk_bytes"], 0);
+  EXPECT_NEAR(number(fitting["multiply_pool_stored_bytes"]) / kSize, 0.752, 0.005);
+
+  const json half = json_of({"plan", "m.safetensors", "--budget", "32M"});
+  EXPECT_EQ(number(half["multiply_pool_bytes"]) + number(half["multiply_disk_bytes"]), kSize);
+  EXPECT_THAT(number(half["multiply_pool_stored_bytes"]) / kMiB,
+              testing::AllOf(testing::Gt(12), testing::Lt(24)));
+}
+
 TEST_F(Plan, SaysWhenCompressionWillNotHelp) {
   write_tensors("m.safetensors", "I16", {random_bytes(24 * kMiB, 1)});
   const Outcome plan = run({"plan", "m.safetensors", "--budget", "16MiB"});

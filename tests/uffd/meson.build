@@ -9,6 +9,7 @@ suites += {
       'frame_slots_test.cpp',
       'governor_test.cpp',
       'policy_test.cpp',
+      'product_policy_test.cpp',
       'region_test.cpp',
       'replay.cpp',
       'replay_test.cpp',
@@ -26,6 +27,7 @@ suites += {
       'server_test.cpp',
       'shortage_test.cpp',
       'stress_test.cpp',
+      'supply_test.cpp',
     ),
     'dependencies': [
       uffd_dep,

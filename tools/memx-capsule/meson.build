@@ -15,6 +15,7 @@ memx_capsule = executable(
     'main.cpp',
     'plan/forecast.cpp',
     'plan/plan.cpp',
+    'plan/product_forecast.cpp',
     'plan/sample.cpp',
     'plan/scale_model.cpp',
     'progress_line.cpp',

@@ -59,7 +59,8 @@ Diagnosis explain_offloading(const std::vector<watch::Area>& areas, double share
 uint64_t sufficient_budget(const watch::Totals& totals, bool growing) {
   const uint64_t allocated = left_after(totals.managed_bytes, totals.model_bytes);
   const uint64_t heap = growing ? allocated : totals.touched_heap_bytes;
-  const uint64_t pages = totals.model_bytes + heap;
+  // The packed form takes a little over three quarters.
+  const uint64_t pages = left_after(totals.model_bytes, totals.multiplied_bytes / 25 * 6) + heap;
   // A model is resident in whole frames. A restored page keeps its copy in the pool, which is
   // spilled only once it is a quarter of the two together.
   const uint64_t data = pages + totals.model_count * kFrameSize + heap / 3;
@@ -104,6 +105,10 @@ Diagnosis diagnose(const Process& process, const Machine& machine) {
   }
   if (rates.faults == 0 && rates.vbar_offloaded)
     return {Level::kFine, "keeping up: every VBAR fault finds room"};
+  if (totals.multiplied_bytes > 0) {
+    return {Level::kFine, fmt::format("keeping up: {} is multiplied from its stored form",
+                                      size_text(totals.multiplied_bytes))};
+  }
   if (rates.faults == 0) return {Level::kFine, "not waiting for memory: no faults"};
   return {Level::kFine,
           fmt::format("keeping up: waiting {} of the time", percent_text(rates.stalled))};

@@ -20,6 +20,8 @@ inline constexpr Field<watch::Totals> kTotals[] = {
     {"reachable_budget_bytes", &watch::Totals::reachable_budget_bytes,
      "The largest budget that the machine and the cgroups have room for; 0 if unknown."},
     {"managed_bytes", &watch::Totals::managed_bytes, "The plain size of models and allocations."},
+    {"multiplied_bytes", &watch::Totals::multiplied_bytes,
+     "The part of the models that is multiplied from its stored form."},
     {"used_bytes", &watch::Totals::used_bytes, "The memory that counts against the budget."},
     {"peak_used_bytes", &watch::Totals::peak_used_bytes, "The most that has been used."},
     {"resident_bytes", &watch::Totals::resident_bytes, "The memory of resident pages."},

@@ -29,7 +29,9 @@ bool Residency::want_ahead(size_t frames, Time now) {
 }
 
 bool Residency::is_in_use(const Region& model) const {
-  return model.seen_at && (cycle_ == 0 || policy_.now() - *model.seen_at <= 2 * cycle_);
+  // A small model may go round many times between two passes of a large one.
+  const uint64_t cycle = std::max(cycle_, model.cycle);
+  return model.seen_at && (cycle == 0 || policy_.now() - *model.seen_at <= 2 * cycle);
 }
 
 uint64_t Residency::model_demand() const {
@@ -66,7 +68,9 @@ const Shares& Residency::divide(Demands demands, ProductDemands products, uint64
   // Pins give way before the work stops.
   const uint64_t least = std::min(usable, std::max<uint64_t>(2 * kFrameSize, usable / 16));
   // Gaps among the pool's copies come and go. Frames that followed them would each leave another.
-  pool_gaps_.note(std::min(accounts_.cache_gaps(), kMostCacheGaps), now);
+  const uint64_t gaps = accounts_.cache_gaps();
+  stuck_gaps_ = std::min(stuck_gaps_, gaps);
+  pool_gaps_.note(std::min(gaps, tolerated_gaps()), now);
   demands.available = std::max(least, left_after(usable, guarded + pool_gaps_.value()));
   demands.models = left_after(model_demand(), held_models);
   demands.models_claim = models_claim_ = std::min(models_claim_, demands.available);
@@ -79,6 +83,8 @@ const Shares& Residency::divide(Demands demands, ProductDemands products, uint64
   demands.most_lanes = most_lanes_.value();
   const std::optional<size_t> product_frames = product_demand();
   products.frames = product_frames.value_or(0);
+  product_lanes_.note(std::exchange(product_lanes_now_, 0), now);
+  products.lanes = product_lanes_.value();
   products.disk_was_slow = product_shares_.disk_is_slow;
   product_shares_ = product_frames ? share_out_for_products(products, demands) : ProductShares();
   // No more is foreseen than there is room for, so there must be room to want more.
@@ -111,44 +117,57 @@ void Residency::set_use(Frame& frame, Frame::Use use) {
   model.product_frames += frame.for_products() ? 1 : 0;
 }
 
-void Residency::note_interval(uint64_t interval, bool has_place) {
+void Residency::note_interval(Region& model, uint64_t interval, bool has_place) {
+  if (model.product_frames > 0) model.cycle = std::max(interval, model.cycle - model.cycle / 16);
   cycle_ = std::max(interval, cycle_ - cycle_ / 16);
   if (!has_place) models_claim_ += kFrameSize;
 }
 
 void Residency::expect_product(Frame& frame) {
-  if (!frame.for_products()) set_use(frame, Frame::Use::kExpected);
   frame.region.seen_at = policy_.now();
+  if (frame.for_products() || frame.is_mixed()) return;
+  // What sleep or a pointer has left in the pool has that form.
+  frame.set_dense(frame.cached().count() > frame.small().count());
+  set_use(frame, Frame::Use::kExpected);
 }
 
 bool Residency::place_product(Frame& frame) {
   expect_product(frame);
+  if (!frame.for_products()) return false;
   policy_.offer_packed(frame, frame.region.calls.has_come_round() ? 1 : product_shares_.placed);
   if (frame.packed()) frame.set_dense(frame.rank() < product_shares_.dense);
   return frame.packed();
 }
 
-bool Residency::use_in_product(Frame& frame) {
-  const bool is_first = frame.use() != Frame::Use::kProduct;
-  set_use(frame, Frame::Use::kProduct);
-  const uint64_t interval = policy_.multiply(frame);
-  frame.region.seen_at = policy_.now();
-  if (interval == 0) return is_first;
-  note_interval(interval, frame.packed());
+void Residency::use_in_product(Frame& frame) {
+  expect_product(frame);
+  if (frame.for_products()) {
+    set_use(frame, Frame::Use::kProduct);
+    if (const uint64_t interval = policy_.multiply(frame); interval > 0) {
+      note_interval(frame.region, interval, frame.packed());
+      frame.note_product();
+      reform(frame);
+    }
+  } else if (frame.present().none()) {
+    frame.note_product();
+  }
+  touch(frame);
+}
+
+void Residency::reform(Frame& frame) {
   // It is read again in its new form, so that must be clearly better.
   constexpr double kMargin = 0.1;
   const double dense = product_shares_.dense;
   const bool has_wrong_form =
       frame.dense() ? dense == 0 || frame.rank() > dense + kMargin : frame.rank() < dense;
-  if (has_wrong_form && frame.packed() && !frame.busy()) {
-    accounts_.drop_blobs(frame, frame.cached());
-    accounts_.refile(frame);
-  }
-  return is_first;
+  if (!has_wrong_form || !frame.packed() || frame.busy()) return;
+  accounts_.drop_blobs(frame, frame.cached());
+  accounts_.refile(frame);
 }
 
 void Residency::place_in_model(Frame& frame) {
   const bool is_missing = (frame.present() - frame.small()).none();
+  if (frame.use() == Frame::Use::kProduct || frame.is_mixed()) frame.note_pointer();
   set_use(frame, Frame::Use::kPointer);
   if (is_missing && frame.held().none()) {
     if (const uint64_t interval = policy_.miss(frame); interval > 0) {
@@ -157,7 +176,7 @@ void Residency::place_in_model(Frame& frame) {
           2 * interval < cycle_ && accounts_.age_of(frame) <= shares_.ring / kFrameSize + 2;
       look_back_ = too_soon && !policy_.is_erratic() ? std::min(look_back_ + 1, kMostLookBack)
                                                      : look_back_ * 511 / 512;
-      note_interval(interval, frame.kept());
+      note_interval(frame.region, interval, frame.kept());
     }
   }
   frame.region.seen_at = policy_.now();

@@ -41,12 +41,23 @@ class Residency final : private KeepPolicy::Listener {
   void place_owned(Frame& frame, PageMask pages, bool in_stream, Time now) MEMX_LOCKED;
   void place_in_model(Frame& frame) MEMX_LOCKED;
 
+  /// The gaps among the pool's copies that the shares allow for. More are worth compacting.
+  uint64_t tolerated_gaps() const MEMX_LOCKED {
+    return std::max(kMostCacheGaps, stuck_gaps_ + kFrameSize);
+  }
+  /// Compaction could do nothing about these.
+  void tolerate_gaps(uint64_t gaps) MEMX_LOCKED { stuck_gaps_ = gaps; }
+
+  /// That many threads use buffers for products now.
+  void note_product_lanes(size_t lanes) MEMX_LOCKED {
+    product_lanes_now_ = std::max(product_lanes_now_, lanes);
+  }
   /// The frame is going to be multiplied.
   void expect_product(Frame& frame) MEMX_LOCKED;
   /// It is about to be read for that. Returns whether it belongs in the pool, and sets its form.
   bool place_product(Frame& frame) MEMX_LOCKED;
-  /// It is being multiplied. Returns whether that is the first time since it was expected.
-  bool use_in_product(Frame& frame) MEMX_LOCKED;
+  /// It is being multiplied.
+  void use_in_product(Frame& frame) MEMX_LOCKED;
   /// Whether the pages of a small tensor among matrices can stay resident by themselves.
   bool has_room_for_small() const MEMX_LOCKED {
     return accounts_.bytes_in(FrameQueue::kGuarded, Side::kModels) < budget_.limit() / 16;
@@ -63,7 +74,8 @@ class Residency final : private KeepPolicy::Listener {
  private:
   void moved(KeepPolicy::Entry& entry) MEMX_LOCKED override;
   static void set_use(Frame& frame, Frame::Use use) MEMX_LOCKED;
-  void note_interval(uint64_t interval, bool has_place) MEMX_LOCKED;
+  void note_interval(Region& model, uint64_t interval, bool has_place) MEMX_LOCKED;
+  void reform(Frame& frame) MEMX_LOCKED;
   bool is_in_use(const Region& model) const MEMX_LOCKED;
   /// What the models would take of resident memory, and how many frames they multiply.
   uint64_t model_demand() const MEMX_LOCKED;
@@ -85,6 +97,10 @@ class Residency final : private KeepPolicy::Listener {
   RecentPeak most_lanes_ MEMX_GUARDED;
   RecentPeak wanted_ahead_ MEMX_GUARDED;
   RecentPeak pool_gaps_ MEMX_GUARDED;
+  uint64_t stuck_gaps_ MEMX_GUARDED = 0;
+  /// The most since the latest division.
+  size_t product_lanes_now_ MEMX_GUARDED = 0;
+  RecentPeak product_lanes_ MEMX_GUARDED;
   uint64_t heap_stream_loads_ MEMX_GUARDED = 0;
   Time heap_streams_until_ MEMX_GUARDED;
 };

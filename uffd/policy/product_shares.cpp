@@ -6,6 +6,9 @@
 namespace memx {
 namespace {
 
+// A frame, and the blocks that aligning its reads adds.
+constexpr uint64_t kBufferBytes = kFrameSize + kFrameSize / 28;
+
 uint64_t claim_of(const Demands& others) {
   return std::min(others.models_claim, others.available / 4 * 3);
 }
@@ -31,10 +34,11 @@ bool disk_is_slow(const ProductDemands& products, double disk_rate) {
 }
 
 // Each buffer takes a frame's place, which is one more to be read on every pass.
-size_t buffers_for(uint64_t missing, uint64_t room, size_t depth) {
+size_t buffers_for(uint64_t missing, uint64_t room, size_t depth, size_t lanes) {
   constexpr uint64_t kFewest = 4;
   const uint64_t affordable = std::max(missing / 8 / kFrameSize, kFewest);
-  return std::max<size_t>(std::min({affordable, uint64_t{depth}, room / 2 / kFrameSize}), 1);
+  const uint64_t useful = std::max<uint64_t>(std::min<uint64_t>(affordable, depth), 2 * lanes);
+  return std::max<size_t>(std::min(useful, room / 2 / kBufferBytes), 1);
 }
 
 }  // namespace
@@ -43,26 +47,28 @@ ProductShares share_out_for_products(const ProductDemands& products, const Deman
   const uint64_t packed_size = std::max<uint64_t>(products.forms.packed_size, 1);
   const uint64_t dense_size = std::clamp<uint64_t>(products.forms.dense_size, 1, packed_size);
   const uint64_t wanted = products.frames * packed_size;
-  const uint64_t room = room_for(wanted, others);
-  ProductShares shares{.bytes = std::min(wanted, room),
-                       .places = room / packed_size,
+  const uint64_t room = room_for(wanted + kBufferBytes, others);
+  // The last frame to be packed needs a buffer too.
+  const uint64_t for_pool = left_after(room, kBufferBytes);
+  ProductShares shares{.bytes = std::min(wanted + kBufferBytes, room),
+                       .places = for_pool / packed_size,
                        .buffers = std::clamp<size_t>(room / 4 / kFrameSize, 1, others.depth),
                        .disk_is_slow = disk_is_slow(products, others.disk_rate)};
   // While everything fits, reads use the memory that is still free.
-  if (wanted <= room) return shares;
+  if (wanted <= for_pool) return shares;
 
   const auto frames = static_cast<double>(products.frames);
   const uint64_t size = shares.disk_is_slow ? dense_size : packed_size;
-  if (const uint64_t missing = left_after(products.frames * size, room); missing > 0) {
-    shares.buffers = buffers_for(missing, room, others.depth);
-    shares.places = left_after(room, shares.buffers * kFrameSize) / size;
+  if (const uint64_t missing = left_after(products.frames * size, for_pool); missing > 0) {
+    shares.buffers = buffers_for(missing, room, others.depth, products.lanes);
+    shares.places = left_after(room, shares.buffers * kBufferBytes) / size;
     shares.placed = static_cast<double>(shares.places) / frames;
     shares.dense = shares.disk_is_slow ? 1 : 0;
     return shares;
   }
   // A few more than it takes, since ranks are only about even.
   const double dense_frames =
-      static_cast<double>(wanted - room) / static_cast<double>(packed_size - dense_size) + 4;
+      static_cast<double>(wanted - for_pool) / static_cast<double>(packed_size - dense_size) + 4;
   shares.places = products.frames;
   shares.dense = std::min(dense_frames / frames, 1.0);
   return shares;

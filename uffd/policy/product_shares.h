@@ -18,6 +18,8 @@ struct ProductDemands {
   size_t frames = 0;
   Forms forms = {};
   size_t cores = 1;
+  /// The threads that have lately used buffers at the same time.
+  size_t lanes = 1;
   /// The answer of the time before, which stands unless it is clearly wrong.
   bool disk_was_slow = false;
 };

@@ -88,19 +88,19 @@ bool Reclaimer::is_hopeless() {
   if (spiller_.requested() || spiller_.writing()) return false;
   // By then the waiting threads' grace has run out, and what they were using can go.
   if (!starved_since_) starved_since_ = now;
-  return table_.claims() == 0 && now - *starved_since_ > 3 * Readers::kGrace;
+  return table_.claims() == 0 && !deliveries_.any_under_way() &&
+         now - *starved_since_ > 3 * Readers::kGrace;
 }
 
 bool Reclaimer::close_gaps(Lock& lock) {
   const uint64_t gaps = accounts_.cache_gaps();
-  stuck_gaps_ = std::min(stuck_gaps_, gaps);
-  if (gaps <= std::max(kMostCacheGaps, stuck_gaps_ + kFrameSize)) return false;
+  if (gaps <= residency_.tolerated_gaps()) return false;
   size_t freed = 0;
   {
     const Unlocked unlocked(lock);
     freed = pool_.compact(97, 1);
   }
-  stuck_gaps_ = freed == 0 ? gaps : 0;
+  if (freed == 0) residency_.tolerate_gaps(gaps);
   return true;
 }
 
@@ -110,6 +110,8 @@ Room Reclaimer::free_some(Lock& lock, const Need& need, Urgency urgency) {
     slots_.trim(spares - 1, need.frame_on.value_or(Node{}));
     return Room::kTryAgain;
   }
+  if (need.buffer_size > 0 && !buffers_.has_idle() && deliveries_.drop_one(0))
+    return Room::kTryAgain;
   if (close_gaps(lock)) return Room::kTryAgain;
   const Victim easy = victims_.easy(clock_.now(), urgency == Urgency::kSpeculative);
   if (easy.kind != Victim::Kind::kNone && easy.kind != Victim::Kind::kSpill)

@@ -35,8 +35,9 @@ class Reclaimer {
 
   Reclaimer(const FrameTable& table, const Budget& budget, Governor& governor, FrameSlots& slots,
             ReadBuffers& buffers, Deliveries& deliveries, Pool& pool, const Accounts& accounts,
-            Allotment& allotment, const Victims& victims, Recycler& recycler, Spiller& spiller,
-            MapRelief& map_relief, Alarm& alarm, PagerCounters& counters, const Clock& clock)
+            Residency& residency, Allotment& allotment, const Victims& victims, Recycler& recycler,
+            Spiller& spiller, MapRelief& map_relief, Alarm& alarm, PagerCounters& counters,
+            const Clock& clock)
       : table_(table),
         budget_(budget),
         governor_(governor),
@@ -45,6 +46,7 @@ class Reclaimer {
         deliveries_(deliveries),
         pool_(pool),
         accounts_(accounts),
+        residency_(residency),
         allotment_(allotment),
         victims_(victims),
         recycler_(recycler),
@@ -100,6 +102,7 @@ class Reclaimer {
   Deliveries& deliveries_;
   Pool& pool_;
   const Accounts& accounts_;
+  Residency& residency_;
   Allotment& allotment_;
   const Victims& victims_;
   Recycler& recycler_;
@@ -109,8 +112,6 @@ class Reclaimer {
   PagerCounters& counters_;
   const Clock& clock_;
   size_t storing_ MEMX_GUARDED = 0;
-  /// What the last compaction could not free.
-  uint64_t stuck_gaps_ MEMX_GUARDED = 0;
   bool refused_ MEMX_GUARDED = false;
   std::optional<Time> starved_since_ MEMX_GUARDED;
   Time next_warning_ MEMX_GUARDED;

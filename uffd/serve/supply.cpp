@@ -9,16 +9,25 @@ PageMask missing_in(const Frame& frame, PageMask pages) MEMX_LOCKED {
   return PageSources::only_in_file(frame, pages - frame.present());
 }
 
+/// This thread's. Its calls may take turns among a few files, as with adapters.
+CallOrder::Trail& trail_in(const Region& region) {
+  struct Place {
+    uint32_t region = 0;
+    CallOrder::Trail trail;
+  };
+  thread_local constinit std::array<Place, 8> places{};
+  Place& place = places.at(region.number() % places.size());
+  if (place.region != region.number()) place = {region.number(), {}};
+  return place.trail;
+}
+
 constexpr Need kDeliveryNeed{.buffer_size = Deliveries::kBufferSize, .want = Want::kReading};
 
 }  // namespace
 
 void Supply::note(const Call& call) {
-  thread_local constinit uint32_t last_region = 0;
-  thread_local constinit CallOrder::Trail trail;
   Region& region = call.region;
-  if (std::exchange(last_region, region.number()) != region.number()) trail = {};
-  if (const auto rhythm = region.calls.observe(trail, call.matrix, call.wanted.first)) {
+  if (const auto rhythm = region.calls.observe(trail_in(region), call.matrix, call.wanted.first)) {
     residency_.policy().note(*rhythm);
   }
   region.resting = false;
@@ -32,7 +41,9 @@ Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
   Deliveries::Shared delivery;
   bool may_pack = true;
   for (std::optional<Time> denied_since;;) {
-    FrameTable::wait_for_claim(lock, frame);
+    if (frame.busy())
+      table_.stall_call([&]() MEMX_LOCKED { FrameTable::wait_for_claim(lock, frame); });
+    moves_.settle(lock, frame);
     const PageMask missing = missing_in(frame, PageMask::of(call.wanted, frame.index));
     if (missing.none()) return Deliveries::Shared();
     if (!delivery || !delivery->pages().has(missing.first())) {
@@ -40,17 +51,18 @@ Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
     }
     if (delivery && delivery->arrived) return delivery;
     if (delivery) {
-      deliveries_.wait(lock, *delivery);
+      table_.stall_call([&]() MEMX_LOCKED { deliveries_.wait(lock, *delivery); });
       continue;
     }
 
+    residency_.note_product_lanes(deliveries_.count_in_use() + 1);
     allotment_.refresh();
     const bool packs = may_pack && residency_.place_product(frame);
     (void)has_free_buffer();
     const Room room =
         reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kDemand);
-    // A delivery needs less, and gives it back.
-    if (room == Room::kNoneToSpare && packs) may_pack = false;
+    // Making room may have taken this frame's own place. A delivery needs less.
+    if (packs && (room == Room::kNoneToSpare || !frame.packed())) may_pack = false;
     if (room == Room::kNoneToSpare) MEMX_TRY(reclaimer_.check_patience(denied_since));
     if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
     if (room != Room::kEnough) continue;
@@ -72,9 +84,11 @@ void Supply::leased(Lock& lock, const Call& call, PageRange pages,
                     std::span<const Deliveries::Shared> shown) {
   bool has_moved_on = false;
   call.region.for_each_frame(pages, [&](Frame& frame, PageMask) MEMX_LOCKED {
-    has_moved_on |= residency_.use_in_product(frame);
+    has_moved_on |= frame.use() != Frame::Use::kProduct && !frame.is_mixed();
+    residency_.touch(frame);
   });
   for (const Deliveries::Shared& delivery : shown) {
+    if (std::exchange(delivery->ahead, false)) ++counters_.read_ahead_hits;
     has_moved_on |= delivery->unseen == delivery->pages();
     delivery->unseen -= PageMask::of(pages, delivery->frame.index);
     has_moved_on |= delivery->unseen.none();
@@ -82,6 +96,9 @@ void Supply::leased(Lock& lock, const Call& call, PageRange pages,
   }
   allotment_.refresh();
   if (has_moved_on) read_ahead(lock, call, pages.end());
+  // Last, or read-ahead would take the room of resident frames that have lost their place by this.
+  call.region.for_each_frame(
+      pages, [&](Frame& frame, PageMask) MEMX_LOCKED { residency_.use_in_product(frame); });
 }
 
 std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size_t most) {
@@ -162,10 +179,10 @@ Room Supply::bring_ahead(Lock& lock, Piece piece, Node node) {
   const Room room =
       reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kSpeculative);
   if (room != Room::kEnough) return room;
-  ++counters_.read_ahead_frames;
   if (packs) {
     packer_.start(lock, frame, node, true);
   } else {
+    ++counters_.read_ahead_frames;
     deliveries_.start(lock, frame, piece.pages, node, true)->wanted_at = plans_;
   }
   return Room::kEnough;

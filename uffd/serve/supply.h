@@ -20,9 +20,11 @@ class Supply {
     Node node;
   };
 
-  Supply(Residency& residency, Allotment& allotment, Reclaimer& reclaimer, Packer& packer,
-         Deliveries& deliveries, PagerCounters& counters)
-      : residency_(residency),
+  Supply(FrameTable& table, Residency& residency, FrameMoves& moves, Allotment& allotment,
+         Reclaimer& reclaimer, Packer& packer, Deliveries& deliveries, PagerCounters& counters)
+      : table_(table),
+        residency_(residency),
+        moves_(moves),
         allotment_(allotment),
         reclaimer_(reclaimer),
         packer_(packer),
@@ -31,8 +33,9 @@ class Supply {
 
   /// Learns from the call, which this thread makes.
   void note(const Call& call) MEMX_LOCKED;
-  /// Returns once the first frame that is wanted has no claim. If some of the wanted pages there
-  /// are only in the file, the result has arrived with the first of those; otherwise it is null.
+  /// Returns once the first frame that is wanted is mapped or missing, with no claim. If some of
+  /// the wanted pages there are only in the file, the result has arrived with the first of those;
+  /// otherwise it is null.
   Result<Deliveries::Shared> await(Lock& lock, const Call& call) MEMX_LOCKED;
   /// Deliveries that are in a lease cannot be used again, so it must leave most to the disk.
   size_t most_in_a_lease() const MEMX_LOCKED { return 1 + residency_.product_shares().buffers / 5; }
@@ -56,7 +59,9 @@ class Supply {
   Room bring_ahead(Lock& lock, Piece piece, Node node) MEMX_LOCKED;
   bool has_free_buffer() MEMX_LOCKED;
 
+  FrameTable& table_;
   Residency& residency_;
+  FrameMoves& moves_;
   Allotment& allotment_;
   Reclaimer& reclaimer_;
   Packer& packer_;

@@ -164,6 +164,8 @@ class Frame : public KeepPolicy::Entry {
   bool passing() const MEMX_LOCKED { return passing_; }
   Use use() const MEMX_LOCKED { return use_; }
   bool for_products() const MEMX_LOCKED { return use_ >= Use::kExpected; }
+  /// Pointers and products take turns in it. It stays with the pointers, or neither would keep it.
+  bool is_mixed() const MEMX_LOCKED { return turns_ >= 4; }
   /// If it is packed(): the pool has it, or is to, in the smallest form and not the fastest.
   bool dense() const MEMX_LOCKED { return dense_; }
   Node node() const MEMX_LOCKED { return node_; }
@@ -233,6 +235,9 @@ class Frame : public KeepPolicy::Entry {
     use_ = use;
     if (use == Use::kPointer) pages_.small = {};
   }
+  /// For is_mixed(): it was loaded for a pointer after a product; it was multiplied once more.
+  void note_pointer() MEMX_LOCKED { turns_ = static_cast<uint8_t>(std::min(turns_ + 2, 8)); }
+  void note_product() MEMX_LOCKED { turns_ = static_cast<uint8_t>(std::max(turns_ - 1, 0)); }
   void set_dense(bool dense) MEMX_LOCKED { dense_ = dense; }
   void mark_small(PageMask pages) MEMX_LOCKED { pages_.small |= pages; }
   void unpin(PageMask pages) MEMX_LOCKED { pages_.pinned -= pages; }
@@ -284,6 +289,7 @@ class Frame : public KeepPolicy::Entry {
   Time prefetched_until_ MEMX_GUARDED;
   Node node_ MEMX_GUARDED = {};
   Use use_ MEMX_GUARDED = Use::kNone;
+  uint8_t turns_ MEMX_GUARDED = 0;
   bool dense_ MEMX_GUARDED = false;
   bool busy_ MEMX_GUARDED = false;
   bool huge_ MEMX_GUARDED = false;

@@ -55,6 +55,14 @@ class FrameTable {
   static void wait_for_claim(Lock& lock, const Frame& frame) MEMX_LOCKED {
     while (frame.busy()) lock.wait(frame.visitors.callers_);
   }
+  /// Counts the time that `wait` takes as a stall on the disk.
+  template <class Wait>
+  void stall_call(Wait wait) MEMX_LOCKED {
+    const Time since = clock_.now();
+    stalls_.begin_call(since);
+    wait();
+    stalls_.end_call(since, clock_.now());
+  }
   /// Until some region's last claim ends.
   void wait_for_quiet(Lock& lock) MEMX_LOCKED { lock.wait(awaiting_quiet_); }
   size_t claims() const MEMX_LOCKED { return claims_; }

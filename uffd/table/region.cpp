@@ -132,6 +132,9 @@ PerPage<Hint> Region::hints(uint64_t frame_index) const {
   for_each_extent(image_ ? tensors_ : allocations_, frame_index, [&](PageMask pages, Hint hint) {
     std::fill_n(hints.begin() + pages.first(), pages.count(), hint);
   });
+  if (const Frame* frame = find_frame(frame_index); frame && frame->for_products()) {
+    for (Hint& hint : hints) hint.packed = !frame->dense();
+  }
   return hints;
 }
 

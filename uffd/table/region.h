@@ -84,6 +84,8 @@ class Region {
   uint64_t charged MEMX_GUARDED = 0;
   /// For Residency: the policy's time at the latest miss or touch.
   std::optional<uint64_t> seen_at MEMX_GUARDED;
+  /// For Residency: the policy's time between two products of one frame, smoothed.
+  uint64_t cycle MEMX_GUARDED = 0;
   /// For Residency: its part of the sum of lanes.
   size_t lanes MEMX_GUARDED = 0;
   /// For Residency: its frames by Frame::use().

@@ -22,6 +22,8 @@ class Deliveries {
     const Frame& frame;
     PageRead read;
     bool arrived MEMX_GUARDED = false;
+    /// Read in advance, and not yet used.
+    bool ahead MEMX_GUARDED = false;
     /// The pages that no lease has shown yet.
     PageMask unseen MEMX_GUARDED = pages();
     /// For its user: when it was last foreseen or used.
@@ -40,13 +42,14 @@ class Deliveries {
 
   /// Oldest first.
   const std::list<Shared>& all() const MEMX_LOCKED { return all_; }
+  bool any_under_way() const MEMX_LOCKED;
+  /// Those that a lease shows, or that a thread waits for.
+  size_t count_in_use() const MEMX_LOCKED;
   /// One that has the page, or null.
   Shared find(const Frame& frame, size_t page) const MEMX_LOCKED;
 
   // A buffer that a lease shows is given back when that ends.
 
-  /// It must have arrived.
-  void drop(const Shared& delivery) MEMX_LOCKED { all_.remove(delivery); }
   /// One that no lease shows, and that is used up or `wanted_at` before that. False if there is
   /// none.
   bool drop_one(uint64_t stale_before) MEMX_LOCKED;

@@ -100,6 +100,13 @@ TEST_F(Diagnose, OffersNoBudgetThatIsOutOfReachOrNoHelp) {
   EXPECT_THAT(text(), HasSubstr("it all fits"));
 }
 
+TEST_F(Diagnose, AsksForThePackedSizeOfWhatIsMultiplied) {
+  totals.multiplied_bytes = totals.model_bytes;
+  EXPECT_EQ(text(), "keeping up: 5.0 GiB is multiplied from its stored form");
+  rates.stalled = rates.stalled_on_disk = 0.3;
+  EXPECT_THAT(text(), HasSubstr("a budget of 4.0 GiB would end that"));
+}
+
 TEST_F(Diagnose, KnowsTheOtherCauses) {
   machine.pressure = Pressure{.some = 0.23};
   EXPECT_THAT(text(), HasSubstr("the machine stalls for memory 23% of the time"));

@@ -37,15 +37,8 @@ size_t decoders_under(uint64_t budget) {
   return std::min<size_t>(decoders_for(budget), usable_cores());
 }
 
-// What the pager takes from a budget before it divides the rest: a frame for each decoder, and its
-// records.
-uint64_t overhead(uint64_t budget, uint64_t frames) {
-  return decoders_under(budget) * kFrameSize + frames * sizeof(Frame) +
-         std::min(format::index_size(frames * kPagesPerFrame), index_share(budget));
-}
-
 Shares shares_for(uint64_t budget, uint64_t frames) {
-  return divide_budget({.available = left_after(budget, overhead(budget, frames)),
+  return divide_budget({.available = left_after(budget, pager_overhead(budget, frames)),
                         .readers = 1,
                         .models = frames * kFrameSize});
 }
@@ -65,6 +58,11 @@ Result<double> rough_disk_rate(const Image& pages) {
 }
 
 }  // namespace
+
+uint64_t pager_overhead(uint64_t budget, uint64_t frames) {
+  return decoders_under(budget) * kFrameSize + frames * sizeof(Frame) +
+         std::min(format::index_size(frames * kPagesPerFrame), index_share(budget));
+}
 
 Forecaster::Forecaster(const Image& model, Settings settings, uint64_t spare_memory,
                        Progress progress)
@@ -118,7 +116,7 @@ Forecaster::Trial Forecaster::scale_down(double bytes_per_pass) const {
   const uint64_t frames =
       std::max(whole(real(frames_) * scale), divide_up(in_use, kFrameSize) + kFewestMissing);
   return {.frames = frames,
-          .budget = std::clamp(in_use + overhead(in_use, frames), kMinimumBudget, budget_)};
+          .budget = std::clamp(in_use + pager_overhead(in_use, frames), kMinimumBudget, budget_)};
 }
 
 Status Forecaster::run(const Image& pages, std::string_view stage, Trial& trial) const {

@@ -19,6 +19,10 @@ struct Forecast {
   double seconds = 0;
 };
 
+/// What the pager takes from a budget before it divides the rest: a frame for each decoder, and its
+/// records.
+uint64_t pager_overhead(uint64_t budget, uint64_t frames);
+
 /// Not thread-safe.
 class Forecaster {
  public:

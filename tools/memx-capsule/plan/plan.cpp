@@ -4,7 +4,7 @@
 #include "core/host/memory_facts.h"
 #include "tools/memx-capsule/commands.h"
 #include "tools/memx-capsule/interrupts.h"
-#include "tools/memx-capsule/plan/forecast.h"
+#include "tools/memx-capsule/plan/product_forecast.h"
 #include "tools/memx-capsule/plan/sample.h"
 #include "uffd/memory/spill/directories.h"
 #include "uffd/pager.h"
@@ -27,6 +27,8 @@ struct Findings {
   double seconds_in_plain_memory = 0;
   Forecast from_capsule;
   std::optional<Forecast> from_source;
+  /// For a model of BF16 matrices.
+  std::optional<Forecast> multiplied;
 
   double ratio() const { return ratio_of(source_size, capsule_size); }
   bool compression_helps() const { return ratio() >= kLeastUsefulRatio; }
@@ -92,6 +94,10 @@ Result<Findings> investigate(const Options& options, Console& console) {
   if (found.sample) {
     MEMX_ASSIGN(found.from_source, forecaster.forecast(*model, "timing the source"));
   }
+  if (const uint64_t matrices = multipliable_bytes(*model); matrices > 0) {
+    MEMX_ASSIGN(found.multiplied, forecast_products(*packed, matrices, settings,
+                                                    found.affordable / 2, console.progress()));
+  }
   MEMX_TRY(check_interrupts());
   return found;
 }
@@ -99,7 +105,8 @@ Result<Findings> investigate(const Options& options, Console& console) {
 std::vector<std::string> advice_for(const Findings& found) {
   std::vector<std::string> advice;
   if (found.fits) {
-    advice.emplace_back("the model fits in the budget, so plain mmap would do as well");
+    advice.push_back(fmt::format("the model fits in the budget, so plain mmap would do as well{}",
+                                 found.multiplied ? ", unless memx multiplies it" : ""));
   }
   if (!found.compression_helps()) {
     advice.push_back(fmt::format(
@@ -139,6 +146,11 @@ void print(const Options& options, const Findings& found, Console& console) {
                 format_duration(found.from_source->seconds));
   }
   console.say("         {} in plain memory", format_duration(found.seconds_in_plain_memory));
+  if (const std::optional<Forecast>& product = found.multiplied) {
+    console.say("multiply {} a pass, with {} in {} of memory and {} from the disk",
+                format_duration(product->seconds), format_size(product->pooled),
+                format_size(product->pool_size), format_size(product->on_disk));
+  }
 }
 
 }  // namespace
@@ -152,6 +164,7 @@ Status plan(const Options& options, Console& console) {
     advice.emplace_back(line);
   }
   const Forecast& split = found.from_capsule;
+  const std::optional<Forecast>& product = found.multiplied;
   console.record({{"source", options.path},
                   {"source_bytes", found.source_size},
                   {"capsule_bytes", found.capsule_size},
@@ -164,6 +177,10 @@ Status plan(const Options& options, Console& console) {
                   {"pass_seconds", split.seconds},
                   {"source_pass_seconds", found.from_source ? found.from_source->seconds : Json()},
                   {"memory_pass_seconds", found.seconds_in_plain_memory},
+                  {"multiply_pass_seconds", product ? product->seconds : Json()},
+                  {"multiply_pool_bytes", product ? product->pooled : Json()},
+                  {"multiply_pool_stored_bytes", product ? product->pool_size : Json()},
+                  {"multiply_disk_bytes", product ? product->on_disk : Json()},
                   {"fits", found.fits},
                   {"compression_helps", found.compression_helps()},
                   {"advice", Json::list(advice)}});
