@@ -154,7 +154,9 @@ TEST_P(Server, AnIndexFollowsTheBudgetAndNoWorkerWaitsForIt) {
 
   // One read of the index covers 64 frames. A stream fetches the next before it is needed.
   ASSERT_OK(pager->set_budget(128 * kMiB));
-  for (uint64_t frame = 128; frame < 172; ++frame) read(frame);
+  for (uint64_t page = 128 * kPagesPerFrame; page < 172 * kPagesPerFrame; ++page) {
+    touch(space->data() + page * kPageSize);
+  }
   const size_t with_next = image.records_size();
   read(200);
   EXPECT_EQ(image.records_size(), with_next);
