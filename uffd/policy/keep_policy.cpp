@@ -25,6 +25,7 @@ void KeepPolicy::move(Entry& entry, Place place) {
     entry.position_ = list_of(place).insert(list_of(place).end(), &entry);
   }
   if (from == to) return;
+  entry.lost_place_ = to == nullptr;
   if (from != nullptr) from->by_rank.erase({entry.rank_, &entry});
   if (to != nullptr) to->by_rank.insert({entry.rank_, &entry});
   listener_.moved(entry);
@@ -119,6 +120,7 @@ void KeepPolicy::look_up(Entry& entry, size_t pages) {
 
 uint64_t KeepPolicy::count_miss(Entry& entry) {
   ++clock_;
+  entry.lost_place_ = false;
   const uint64_t interval = entry.seen_at_ == 0 ? 0 : clock_ - entry.seen_at_;
   if (interval > 0) {
     count_use(entry);

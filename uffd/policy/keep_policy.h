@@ -34,6 +34,8 @@ class KeepPolicy {
     bool pooled() const { return place_ == Place::kPooled || packed(); }
     /// In the pool for products.
     bool packed() const { return place_ == Place::kPacked; }
+    /// Since its latest miss.
+    bool lost_place() const { return lost_place_; }
     /// From 0 to 1.
     double rank() const { return rank_ / 0x1p32; }
 
@@ -43,6 +45,7 @@ class KeepPolicy {
 
     uint32_t rank_;
     Place place_ = Place::kOutside;
+    bool lost_place_ = false;
     uint8_t pages_looked_up_ = 0;
     /// Recent uses, and the time in which they would have been seen.
     float uses_ = 0, watched_ = 0;

@@ -44,6 +44,15 @@ bool Visit::could_be_done(const FrameTest& is_mapped) const {
   return all_to_come(0, UINT32_MAX, std::cref(is_mapped));
 }
 
+bool Visit::ends_with_return(pid_t thread, uint32_t frame, const FrameTest& is_mapped) {
+  constexpr uint32_t kFar = 4;
+  if (lanes_.size() != 1 || lanes_[0].thread != thread || lanes_[0].run < 2) return false;
+  const uint32_t last = lanes_[0].frame;
+  if (frame + kFar > last || !all_to_come(last, UINT32_MAX, std::cref(is_mapped))) return false;
+  gaps_.erase(gaps_.begin(), gap_from(gaps_, last));
+  return true;
+}
+
 void Visit::list_rest(std::vector<uint32_t>& frames) const {
   for (const Gap& gap : gaps_) {
     for (uint32_t frame = gap.next; frame < gap.end; ++frame) frames.push_back(frame);
