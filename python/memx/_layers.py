@@ -63,7 +63,9 @@ def adopt(module: nn.Module) -> None:
             continue
         if id(layer) not in _weights:
             weakref.finalize(layer, _weights.pop, id(layer)).atexit = False
-        _weights[id(layer)] = _Weight(is_multiplied=id(layer._parameters.get("weight")) in multiplied)
+        _weights[id(layer)] = _Weight(
+            is_multiplied=id(layer._parameters.get("weight")) in multiplied
+        )
     _patching.wrap("torch.nn", "Linear.forward", _wrap_linear)
     _patching.wrap("torch.nn", "Embedding.forward", _wrap_embedding)
 
@@ -156,7 +158,11 @@ def _strides_of(inputs: Tensor) -> tuple[int, ...]:
     Of the stride of a batch of one, PyTorch asks only whether it continues the other dimensions.
     """
     strides = inputs.stride()
-    if len(strides) == 3 and len(inputs) == 1 and strides[0] > (whole := strides[1] * inputs.shape[1]):
+    if (
+        len(strides) == 3
+        and len(inputs) == 1
+        and strides[0] > (whole := strides[1] * inputs.shape[1])
+    ):
         return (2 * whole, *strides[1:])
     return strides
 

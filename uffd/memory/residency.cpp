@@ -174,7 +174,8 @@ void Residency::place_in_model(Frame& frame) {
     const bool had_place = frame.lost_place();
     if (const uint64_t interval = policy_.miss(frame); interval > 0) {
       constexpr double kMostLookBack = 8;
-      const bool too_soon = !had_place && 2 * interval < cycle_ && interval <= shares_.ring / kFrameSize + 2;
+      const bool too_soon =
+          !had_place && 2 * interval < cycle_ && interval <= shares_.ring / kFrameSize + 2;
       look_back_ = too_soon && !policy_.is_erratic() ? std::min(look_back_ + 1, kMostLookBack)
                                                      : look_back_ * 511 / 512;
       note_interval(frame.region, interval, frame.kept());

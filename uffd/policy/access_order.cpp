@@ -247,7 +247,8 @@ class AccessOrder::Observation {
 
   /// Notes the fault in the visit. Returns the thread's team, which may be a new one.
   Team& step(Team& team) {
-    const bool returns = team.here.visit.ends_with_return(sighting_.thread, frame_, usable_since(team.here.since));
+    const bool returns =
+        team.here.visit.ends_with_return(sighting_.thread, frame_, usable_since(team.here.since));
     if (returns && !go_on(team)) jump(team);
     const Step step = take_step(team);
     if (step == Step::kMetNeighbour || step == Step::kCameAgain) return step_again(team, step);

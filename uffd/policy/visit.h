@@ -46,8 +46,8 @@ class Visit {
   /// Notes a fault. Adds to `passed` the frames that the thread must have used on its way.
   Step step(pid_t thread, uint32_t frame, const FrameTest& is_mapped,
             std::vector<uint32_t>& passed);
-  /// Ends the visit if its only thread has read on to the end, and is now at `frame`, far before that.
-  /// Otherwise what lay before the thread's first fault would be taken for still to come.
+  /// Ends the visit if its only thread has read on to the end, and is now at `frame`, far before
+  /// that. Otherwise what lay before the thread's first fault would be taken for still to come.
   bool ends_with_return(pid_t thread, uint32_t frame, const FrameTest& is_mapped);
   /// Whether the rest could have been used without a fault.
   bool could_be_done(const FrameTest& is_mapped) const;

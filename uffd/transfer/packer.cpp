@@ -129,7 +129,8 @@ Forms Packer::forms() const {
   // A disk's first reads are its slowest, and a wrong choice of form means packing all again.
   const bool is_settled = packed_.pages + dense_.pages >= 64 * kPagesPerFrame;
   const Forms usual;
-  return {size_of(packed_, usual.packed_size), size_of(dense_, usual.dense_size), is_settled ? dense_rate_ : 0};
+  return {size_of(packed_, usual.packed_size), size_of(dense_, usual.dense_size),
+          is_settled ? dense_rate_ : 0};
 }
 
 }  // namespace memx
