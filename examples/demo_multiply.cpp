@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstring>
 #include <future>
+#include <vector>
 
 #include "capsule/printable.h"
 #include "core/host/cores.h"

@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import importlib
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -17,17 +19,26 @@ PROMPT_TOKENS = 16
 
 
 @dataclasses.dataclass(frozen=True)
+class Work:
+    """A round is `steps` calls of the model, each with `batch` rows of `length` tokens."""
+
+    batch: int = 1
+    length: int = 1
+    steps: int = 6
+
+
+@dataclasses.dataclass(frozen=True)
 class Setup:
-    kind: str  # "ram", "accelerate", "writable" or "read-only"
+    kind: str  # "ram", "mapped", "accelerate", "memopro", "memx", "paged" or "paged read-only"
     path: Path
     budget: int
     threads: int
-    tokens: int
+    work: Work = Work()
 
 
 @dataclasses.dataclass(frozen=True)
 class Round:
-    """Per token, but for the digest and the peak."""
+    """Per step, but for the digest and the peak."""
 
     seconds: float
     disk_bytes: float
@@ -39,12 +50,15 @@ class Round:
 
 def _load(setup: Setup) -> Any:
     auto: Any = transformers.AutoModelForCausalLM
-    if setup.kind == "ram":
+    if setup.kind in ("ram", "mapped"):
         model = auto.from_pretrained(setup.path)
         # transformers leaves the weights mapped from their file.
-        for parameter in model.parameters():
+        for parameter in model.parameters() if setup.kind == "ram" else ():
             parameter.data = parameter.data.clone()
         return model
+    if setup.kind == "memopro":
+        streaming = importlib.import_module("memopro.rt.torch")
+        return streaming.stream_model(setup.path, budget=f"{setup.budget >> 20}MiB")
     if setup.kind == "accelerate":
         return auto.from_pretrained(
             setup.path,
@@ -52,44 +66,61 @@ def _load(setup: Setup) -> Any:
             max_memory={"cpu": setup.budget},
             offload_folder=setup.path / "offload",
         )
-    return memx.from_pretrained(setup.path, budget=setup.budget, writable=setup.kind == "writable")
+    os.environ["MEMX_MULTIPLY"] = "on" if setup.kind == "memx" else "off"
+    writable = setup.kind != "paged read-only"
+    return memx.from_pretrained(setup.path, budget=setup.budget, writable=writable)
 
 
-def _decode(model: Any, setup: Setup, prompt: Any) -> Round:
-    """Greedy decoding after the prompt, whose cache is left as it was."""
-    cache, logits = prompt.past_key_values, prompt.logits
-    digest, seconds = hashlib.sha256(), 0.0
-    before, disk_before = memx.stats(), bytes_read()
-    for _ in range(setup.tokens):
-        if setup.kind == "accelerate":
-            drop_from_page_cache(setup.path)
-        start = time.perf_counter()
-        logits = model(logits[:, -1:].argmax(-1), cache=cache).logits
-        seconds += time.perf_counter() - start
-        digest.update(logits.view(torch.uint8).numpy())
-    after = memx.stats()
-    cache.crop(-setup.tokens)
-    return Round(
-        seconds / setup.tokens,
-        (bytes_read() - disk_before) / setup.tokens,
-        (after.faults - before.faults) / setup.tokens,
-        (after.stall_nanoseconds - before.stall_nanoseconds) / 1e9 / setup.tokens,
-        after.peak_used_bytes,
-        digest.hexdigest(),
-    )
+def _tokens(batch: int, length: int) -> torch.Tensor:
+    return torch.arange(100, 100 + batch * length).view(batch, length)
+
+
+def _digest(logits: torch.Tensor) -> bytes:
+    return hashlib.sha256(logits.view(torch.uint8).numpy()).digest()
 
 
 class _Session:
     def __init__(self, setup: Setup) -> None:
         torch.set_num_threads(setup.threads)
         self._setup = setup
+        start = time.perf_counter()
         self._model = _load(setup)
+        prompt = _tokens(setup.work.batch, max(PROMPT_TOKENS // setup.work.batch, 1))
         with torch.inference_mode():
-            self._prompt = self._model(torch.arange(100, 100 + PROMPT_TOKENS)[None])
+            self._prompt = self._model(prompt, logits_to_keep=1)
+        self._first_seconds = time.perf_counter() - start
 
-    def decode(self) -> Round:
+    def first_token(self) -> tuple[float, bytes]:
+        """The time from the start of loading, and the logits' digest."""
+        return self._first_seconds, _digest(self._prompt.logits)
+
+    def run(self) -> Round:
         with torch.inference_mode():
-            return _decode(self._model, self._setup, self._prompt)
+            return self._run()
+
+    def _run(self) -> Round:
+        """Greedy decoding after the prompt, whose cache is left as it was."""
+        work, cache, logits = self._setup.work, self._prompt.cache, self._prompt.logits
+        digests, seconds = b"", 0.0
+        before, disk_before = memx.stats(), bytes_read()
+        for _ in range(work.steps):
+            if self._setup.kind in ("accelerate", "memopro"):
+                drop_from_page_cache(self._setup.path)
+            tokens = logits.argmax(-1) if work.length == 1 else _tokens(work.batch, work.length)
+            start = time.perf_counter()
+            logits = self._model(tokens, cache=cache, logits_to_keep=1).logits
+            seconds += time.perf_counter() - start
+            digests += _digest(logits)
+        after = memx.stats()
+        cache.crop(-work.steps * work.length)
+        return Round(
+            seconds / work.steps,
+            (bytes_read() - disk_before) / work.steps,
+            (after.faults - before.faults) / work.steps,
+            (after.stall_nanoseconds - before.stall_nanoseconds) / 1e9 / work.steps,
+            after.peak_used_bytes,
+            digests.hex(),
+        )
 
 
 class Contender(Worker):
@@ -98,5 +129,5 @@ class Contender(Worker):
         self.rounds: list[Round] = []
 
     def run(self) -> Round:
-        result: Round = self.call("decode")
+        result: Round = self.call("run")
         return result

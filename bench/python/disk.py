@@ -1,8 +1,10 @@
 """The page cache and the disk, as the benchmarks see them."""
 
+import mmap
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 
@@ -24,6 +26,18 @@ def bytes_read() -> int:
     """From disks, by this process."""
     fields = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
     return int(fields["read_bytes"])
+
+
+def direct_read_rate(path: Path) -> float:
+    """In bytes a second, into huge pages, with nothing else to do."""
+    buffer = mmap.mmap(-1, 16 << 20, flags=mmap.MAP_PRIVATE)
+    buffer.madvise(mmap.MADV_HUGEPAGE)
+    buffer.write(bytes(len(buffer)))
+    with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
+        start = time.perf_counter()
+        while file.readinto(buffer) == len(buffer):
+            pass
+        return file.tell() / (time.perf_counter() - start)
 
 
 def build_capsule(source: Path, capsule: Path, *options: str) -> Path:

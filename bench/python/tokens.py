@@ -1,4 +1,4 @@
-"""Tokens per second under a budget, against plain RAM and against accelerate's disk offload.
+"""Tokens per second under a budget, against plain RAM, accelerate's disk offload and memopro.
 
 Contenders take turns, round by round. A ratio is the median of the rounds' ratios, and every
 round's logits must equal those from plain RAM.
@@ -7,6 +7,7 @@ round's logits must equal those from plain RAM.
 import argparse
 import dataclasses
 import logging
+import operator
 import os
 import shutil
 import statistics
@@ -14,41 +15,51 @@ import sys
 from pathlib import Path
 
 import huggingface_hub
+import torch
 import transformers
-from contenders import Contender, Setup
-from disk import build_capsule, drop_from_page_cache, scratch_folder
+from contenders import Contender, Setup, Work
+from disk import build_capsule, direct_read_rate, drop_from_page_cache, scratch_folder
 
 MIB = 1 << 20
 SOURCES = {"capsule": "model.memx", "safetensors": "model.safetensors"}
-MODES = ["writable", "read-only"]
+PEERS = ("accelerate", "memopro")
+FIRST_TOKEN = "first-token"
+# Below this the disk sets the pace, and the target is in its terms.
+LEAST_IN_MEMORY = 0.7
+REFERENCE = "capsule at 80%"
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     share: float
-    spare_cores: int
     targets: str
+    work: Work = dataclasses.field(default_factory=Work)
 
 
+FASTER = "1.5 of RAM with AVX2, and 1.1 where PyTorch has BF16 instructions"
+BY_THE_DISK = "at most 1.25 of the bound; 1.3 of accelerate"
+LARGE = {"batch-8": Work(8, steps=2), "batch-64": Work(64, steps=1), "prompt": Work(1, 512, 1)}
 CASES = {
-    "fits": Case(2.0, 0, "0.97 of RAM"),
-    "80-spare": Case(0.8, 1, "0.8 of RAM; ahead of accelerate; writable 0.8 of read-only"),
-    "80-busy": Case(0.8, 0, "0.45 of RAM; ahead of accelerate; writable 0.8 of read-only"),
-    "25-spare": Case(0.25, 1, "1.3 of accelerate; writable 0.8 of read-only"),
-    "25-busy": Case(0.25, 0, "1.3 of accelerate; writable 0.8 of read-only"),
+    "fits": Case(2.0, f"{FASTER}; paged 0.97"),
+    "80": Case(0.8, f"{FASTER}; paged 0.45, and 0.8 of read-only"),
+    "70": Case(0.7, "1.1 of RAM"),
+    "50": Case(0.5, BY_THE_DISK),
+    "25": Case(0.25, BY_THE_DISK),
+    "10": Case(0.1, "no cliff"),
+    **{f"{name}-fits": Case(2.0, "0.97 of RAM", work) for name, work in LARGE.items()},
+    **{f"{name}-80": Case(0.8, "0.9 of RAM", work) for name, work in LARGE.items()},
 }
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub name or a folder")
-    add("--case", nargs="+", choices=CASES, default=list(CASES))
+    add("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a hub name or a folder")
+    add("--case", nargs="+", choices=[*CASES, FIRST_TOKEN], default=[*CASES, FIRST_TOKEN])
     add("--source", nargs="+", choices=SOURCES, default=list(SOURCES))
-    add("--mode", nargs="+", choices=MODES, default=MODES)
-    add("--no-accelerate", action="store_true")
+    add("--no-peers", action="store_true", help="nor memx without its multiply")
     add("--rounds", type=int, default=5, help="timed rounds, after one to warm up")
-    add("--tokens", type=int, default=6, help="in each round")
+    add("--threads", type=int, default=torch.get_num_threads(), help="PyTorch's")
     return parser.parse_args()
 
 
@@ -63,17 +74,20 @@ def find_model(name: str) -> Path:
         sys.exit(0)
 
 
-def prepare(model: Path, scratch: Path, with_accelerate: bool) -> None:
-    """accelerate gets a copy of its own, since pages that others have mapped cannot be dropped."""
+def prepare(model: Path, scratch: Path) -> None:
+    """The peers get a copy of their own, since pages that others have mapped cannot be dropped."""
     shutil.copy(model / "config.json", scratch)
     weights = model / SOURCES["safetensors"]
     (scratch / weights.name).symlink_to(weights.resolve())
     build_capsule(weights, scratch / SOURCES["capsule"])
-    if with_accelerate:
-        (scratch / "accelerate").mkdir()
-        for path in (model / "config.json", weights):
-            shutil.copy(path, scratch / "accelerate")
-        drop_from_page_cache(scratch / "accelerate")
+    (scratch / "peers").mkdir()
+    for path in (model / "config.json", weights):
+        shutil.copy(path, scratch / "peers")
+    drop_from_page_cache(scratch / "peers")
+
+
+def budget_for(share: float, scratch: Path) -> int:
+    return int((scratch / SOURCES["safetensors"]).stat().st_size * share)
 
 
 def speedup(contender: Contender, baseline: Contender | None) -> str:
@@ -83,14 +97,14 @@ def speedup(contender: Contender, baseline: Contender | None) -> str:
     return f"{statistics.median(theirs.seconds / ours.seconds for ours, theirs in pairs):.2f}"
 
 
-def report(contenders: dict[str, Contender]) -> None:
-    row = "  {:<22}{:>9}{:>15}{:>8}{:>14}{:>13}{:>10}{:>8}{:>10}{:>10}".format
-    ratios = ("of RAM", "of accelerate", "of read-only")
+def report(contenders: dict[str, Contender], work: Work) -> None:
+    row = "  {:<22}{:>9}{:>15}{:>8}{:>14}{:>12}{:>10}{:>8}{:>10}{:>10}".format
+    ratios = ("of RAM", "of accelerate", "of memopro")
     print(row("", "tokens/s", "range", *ratios, "disk MiB", "faults", "stall ms", "peak MiB"))
     for name, contender in contenders.items():
         rounds = contender.rounds
-        speeds = [1 / each.seconds for each in rounds]
-        baselines = ("RAM", "accelerate", name.replace("writable", "read-only"))
+        speeds = [work.batch * work.length / each.seconds for each in rounds]
+        baselines = ("RAM", *PEERS)
         pager = [
             f"{statistics.median(each.faults for each in rounds):.0f}",
             f"{statistics.median(each.stall_seconds for each in rounds) * 1000:.1f}",
@@ -109,34 +123,84 @@ def report(contenders: dict[str, Contender]) -> None:
         )
 
 
+def report_bound(contenders: dict[str, Contender], scratch: Path, budget: int) -> None:
+    """The time at 80%, or the disk's for the stored bytes beyond the budget, if that is longer."""
+    for source, file in SOURCES.items():
+        if source not in contenders:
+            continue
+        rate = statistics.median(direct_read_rate(scratch / file) for _ in range(5))
+        on_disk = max((scratch / file).stat().st_size - budget, 0) / rate
+        pairs = zip(contenders[source].rounds, contenders[REFERENCE].rounds, strict=True)
+        ratio = statistics.median(
+            ours.seconds / max(at_80.seconds, on_disk) for ours, at_80 in pairs
+        )
+        print(f"  {source}: {ratio:.2f} of the bound, with direct reads at {rate / 1e9:.1f} GB/s")
+
+
+def setups_for(case: Case, scratch: Path, arguments: argparse.Namespace) -> dict[str, Setup]:
+    ram = Setup("ram", scratch, budget_for(case.share, scratch), arguments.threads, case.work)
+
+    def like_ram(kind: str, name: str) -> Setup:
+        return dataclasses.replace(ram, kind=kind, path=scratch / name)
+
+    setups = {"RAM": ram, **{name: like_ram("memx", SOURCES[name]) for name in arguments.source}}
+    if case.share < LEAST_IN_MEMORY:
+        capsule = like_ram("memx", SOURCES["capsule"])
+        setups[REFERENCE] = dataclasses.replace(capsule, budget=budget_for(0.8, scratch))
+    if case.work == Work() and not arguments.no_peers:
+        setups |= {
+            kind: like_ram(kind, SOURCES["capsule"]) for kind in ("paged", "paged read-only")
+        }
+        setups |= {kind: like_ram(kind, "peers") for kind in PEERS if 0.2 < case.share < 1}
+    return setups
+
+
 def run_case(name: str, scratch: Path, arguments: argparse.Namespace) -> None:
     case = CASES[name]
-    budget = int((scratch / SOURCES["safetensors"]).stat().st_size * case.share)
-    threads = max(len(os.sched_getaffinity(0)) - case.spare_cores, 1)
-    print(f"\n{name}: budget {budget / MIB:.0f} MiB, {threads} PyTorch thread(s)")
-    print(f"  targets: {case.targets}", flush=True)
-
-    plans = {"RAM": ("ram", scratch)}
-    if case.share < 1 and not arguments.no_accelerate:
-        plans["accelerate"] = ("accelerate", scratch / "accelerate")
-    for source in arguments.source:
-        for mode in arguments.mode:
-            plans[f"{source} {mode}"] = (mode, scratch / SOURCES[source])
-
-    contenders = {}
-    for label, (kind, path) in plans.items():
-        contenders[label] = Contender(label, Setup(kind, path, budget, threads, arguments.tokens))
-    expected = contenders["RAM"].run().logits_digest
+    budget = budget_for(case.share, scratch)
+    print(f"\n{name}: budget {budget / MIB:.0f} MiB\n  targets: {case.targets}", flush=True)
+    setups = setups_for(case, scratch, arguments)
+    contenders = {label: Contender(label, setup) for label, setup in setups.items()}
+    for contender in contenders.values():
+        contender.wait_until_ready()
+    expected = None
     for timed in [False] + [True] * arguments.rounds:
         for contender in contenders.values():
             result = contender.run()
+            expected = expected or result.logits_digest
             if result.logits_digest != expected:
                 sys.exit(f"{name}: the logits of {contender.name} differ from those in plain RAM")
             if timed:
                 contender.rounds.append(result)
     for contender in contenders.values():
         contender.stop()
-    report(contenders)
+    report(contenders, case.work)
+    if REFERENCE in contenders:
+        report_bound(contenders, scratch, budget)
+
+
+def run_first_token(scratch: Path, arguments: argparse.Namespace) -> None:
+    print(f"\n{FIRST_TOKEN}: loading and a short prompt, in a new process, with nothing cached")
+    print("  targets: 1.2 of transformers, from a capsule", flush=True)
+    budget = budget_for(2.0, scratch)
+    setups = {"transformers": Setup("mapped", scratch / "peers", budget, arguments.threads)}
+    for name in arguments.source:
+        setups[name] = Setup("memx", scratch / SOURCES[name], budget, arguments.threads)
+    times: dict[str, list[float]] = {name: [] for name in setups}
+    digests = set()
+    for _ in range(arguments.rounds):
+        for name, setup in setups.items():
+            drop_from_page_cache(scratch)
+            contender = Contender(name, setup)
+            seconds, digest = contender.call("first_token")
+            contender.stop()
+            times[name].append(seconds)
+            digests.add(digest)
+    if len(digests) > 1:
+        sys.exit(f"{FIRST_TOKEN}: the logits differ")
+    for name, ours in times.items():
+        ratio = statistics.median(map(operator.truediv, times["transformers"], ours))
+        print(f"  {name:<22}{statistics.median(ours):6.2f} s{ratio:8.2f} of transformers")
 
 
 def main() -> None:
@@ -146,12 +210,17 @@ def main() -> None:
     model = find_model(arguments.model)
     # Imported here once, and not again in each contender.
     getattr(transformers, transformers.AutoConfig.from_pretrained(model).architectures[0])
-    print(f"{arguments.model}: medians of {arguments.rounds} rounds of {arguments.tokens} tokens")
-    print("Disk reads, faults and stalls are per token.")
-    with scratch_folder() as scratch:
-        prepare(model, Path(scratch), not arguments.no_accelerate)
+    print(f"{arguments.model}: medians of {arguments.rounds} rounds, {arguments.threads} threads")
+    print("Disk reads, faults and stalls are per call of the model.")
+    print('"paged" is memx from the capsule with MEMX_MULTIPLY=off.')
+    with scratch_folder() as folder:
+        scratch = Path(folder)
+        prepare(model, scratch)
         for name in arguments.case:
-            run_case(name, Path(scratch), arguments)
+            if name == FIRST_TOKEN:
+                run_first_token(scratch, arguments)
+            else:
+                run_case(name, scratch, arguments)
 
 
 if __name__ == "__main__":

@@ -26,8 +26,11 @@ suites += {
   'multiply_api': {
     'sources': files('multiply_test.cpp'),
     'dependencies': [memx_dep, capsule_dep],
-    'depends': [decode_layers],
-    'env': {'MEMX_TEST_DECODE_LAYERS': decode_layers.full_path()},
+    'depends': [decode_layers, demo_multiply],
+    'env': {
+      'MEMX_TEST_DECODE_LAYERS': decode_layers.full_path(),
+      'MEMX_TEST_DEMO': demo_multiply.full_path(),
+    },
   },
 }
 suites += {'limits': {'sources': files('limits_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}

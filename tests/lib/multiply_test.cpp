@@ -214,6 +214,24 @@ TEST_P(Multiply, CopyTakesARangeAnywhere) {
   });
 }
 
+TEST_P(Multiply, AMatrixThatIsCopiedOutStaysInThePackedForm) {
+  run([&] {
+    ASSERT_OK(call(memx_set_budget(256 * kMiB)));
+    const OpenModel model = open_model(files.source);
+    const Bf16* matrix = values_of(model, files.large);
+    const size_t size = 2 * files.large.values.size();
+    Values copy(size / 2);
+    ASSERT_OK(call(memx_copy_matrix(matrix, size, copy.data())));
+    EXPECT_TRUE(copy == files.large.values);
+    EXPECT_EQ(counters().resident_bytes, 0U);
+    EXPECT_NEAR(static_cast<double>(counters().pool_bytes), 0.755 * static_cast<double>(size),
+                3 * kMiB);
+    EXPECT_THAT(call(memx_pack(matrix, size)),
+                FailsWith(EINVAL, "not inside a managed allocation"));
+    EXPECT_THAT(call(memx_pack(copy.data(), size)), FailsWith(EINVAL, "not inside"));
+  });
+}
+
 TEST_P(Multiply, SeesStoresWhereverTheirPagesHaveGone) {
   run([&] {
     const OpenModel model = open_model(files.packed, MEMX_MODEL_WRITABLE);
@@ -375,6 +393,16 @@ TEST(MultiplyOrder, IsFastWhereTheCpuHasItsInstructions) {
   EXPECT_EQ(memx_order_is_fast(MEMX_ORDER_PAIRS), set == "avx512-bf16");
   EXPECT_EQ(memx_order_is_fast(MEMX_ORDER_CHAIN), set == "avx512-bf16");
   EXPECT_EQ(memx_order_is_fast(3), 0);
+}
+
+TEST(MultiplyExample, TheDemoTakesThreeQuartersOfTheSize) {
+  const ScratchDir dir;
+  const std::string command =
+      fmt::format(R"("$MEMX_TEST_DEMO" '{}' >'{}' 2>&1)", Files::get().tiered, dir / "output");
+  EXPECT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
+  EXPECT_THAT(must(text::read(dir / "output")),
+              testing::ContainsRegex(
+                  "4 matrices .* (7[5-9]|8[0-4]).[0-9]% of their size.*every result is equal"));
 }
 
 TEST(MultiplyExample, DecodesThroughAStackOfLayersOnThreeThreads) {

@@ -8,10 +8,21 @@ import io
 import subprocess
 import weakref
 
+import peft
 import pytest
 import safetensors.torch
 import torch
-from models import MIB, PROMPT, SMOLLM, folder_of, plain, size_of
+from models import (
+    MIB,
+    PROMPT,
+    SMOLLM,
+    folder_of,
+    load_plain,
+    logits_of,
+    plain,
+    size_of,
+    small_model,
+)
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -209,14 +220,15 @@ def test_a_layer_stays_an_ordinary_one():
 
 @torch.no_grad()
 def test_an_embedding_reads_only_its_rows():
-    ordinary, managed = twins(lambda: nn.Embedding(5000, 576))
+    ordinary, managed = twins(lambda: nn.Embedding(16000, 576))
+    memx.set_budget("16MiB")
     paths, faults = Paths(), memx.stats().faults
     indices = torch.tensor([[4999, 14, 0], [14, 14, 2500]])
     for wanted in indices, indices.t(), indices.int(), indices[0, 0]:
         assert_same_bits(managed(wanted), ordinary(wanted))
     assert (paths.taken(), memx.stats().faults) == ({"rows"}, faults)
-    assert_same_bits(managed(torch.arange(5000)), ordinary.weight)
-    for wrong in -1, 5000:
+    assert_same_bits(managed(torch.arange(16000)), ordinary.weight)
+    for wrong in -1, 16000:
         with pytest.raises(IndexError):
             managed(torch.tensor([wrong]))
 
@@ -267,3 +279,41 @@ def test_a_real_model_with_a_tied_head_pages_none_of_its_matrices():
     paths = Paths()
     assert_a_real_model_generates_alike(64 * MIB)
     assert paths.taken() == {"multiplied", "rows"}
+
+
+@pytest.mark.usefixtures("without_onednn")
+def test_a_real_model_stays_packed_in_four_fifths_of_its_size():
+    model = memx.from_pretrained(folder_of(SMOLLM), budget=size_of(SMOLLM) * 82 // 100)
+    for _ in range(3):
+        logits_of(model)
+    before = memx.stats()
+    assert torch.equal(logits_of(model), logits_of(plain(SMOLLM)))
+    after = memx.stats()
+    assert (after.faults, after.disk_read_bytes) == (before.faults, before.disk_read_bytes)
+
+
+@pytest.mark.usefixtures("without_onednn")
+def test_manage_packs_linear_layers_at_once():
+    before = memx.stats()
+    layer = memx.manage(nn.Linear(4096, 4096, bias=False, dtype=BF16))
+    after = memx.stats()
+    assert after.resident_bytes <= before.resident_bytes
+    assert after.pool_bytes - before.pool_bytes == pytest.approx(
+        0.75 * layer.weight.nbytes, abs=2 * MIB
+    )
+
+
+@pytest.mark.usefixtures("without_onednn")
+def test_peft_trains_applies_and_merges_an_adapter_as_on_a_plain_model(tmp_path):
+    small_model().to(BF16).save_pretrained(tmp_path)
+    results = []
+    for model in load_plain(tmp_path), memx.from_pretrained(tmp_path, budget="16MiB"):
+        torch.manual_seed(1)
+        config = peft.LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+        adapted = peft.get_peft_model(model, config).eval()
+        adapted(PROMPT, labels=PROMPT).loss.backward()
+        gradients = [each.grad for each in adapted.parameters() if each.requires_grad]
+        paths = Paths()
+        results.append([*gradients, logits_of(adapted), logits_of(adapted.merge_and_unload())])
+    assert "multiplied" in paths.taken()
+    assert all(torch.equal(theirs, ours) for theirs, ours in zip(*results, strict=True))

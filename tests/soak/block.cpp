@@ -89,7 +89,12 @@ class ModelBlock final : public Block {
   }
 
   void copy(Range range, std::byte* out) const override {
-    require(memx_model_copy(model_, at(range), range.size, out), "memx_model_copy");
+    // The second takes the path of a multiply.
+    if (range.size % 2 == 0) {
+      require(memx_model_copy(model_, at(range), range.size, out), "memx_model_copy");
+    } else {
+      require(memx_copy_matrix(at(range), range.size, out), "memx_copy_matrix");
+    }
   }
 
   void prefetch(Range range) const override {

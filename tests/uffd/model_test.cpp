@@ -90,6 +90,38 @@ TEST_P(Model, RowsComeAsPagesAndALaterScanAsWholeFrames) {
   expect_within_budget();
 }
 
+TEST_P(Model, AScanInTwoPlacesOrBackwardsIsNotTakenForLookUps) {
+  constexpr size_t kPages = 32 * kPagesPerFrame;
+  write_generated_model(dir / "table.safetensors", {{"table", kPages * kPageSize}});
+  start(32 * kMiB);
+  const auto faults_of = [&](auto page_at) {
+    const OpenModel table(*pager, dir / "table.safetensors");
+    const uint64_t before = pager->stats().faults;
+    for (size_t i = 0; i < kPages; ++i) touch(table.space->data() + page_at(i) * kPageSize);
+    return pager->stats().faults - before;
+  };
+  EXPECT_LT(faults_of([](size_t i) { return i / 2 + i % 2 * (kPages / 2); }), kPages / 16);
+  EXPECT_LT(faults_of([](size_t i) { return kPages - 1 - i; }), kPages / 16);
+}
+
+TEST_P(Model, ALoneReaderOfOneTensorReadsNoFrameTwiceInAPass) {
+  constexpr size_t kSize = 96 * kMiB;
+  write_generated_model(dir / "table.safetensors", {{"table", kSize}});
+  start(64 * kMiB);
+  const OpenModel table(*pager, dir / "table.safetensors");
+  const auto pass = [&] {
+    for (size_t at = 0; at < kSize; at += kPageSize) touch(table.space->data() + at);
+  };
+  for (int settling = 0; settling < 6; ++settling) pass();
+  constexpr size_t kPasses = 10;
+  const PagerStats before = pager->stats();
+  for (size_t i = 0; i < kPasses; ++i) pass();
+  const uint64_t guesses = pager->stats().read_ahead_frames - before.read_ahead_frames;
+  const uint64_t hits = pager->stats().read_ahead_hits - before.read_ahead_hits;
+  EXPECT_GE(hits + kPasses, guesses);
+  EXPECT_GE(hits, kPasses * (kSize - 64 * kMiB) / kFrameSize);
+}
+
 TEST_P(Model, ThirtyTwoThreadsThatSplitEachTensorAreReadAheadForAsOne) {
   constexpr size_t kThreads = 32;
   start(40 * kMiB);

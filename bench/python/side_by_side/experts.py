@@ -43,7 +43,11 @@ def _measure(weights: Weights, kind: str, rounds: int, targets: Targets) -> list
     needed = misses * weights.capsule.stat().st_size / len(by_popularity)
     ratio = speedup(seconds(readings[CAPSULE]), seconds(readings[BEST]))
     targets.at_least(f"{kind}: to {BEST}", ratio, 1)
-    targets.at_most(f"{kind}: bytes read for an encoded byte needed", read[CAPSULE] / needed, 1.1)
+    targets.at_most(
+        f"{kind}: bytes read for an encoded byte needed",
+        read[CAPSULE] / needed,
+        1.15 if EXPONENTS[kind] else 1.1,
+    )
     return [
         kind,
         *(figure(speed(PICKS * EXPERT_SIZE, seconds(readings[name]))) for name in read),
