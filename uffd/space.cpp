@@ -156,6 +156,7 @@ Result<uint64_t> Space::recompress(PageRange pages, uint8_t effort) {
 
 void Space::sleep(PageRange pages, Depth depth) {
   Lock lock(mutex_);
+  prefetcher_.cancel(*region_, pages);
   compressor_.sleep(lock, *region_, pages, depth == Depth::kPool);
 }
 

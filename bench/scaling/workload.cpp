@@ -87,8 +87,7 @@ Status Workload::load(Time deadline) {
   MEMX_TRY(open());
   MEMX_TRY(list_matrices());
   MEMX_TRY(allocate());
-  // Sleep pools only what is resident, so for a while there must be room for both.
-  MEMX_TRY(called(memx_set_budget(2 * plain_.size() + 256 * kMiB)));
+  MEMX_TRY(called(memx_set_budget(plain_.size() + 256 * kMiB)));
   size_t loaded = 0;
   do {
     Matrix& matrix = matrices_[loaded];
@@ -101,7 +100,9 @@ Status Workload::load(Time deadline) {
   for (const Matrix& matrix : matrices_) {
     MEMX_TRY(called(memx_model_release(model_.get(), matrix.managed, matrix.size())));
   }
-  return called(memx_model_sleep(model_.get(), MEMX_SLEEP_POOL));
+  // What is resident would be multiplied where it is, and not packed.
+  MEMX_TRY(called(memx_model_sleep(model_.get(), MEMX_SLEEP_DISK)));
+  return run(Source::kStored, static_cast<unsigned>(desks_.size()), Time::max()).status();
 }
 
 Status Workload::reopen(uint64_t budget) {

@@ -80,7 +80,7 @@ TEST_F(Installed, TheLibraryExportsExactlyWhatTheHeadersDeclare) {
   };
   const auto declared =
       names_in(run(R"(find . -name '*.h' | sed 's/.*/#include "&"/' | $MEMX_TEST_CC -E -P -)"),
-               R"(\b(memx_\w+) *\()");
+               R"(\b(?!memx_\w+_t\b)(memx_\w+) *\()");
   // Symbols of type A name versions.
   const auto exported =
       names_in(run(R"(nm -D --defined-only "$lib/libmemx_runtime.so")"), R"( [^A] ([^@\n]+))");

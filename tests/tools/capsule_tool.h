@@ -121,9 +121,10 @@ class Tool : public testing::Test {
   /// Waits until the child has written to a file in `dir`, named or not.
   bool wait_for_output(pid_t child, const std::string& source) {
     for (int attempt = 0; attempt < 60'000; ++attempt) {
-      for (int fd = 3; fd < 32; ++fd) {
-        std::error_code error;
-        const fs::path link = fmt::format("/proc/{}/fd/{}", child, fd);
+      std::error_code error;
+      for (fs::directory_iterator open(fmt::format("/proc/{}/fd", child), error), end; open != end;
+           open.increment(error)) {
+        const fs::path& link = open->path();
         const fs::path target = fs::read_symlink(link, error);
         if (target.parent_path() != fs::canonical(dir.path()) || target.filename() == source)
           continue;

@@ -43,7 +43,8 @@ bool Fetcher::advance(Lock& lock, const std::shared_ptr<Fetch>& fetch) {
   const PageRange range = fetch->pages_;
   const bool background = fetch->purpose_ == Purpose::kBackgroundPrefetch;
   const bool waking = fetch->purpose_ == Purpose::kWake;
-  while (range.count > 0 && fetch->next_frame_ * kPagesPerFrame < range.end() && !region.closed) {
+  while (range.count > 0 && fetch->next_frame_ * kPagesPerFrame < range.end() && !region.closed &&
+         !fetch->cancelled_) {
     Frame* frame = region.frame_unless_blank(fetch->next_frame_);
     const Shares& shares = allotment_.refresh(clock_.now());
     const size_t depth = RegionStrategy::of(region).reach(shares).read_ahead;

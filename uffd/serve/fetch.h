@@ -30,6 +30,12 @@ class Fetch {
         next_frame_(pages.first / kPagesPerFrame),
         allowance_(allowance) {}
 
+  /// It starts no more loads, if it has any of those pages.
+  void cancel_for(const Region& region, PageRange pages) MEMX_LOCKED {
+    cancelled_ |=
+        &region == region_.get() && pages.first < pages_.end() && pages_.first < pages.end();
+  }
+
  private:
   friend class Fetcher;
 
@@ -45,6 +51,7 @@ class Fetch {
   uint64_t allowance_ MEMX_GUARDED;
   size_t under_way_ MEMX_GUARDED = 0;
   std::optional<Time> denied_since_ MEMX_GUARDED;
+  bool cancelled_ MEMX_GUARDED = false;
   Status failure_ MEMX_GUARDED;
   Sleepers awaiting_arrival_ MEMX_GUARDED;
 };

@@ -12,6 +12,10 @@ void Prefetcher::add(std::shared_ptr<Region> region, PageRange pages) {
   awaiting_work_.wake_all();
 }
 
+void Prefetcher::cancel(const Region& region, PageRange pages) {
+  for (const std::shared_ptr<Fetch>& request : requests_) request->cancel_for(region, pages);
+}
+
 Status Prefetcher::start() {
   MEMX_ASSIGN(thread_, sys::start_thread("memx-prefetcher", [this] { run(); }));
   return {};

@@ -15,6 +15,8 @@ class Prefetcher {
 
   /// Does nothing while thousands of requests are waiting, since they are outside the budget.
   void add(std::shared_ptr<Region> region, PageRange pages) MEMX_LOCKED;
+  /// Gives up the requests for any of those pages, which would undo a later call.
+  void cancel(const Region& region, PageRange pages) MEMX_LOCKED;
 
   Status start() MEMX_UNLOCKED;
   void stop() MEMX_UNLOCKED;

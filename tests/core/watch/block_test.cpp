@@ -72,7 +72,7 @@ TEST_F(Block, TellsTornFromDamagedFromAnotherVersion) {
   header().size = UINT32_MAX;
   EXPECT_THAT(read_block(file), FailsWith(EIO, "cut short"));
   ++header().version;
-  EXPECT_THAT(read_block(file), FailsWith(EPROTO, "version 2"));
+  EXPECT_THAT(read_block(file), FailsWith(EPROTO, fmt::format("version {}", kVersion + 1)));
 }
 
 TEST_F(Block, RefusesImpossibleCountsUnderAGoodChecksum) {

@@ -89,7 +89,7 @@ Result<Forecast> forecast_products(const Image& pages, uint64_t size, Settings s
   }
   MEMX_ASSIGN(const auto pager, Pager::create(settings));
   MEMX_ASSIGN(const auto space,
-              pager->map_image(std::make_unique<ScaleModel>(pages, trial_frames), false));
+              pager->map_image(std::make_unique<ScaleModel>(pages, trial_frames, "BF16"), false));
 
   // The first pass packs, and the next two fill the places that are left.
   constexpr uint64_t kSettling = 3;

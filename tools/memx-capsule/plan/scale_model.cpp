@@ -6,14 +6,15 @@
 
 namespace memx::tool {
 
-ScaleModel::ScaleModel(const Image& original, uint64_t frames)
+ScaleModel::ScaleModel(const Image& original, uint64_t frames, std::string_view dtype)
     : original_(original), frames_(frames) {
   const std::vector<Tensor>& real = original.tensors();
   for (uint64_t frame = 0; frame < frames; ++frame) {
     const uint64_t offset = original_run({frame * kPagesPerFrame, 1}).first * kPageSize;
     const auto after = std::ranges::upper_bound(real, offset, {}, &Tensor::offset);
     Tensor& tensor = tensors_.emplace_back();
-    if (after != real.begin()) tensor.dtype = std::prev(after)->dtype;
+    tensor.dtype = dtype;
+    if (dtype.empty() && after != real.begin()) tensor.dtype = std::prev(after)->dtype;
     tensor.offset = frame * kFrameSize;
     tensor.size = kFrameSize;
   }

@@ -8,8 +8,8 @@ namespace memx::tool {
 /// pages over and over if it is smaller. Immutable.
 class ScaleModel final : public Image {
  public:
-  /// `original` has pages, and outlives this.
-  ScaleModel(const Image& original, uint64_t frames);
+  /// `original` has pages, and outlives this. A `dtype` stands in for those of its tensors.
+  ScaleModel(const Image& original, uint64_t frames, std::string_view dtype = {});
 
   const std::string& path() const override { return original_.path(); }
   const std::vector<Tensor>& tensors() const override { return tensors_; }
