@@ -130,7 +130,7 @@ TEST_P(Model, ThirtyTwoThreadsThatSplitEachTensorAreReadAheadForAsOne) {
   std::barrier barrier(kThreads);
   std::atomic<size_t> wrong = 0;
   on_threads(kThreads, [&](size_t thread) {
-    for (int pass = 0; pass < 4; ++pass) {
+    for (int pass = 0; pass < 12; ++pass) {
       if (thread == 0) before = pager->stats();
       for (const Tensor& tensor : model.tensors) {
         const size_t first = tensor.size * thread / kThreads;

@@ -165,19 +165,28 @@ void Residency::reform(Frame& frame) {
   accounts_.refile(frame);
 }
 
+void Residency::learn_look_back(uint64_t interval) {
+  constexpr double kMostLookBack = 8;
+  // A larger ring takes the places of kept frames, whose misses upset the order for a while.
+  constexpr uint64_t kMissesToSettle = 48;
+  const bool too_soon = 2 * interval < cycle_ && interval <= shares_.ring / kFrameSize + 2;
+  if (!too_soon || policy_.is_erratic()) {
+    look_back_ = look_back_ * 511 / 512;
+  } else if (policy_.now() >= look_back_settles_at_) {
+    look_back_ = std::min(look_back_ + 1, kMostLookBack);
+    look_back_settles_at_ = policy_.now() + kMissesToSettle;
+  }
+}
+
 void Residency::place_in_model(Frame& frame) {
   const bool is_missing = (frame.present() - frame.small()).none();
   if (frame.use() == Frame::Use::kProduct || frame.is_mixed()) frame.note_pointer();
   set_use(frame, Frame::Use::kPointer);
   if (is_missing && frame.held().none()) {
-    // Otherwise a larger ring, by taking such places, would call for a larger one still.
+    // Its interval then counts from when it was last seen in that place.
     const bool had_place = frame.lost_place();
     if (const uint64_t interval = policy_.miss(frame); interval > 0) {
-      constexpr double kMostLookBack = 8;
-      const bool too_soon =
-          !had_place && 2 * interval < cycle_ && interval <= shares_.ring / kFrameSize + 2;
-      look_back_ = too_soon && !policy_.is_erratic() ? std::min(look_back_ + 1, kMostLookBack)
-                                                     : look_back_ * 511 / 512;
+      if (!had_place) learn_look_back(interval);
       note_interval(frame.region, interval, frame.kept());
     }
   }

@@ -75,6 +75,7 @@ class Residency final : private KeepPolicy::Listener {
   void moved(KeepPolicy::Entry& entry) MEMX_LOCKED override;
   static void set_use(Frame& frame, Frame::Use use) MEMX_LOCKED;
   void note_interval(Region& model, uint64_t interval, bool has_place) MEMX_LOCKED;
+  void learn_look_back(uint64_t interval) MEMX_LOCKED;
   void reform(Frame& frame) MEMX_LOCKED;
   bool is_in_use(const Region& model) const MEMX_LOCKED;
   /// What the models would take of resident memory, and how many frames they multiply.
@@ -92,6 +93,7 @@ class Residency final : private KeepPolicy::Listener {
   uint64_t cycle_ MEMX_GUARDED = 0;
   /// Demands::look_back, which rises when a frame is read again that the ring has only just had.
   double look_back_ MEMX_GUARDED = 0;
+  uint64_t look_back_settles_at_ MEMX_GUARDED = 0;
   size_t lanes_ MEMX_GUARDED = 0;
   size_t lanes_at_division_ MEMX_GUARDED = 0;
   RecentPeak most_lanes_ MEMX_GUARDED;

@@ -51,18 +51,21 @@ uint64_t Readers::ticket_for(Reader& reader) {
 void Readers::note_use(Reader& reader, Frame& frame, size_t page, PageMask pages) {
   constexpr uint32_t kFaultsToRecover = 16;
   const auto same = [&](const Reader::Use& use) { return use.frame == &frame && use.page == page; };
+  // One of a large team faults so rarely that it meets the same tripwire twice in a row, a pass
+  // apart. That is no struggle.
+  const bool is_lost = !frame.busy() && !frame.present().has(page);
   if (same(reader.uses[0])) {
     reader.uses[0].pages |= pages;
-    if (!frame.busy() && !frame.present().has(page)) reader.struggling = kFaultsToRecover;
+    if (is_lost) reader.struggling = kFaultsToRecover;
     return;
   }
   auto* oldest = std::find_if(reader.uses.begin(), reader.uses.end(), same);
-  if (oldest != reader.uses.end()) {
+  if (oldest != reader.uses.end() && is_lost) {
     reader.struggling = kFaultsToRecover;
-  } else {
-    --oldest;
-    if (reader.struggling > 0) --reader.struggling;
+  } else if (reader.struggling > 0) {
+    --reader.struggling;
   }
+  if (oldest == reader.uses.end()) --oldest;
   end_use(reader, *oldest);
   std::rotate(reader.uses.begin(), oldest, oldest + 1);
   reader.uses[0] = {&frame, page, pages};
