@@ -1,12 +1,9 @@
 // The time, as something that is passed in, so that a test can set it.
 #pragma once
 
-#include <chrono>
+#include "core/time.h"
 
 namespace memx {
-
-using Time = std::chrono::steady_clock::time_point;
-using Duration = Time::duration;
 
 /// Thread-safe.
 class Clock {

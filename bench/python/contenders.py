@@ -76,7 +76,7 @@ def _tokens(batch: int, length: int) -> torch.Tensor:
 
 
 def _digest(logits: torch.Tensor) -> bytes:
-    return hashlib.sha256(logits.view(torch.uint8).numpy()).digest()
+    return hashlib.sha256(logits.view(torch.uint8).numpy().tobytes()).digest()
 
 
 class _Session:

@@ -1,8 +1,8 @@
 """Keeps the usual ways to save a model from destroying one that is open.
 
 A writer that truncates an open model's file destroys the weights that it is about to save. Python's
-own open() is refused by an audit hook. torch.save and safetensors open files in native code and have
-no hook for it, so their functions are wrapped.
+own open() is refused by an audit hook. torch.save and safetensors open files in native code and
+have no hook for it, so their functions are wrapped.
 """
 
 import contextlib

@@ -1,8 +1,8 @@
 import errno
 import io
 import os
-import shutil
 import pickle
+import shutil
 
 import numpy as np
 import pytest

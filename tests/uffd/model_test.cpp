@@ -104,34 +104,18 @@ TEST_P(Model, AScanInTwoPlacesOrBackwardsIsNotTakenForLookUps) {
   EXPECT_LT(faults_of([](size_t i) { return kPages - 1 - i; }), kPages / 16);
 }
 
-TEST_P(Model, ALoneReaderOfOneTensorReadsNoFrameTwiceInAPass) {
-  constexpr size_t kSize = 96 * kMiB;
-  write_generated_model(dir / "table.safetensors", {{"table", kSize}});
-  start(64 * kMiB);
-  const OpenModel table(*pager, dir / "table.safetensors");
-  const auto pass = [&] {
-    for (size_t at = 0; at < kSize; at += kPageSize) touch(table.space->data() + at);
-  };
-  for (int settling = 0; settling < 6; ++settling) pass();
-  constexpr size_t kPasses = 10;
-  const PagerStats before = pager->stats();
-  for (size_t i = 0; i < kPasses; ++i) pass();
-  const uint64_t guesses = pager->stats().read_ahead_frames - before.read_ahead_frames;
-  const uint64_t hits = pager->stats().read_ahead_hits - before.read_ahead_hits;
-  EXPECT_GE(hits + kPasses, guesses);
-  EXPECT_GE(hits, kPasses * (kSize - 64 * kMiB) / kFrameSize);
-}
-
 TEST_P(Model, ThirtyTwoThreadsThatSplitEachTensorAreReadAheadForAsOne) {
   constexpr size_t kThreads = 32;
   start(40 * kMiB);
   const OpenModel model(*pager, sample.capsule);
+  constexpr size_t kSettling = 4;
+  constexpr size_t kCounted = 8;
   PagerStats before{};
   std::barrier barrier(kThreads);
   std::atomic<size_t> wrong = 0;
   on_threads(kThreads, [&](size_t thread) {
-    for (int pass = 0; pass < 12; ++pass) {
-      if (thread == 0) before = pager->stats();
+    for (size_t pass = 0; pass < kSettling + kCounted; ++pass) {
+      if (thread == 0 && pass == kSettling) before = pager->stats();
       for (const Tensor& tensor : model.tensors) {
         const size_t first = tensor.size * thread / kThreads;
         const Bytes part = Bytes(sample.contents.at(tensor.name))
@@ -144,8 +128,8 @@ TEST_P(Model, ThirtyTwoThreadsThatSplitEachTensorAreReadAheadForAsOne) {
   EXPECT_EQ(wrong, 0U);
   const PagerStats after = pager->stats();
   EXPECT_LT(after.disk_read_bytes - before.disk_read_bytes,
-            std::filesystem::file_size(sample.capsule));
-  EXPECT_GE(after.read_ahead_hits - before.read_ahead_hits, 10U);
+            kCounted * std::filesystem::file_size(sample.capsule));
+  EXPECT_GE(after.read_ahead_hits - before.read_ahead_hits, kCounted * 10);
   expect_within_budget();
 }
 

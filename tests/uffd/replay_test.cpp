@@ -109,6 +109,27 @@ Script random_rows(const std::vector<PageRange>& tables, size_t count, std::mt19
   return rows;
 }
 
+TEST(AccessOrder, ALoneReaderThatReturnsToBeforeItsFirstFaultBeginsAnew) {
+  using Presence = AccessOrder::Presence;
+  constexpr uint32_t kFrames = 40;
+  const PageRange tensor{0, kFrames * kPagesPerFrame};
+  AccessOrder order({&tensor, 1}, tensor.count);
+  AccessOrder::Trail trail;
+  const auto read = [&](uint32_t first, uint32_t end) {
+    for (uint64_t frame = first; frame < end; ++frame) {
+      order.observe(trail, {1, frame * kPagesPerFrame, tensor, Presence::kTripwire},
+                    [](uint32_t) { return Time::min(); });
+    }
+  };
+  // The first frames were resident in that pass.
+  read(8, kFrames);
+  read(0, 6);
+  const auto next =
+      order.predict(trail.team, 5, 4, [](uint32_t, Time) { return Presence::kMissing; });
+  ASSERT_EQ(next.size(), 4U);
+  for (uint32_t i = 0; i < next.size(); ++i) EXPECT_EQ(next[i].frame, 6 + i);
+}
+
 TEST(Replay, RowsAreReadAsPagesFromOneTableOrMany) {
   std::mt19937 random(1);
   for (const auto& tables : {tensors_of({8 * kGiB}), tensors_of(std::vector(26, 300 * kMiB))}) {

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <memory>
 
+#include "core/time.h"
+
 namespace memx {
 
 /// A frame that a device has pinned refuses to move, and may be free a moment later. But if it came
@@ -13,7 +15,6 @@ namespace memx {
 /// each other with no eviction between. Not thread-safe.
 class EvictionBars {
  public:
-  using Time = std::chrono::steady_clock::time_point;
   /// When the bar ends. That may still be put off.
   using Bar = std::shared_ptr<const Time>;
 

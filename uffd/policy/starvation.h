@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/clock.h"
+#include "core/time.h"
 
 namespace memx {
 
