@@ -1,7 +1,7 @@
 // The time, as something that is passed in, so that a test can set it.
 #pragma once
 
-#include "core/time.h"
+#include "core/moments.h"
 
 namespace memx {
 

@@ -1,7 +1,7 @@
 // The order in which threads go through a model, learned from their faults.
 #pragma once
 
-#include "core/time.h"
+#include "core/moments.h"
 #include "uffd/policy/rhythm.h"
 #include "uffd/policy/visit.h"
 

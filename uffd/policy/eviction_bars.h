@@ -5,7 +5,7 @@
 #include <chrono>
 #include <memory>
 
-#include "core/time.h"
+#include "core/moments.h"
 
 namespace memx {
 

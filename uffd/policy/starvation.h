@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/time.h"
+#include "core/moments.h"
 
 namespace memx {
 
