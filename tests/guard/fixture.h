@@ -17,7 +17,7 @@ class GuardTest : public BackendTest {
  protected:
   static constexpr uid_t kNobody = 65534;
 
-  int outcome(const std::function<void()>& body) const {
+  int outcome(const std::function<void()>& body) const override {
     for (const ScratchDir* folder : {&dir, &sample().dir}) ::chmod(folder->path().c_str(), 0777);
     return BackendTest::outcome([&] {
       if (std::string_view(GetParam()) == "uffd" && ::geteuid() == 0) {
@@ -28,7 +28,6 @@ class GuardTest : public BackendTest {
       body();
     });
   }
-  void run(const std::function<void()>& body) const { EXPECT_EQ(outcome(body), 0); }
 
   int new_file(int flags = 0) const {
     const int fd = ::open(dir.path().c_str(), O_TMPFILE | O_RDWR | flags, 0600);

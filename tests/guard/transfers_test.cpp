@@ -9,12 +9,13 @@
 
 #include "tests/guard/fixture.h"
 
+// What _FORTIFY_SOURCE turns the plain calls into.
 extern "C" {
-// NOLINTBEGIN(bugprone-reserved-identifier): what _FORTIFY_SOURCE turns the plain calls into.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 ssize_t __read_chk(int, void*, size_t, size_t);
 ssize_t __pread64_chk(int, void*, size_t, off_t, size_t);
 ssize_t __recv_chk(int, void*, size_t, size_t, int);
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 }
 
 namespace memx::test {

@@ -38,12 +38,12 @@ class BackendTest : public testing::TestWithParam<const char*> {
 #endif
     sample();
     const auto starts = [] { ::_exit(memx_runtime_init() == 0 ? 0 : 1); };
-    if (std::string_view(GetParam()).starts_with("uffd") && outcome(starts) != 0) {
+    if (std::string_view(GetParam()).starts_with("uffd") && BackendTest::outcome(starts) != 0) {
       GTEST_SKIP() << GetParam() << " is not available here";
     }
   }
 
-  int outcome(const std::function<void()>& body) const {
+  virtual int outcome(const std::function<void()>& body) const {
     return outcome_of(spawn([&] {
       ASSERT_OK(call(memx_set("faults", GetParam())));
       ASSERT_OK(call(memx_set("spill_dir", dir.path().c_str())));

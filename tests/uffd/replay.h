@@ -62,7 +62,7 @@ class Replay : KeepPolicy::Listener {
   /// Returns when the thread can go on.
   double fault(size_t thread, uint64_t page);
   void divide();
-  void read_ahead(uint32_t team, uint32_t frame);
+  void read_ahead(uint32_t team, uint32_t from);
   void use(Frame& frame);
   double read(uint64_t pages);
   bool load(Frame& frame, bool ahead);

@@ -76,13 +76,13 @@ class AccessOrder {
 
   Lesson observe(Trail& trail, const Sighting& sighting, const MappedUntil& mapped_until);
 
-  /// The team's next `depth` frames that are not kResident, or fewer if it has not earned that
-  /// many guesses. Those of a thread that faulted in `frame` come first.
-  std::vector<Prediction> predict(uint32_t team, uint32_t frame, size_t depth,
+  /// For the team of that number: its next `depth` frames that are not kResident, or fewer if it
+  /// has not earned that many guesses. Those of a thread that faulted in `frame` come first.
+  std::vector<Prediction> predict(uint32_t number, uint32_t frame, size_t depth,
                                   const PresenceOf& presence_of) const;
 
   /// The frames in which one thread of the team has begun, and another is still to end.
-  std::vector<uint32_t> meeting_places(uint32_t team) const;
+  std::vector<uint32_t> meeting_places(uint32_t number) const;
 
   /// The places at which a team is reading at once, and those of all that are at work.
   size_t lanes(uint32_t team) const;

@@ -53,7 +53,10 @@ class Outlook {
   }
 
   /// For a stage that is left out. Returns whether the walk may go on.
-  bool pass() { return walk_left_ > 0 && --walk_left_ > 0; }
+  bool pass() {
+    walk_left_ = left_after(walk_left_, 1);
+    return walk_left_ > 0;
+  }
 
   std::vector<Prediction> frames;
 

@@ -118,7 +118,8 @@ std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size
   const auto walk = [&](PageRange pages, bool is_guess) MEMX_LOCKED {
     for (uint64_t index = pages.first / kPagesPerFrame;
          pages.count > 0 && index * kPagesPerFrame < pages.end(); ++index) {
-      if (pieces.size() == most || --walk_left == 0) return false;
+      if (pieces.size() == most || walk_left == 0) return false;
+      --walk_left;
       add(region.frame(index), PageMask::of(pages, index), is_guess);
     }
     return true;
