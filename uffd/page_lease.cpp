@@ -60,7 +60,8 @@ std::vector<BlobId> PageLease::list_pages(const Region& region, PageRange wanted
     // A touch of a parked frame would set off the read-ahead of pointers.
     if (frame == nullptr || frame->busy() || (find && frame->parked())) break;
     const PageMask in_file = PageSources::only_in_file(*frame, here - frame->present());
-    if (in_file.any() && !entries_.empty() && !find) break;
+    // Threads share a lease's rows equally, and a page in a buffer takes several times as long.
+    if (!entries_.empty() && in_file.any() != (find && !delivered_.empty())) break;
     for (const size_t page : here) {
       if (frame->present().has(page)) {
         entries_.push_back({Form::kResident});

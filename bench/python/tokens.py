@@ -160,9 +160,11 @@ def run_case(name: str, scratch: Path, arguments: argparse.Namespace) -> None:
     budget = budget_for(case.share, scratch)
     print(f"\n{name}: budget {budget / MIB:.0f} MiB\n  targets: {case.targets}", flush=True)
     setups = setups_for(case, scratch, arguments)
-    contenders = {label: Contender(label, setup) for label, setup in setups.items()}
-    for contender in contenders.values():
-        contender.wait_until_ready()
+    contenders = {}
+    for label, setup in setups.items():
+        contenders[label] = Contender(label, setup)
+        # One at a time, since memx chooses its forms by the speed that it finds the disk to have.
+        contenders[label].wait_until_ready()
     expected = None
     for timed in [False] + [True] * arguments.rounds:
         for contender in contenders.values():
