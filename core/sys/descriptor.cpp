@@ -30,6 +30,8 @@ struct Slot {
   std::atomic<int> number = kFree;
   /// O_PATH takes no mark.
   std::atomic<bool> marked = false;
+  /// Not 0 for a number that its Descriptor has left, and that a pin may still be using.
+  uint64_t retirement = 0;
 };
 
 /// Held to change the slots, and from opening a number until it is in one.
@@ -38,6 +40,7 @@ constinit ReentrantLock changing;
 constinit std::atomic<bool> opening = false;
 constinit std::array<Slot, 1 << 16> all_slots;
 constinit std::atomic<size_t> slots_used = 0;
+constinit std::atomic<uint64_t> retirements = 0;
 /// NumberPins, by the parity of the era in which they were made.
 constinit std::array<std::atomic<unsigned>, 2> pins{};
 constinit std::atomic<unsigned> era = 0;
@@ -67,6 +70,11 @@ Slot* slot_with(int number) {
   return found != used.end() ? &*found : nullptr;
 }
 
+Slot* free_slot() {
+  Slot* slot = slot_with(Slot::kFree);
+  return slot == nullptr && slots_used < all_slots.size() ? &all_slots[slots_used++] : slot;
+}
+
 // Not fcntl() and close(), at which a thread can be cancelled.
 long control(int fd, int request, long argument = 0) {
   return ::syscall(SYS_fcntl, fd, request, argument);
@@ -91,6 +99,21 @@ int duplicate(int fd) {
 void assign(Slot& slot, int number) {
   if (Slot* robbed = slot_with(number)) robbed->number = Slot::kLost;
   slot.number = number;
+}
+
+// The old number stays in a slot, so that no other thread closes or replaces it under a pin.
+Slot* retire(Slot& slot) {
+  const Opening in_progress;
+  const int old = slot.number;
+  Slot* retired = free_slot();
+  if (retired == nullptr) errno = EMFILE;
+  const int copy = retired != nullptr ? duplicate(old) : -1;
+  if (copy < 0) return nullptr;
+  retired->marked = slot.marked.load();
+  retired->retirement = ++retirements;
+  retired->number = old;
+  assign(slot, copy);
+  return retired;
 }
 
 // Twice, since a pin may have read the era long before it was counted.
@@ -127,8 +150,7 @@ Descriptor Descriptor::adopt(const std::function<long()>& create) {
   if (const int copy = fd < kFirstChoice ? duplicate(fd) : -1; copy >= 0) {
     close_number(std::exchange(fd, copy));
   }
-  Slot* slot = slot_with(Slot::kFree);
-  if (slot == nullptr && slots_used < all_slots.size()) slot = &all_slots[slots_used++];
+  Slot* slot = free_slot();
   if (slot == nullptr || fd <= STDERR_FILENO) {
     close_number(fd);
     errno = EMFILE;
@@ -153,7 +175,11 @@ Descriptor::~Descriptor() {
   slot.number = Slot::kFree;
 }
 
-bool may_own_number(int fd) { return opening || (fd > 0 && slot_with(fd) != nullptr); }
+bool may_own_number(int fd) {
+  // The search can miss a number that goes from one slot to another.
+  const uint64_t before = retirements;
+  return opening || (fd > 0 && slot_with(fd) != nullptr) || retirements != before;
+}
 
 bool owns_number(int fd) {
   const ReentrantLock::Hold hold(changing);
@@ -182,23 +208,24 @@ int close_others(unsigned first, unsigned last,
 }
 
 int vacate_number(int fd, const std::function<int()>& replace) {
-  {
+  // The wait is without the lock, which a thread that has a pin may need.
+  for (uint64_t waited_for = 0;; wait_for_pins()) {
     const ReentrantLock::Hold hold(changing);
     if (!owns_number(fd)) return replace();
-    const Opening in_progress;
-    const int copy = duplicate(fd);
-    if (copy < 0) return -1;
-    assign(*slot_with(fd), copy);
+    Slot* slot = slot_with(fd);
+    if (slot->retirement == 0) slot = retire(*slot);
+    if (slot == nullptr) return -1;
+    if (std::exchange(waited_for, slot->retirement) != slot->retirement) continue;
+
+    slot->retirement = 0;
+    slot->number = Slot::kFree;
+    const int result = replace();
+    if (const int error = errno; result < 0) {
+      close_number(fd);
+      errno = error;
+    }
+    return result;
   }
-  // Without the lock, which a thread that has a pin may need.
-  wait_for_pins();
-  const ReentrantLock::Hold hold(changing);
-  const int result = replace();
-  if (const int error = errno; result < 0) {
-    close_number(fd);
-    errno = error;
-  }
-  return result;
 }
 
 }  // namespace memx::sys

@@ -7,5 +7,8 @@ subdir('ram')
 subdir('watch')
 
 suites += {
-  'core': {'sources': files('poller_test.cpp', 'status_test.cpp'), 'dependencies': [core_dep]},
+  'core': {
+    'sources': files('descriptor_test.cpp', 'poller_test.cpp', 'status_test.cpp'),
+    'dependencies': [core_dep],
+  },
 }
