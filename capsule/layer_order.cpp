@@ -78,6 +78,20 @@ void append_naturally(std::string_view text, std::string& key) {
   }
 }
 
+bool is_number(std::string_view part) {
+  return !part.empty() && part.find_first_not_of(kDigits) == part.npos;
+}
+
+// "experts.3.up_proj.weight" sorts as "experts.weight.up_proj.3.up_proj", and so does the gate.
+void group_experts(std::vector<std::string_view>& parts) {
+  if (parts.size() < 4) return;
+  const auto last = parts.end() - 1;
+  if (last[-3] != "experts" || !is_number(last[-2])) return;
+  const std::string_view group = step_of(last[-1]) < step_of("down_proj") ? "up_proj" : "down_proj";
+  std::rotate(last - 2, last, parts.end());
+  parts.insert(last - 1, group);
+}
+
 }  // namespace
 
 std::string layer_order_key(std::string_view name) {
@@ -88,7 +102,9 @@ std::string layer_order_key(std::string_view name) {
   append_naturally(component, key);
   key += '\0';
   key += static_cast<char>(stage_of(name));
-  for (const std::string_view part : parts_of(name)) {
+  std::vector<std::string_view> parts = parts_of(name);
+  group_experts(parts);
+  for (const std::string_view part : parts) {
     key += step_of(part);
     append_naturally(part, key);
     key += '\0';
@@ -99,9 +115,7 @@ std::string layer_order_key(std::string_view name) {
 std::string_view layer_of(std::string_view name) {
   std::string_view layer;
   for (const std::string_view part : parts_of(name)) {
-    if (!part.empty() && part.find_first_not_of(kDigits) == part.npos) {
-      layer = {name.begin(), part.end()};
-    }
+    if (is_number(part)) layer = {name.begin(), part.end()};
   }
   return layer;
 }

@@ -10,6 +10,7 @@ lib_sources = files(
   'publisher.cpp',
   'ram_calls.cpp',
   'team.cpp',
+  'writer_calls.cpp',
 )
 subdir('gpu')
 subdir('runtime')

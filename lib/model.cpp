@@ -1,13 +1,20 @@
 #include "lib/model.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "capsule/printable.h"
+#include "core/sys/descriptor_limit.h"
 #include "lib/arguments.h"
 #include "lib/process.h"
 
 namespace memx {
+namespace {
+
+constinit std::atomic<int> open_models = 0;
+
+}  // namespace
 
 Status naming(const std::string& path, const Status& status) {
   return status.message().find(path) == std::string_view::npos ? status.in(path) : status;
@@ -41,7 +48,12 @@ Model::Model(Pager& pager, const Image& image, std::unique_ptr<Space> space,
       files_(std::move(files)) {
   std::iota(by_name_.begin(), by_name_.end(), size_t{0});
   std::ranges::sort(by_name_, {}, [this](size_t index) { return name_at(index); });
+  // Each has a descriptor, and a server may open a thousand saved conversations.
+  constexpr int kManyModels = 32;
+  if (const int count = ++open_models; count >= kManyModels) sys::keep_descriptors_spare(count);
 }
+
+Model::~Model() { --open_models; }
 
 Result<memx_tensor_info_t> Model::tensor_at(size_t index) const {
   if (index >= tensor_count()) {
@@ -168,6 +180,13 @@ Status Model::copy(const void* data, size_t size, void* out) const {
   if (size == 0) return {};
   MEMX_TRY(check_apart(data, out, size).in(image_.path()));
   return naming(image_.path(), space_->read(offset, {static_cast<std::byte*>(out), size}));
+}
+
+Result<bool> Model::is_unchanged(const void* data, size_t size) const {
+  MEMX_ASSIGN(const uint64_t offset, offset_of(data, size));
+  if (size == 0) return true;
+  const PageRange pages = PageRange::covering(offset, size);
+  return space_->census(pages).unchanged_pages == pages.count;
 }
 
 Status Model::sleep(uint32_t depth) {

@@ -14,6 +14,8 @@ namespace memx {
 class Model {
  public:
   static Result<std::unique_ptr<Model>> open(const std::string& path, bool writable);
+  Model(const Model&) = delete;
+  ~Model();
 
   size_t tensor_count() const { return tensors().size(); }
   Result<memx_tensor_info_t> tensor_at(size_t index) const;
@@ -29,6 +31,7 @@ class Model {
   Status hold(const void* data, size_t size);
   Status release(const void* data, size_t size);
   Status copy(const void* data, size_t size, void* out) const;
+  Result<bool> is_unchanged(const void* data, size_t size) const;
 
   const std::string& path() const { return image_.path(); }
   /// EINVAL unless the whole range is inside the model.

@@ -136,6 +136,15 @@ int memx_model_copy(const memx_model_t* model, const void* data, size_t size, vo
   });
 }
 
+int memx_model_is_unchanged(const memx_model_t* model, const void* data, size_t size,
+                            int* unchanged) {
+  return with_model(model, [&](const Model& open) -> Status {
+    MEMX_TRY(check_not_null(unchanged, "unchanged"));
+    MEMX_ASSIGN(*unchanged, open.is_unchanged(data, size));
+    return {};
+  });
+}
+
 int memx_model_sleep(memx_model_t* model, uint32_t depth) {
   return with_model(model, [&](Model& open) { return open.sleep(depth); });
 }

@@ -1,4 +1,6 @@
 // The calls of memx.h that multiply, and the copy that takes the same addresses.
+#include <map>
+
 #include "core/multiply/kernels.h"
 #include "lib/arguments.h"
 #include "lib/boundary.h"
@@ -83,6 +85,22 @@ int memx_multiply_on_team(const memx_product_t* product, memx_team_t* team, unsi
     MEMX_ASSIGN(const CheckedProduct checked, CheckedProduct::of(product));
     MEMX_ASSIGN(const Home home, find_home(checked.matrix()));
     return checked.multiply_on_team(home.space, team, threads);
+  });
+}
+
+int memx_expect_matrices(const memx_range_t* matrices, size_t count) {
+  return guarded([&]() -> Status {
+    if (count > 0) MEMX_TRY(check_not_null(matrices, "matrices"));
+    std::map<const Space*, std::vector<PageRange>> by_model;
+    for (const memx_range_t& matrix : std::span(matrices, count)) {
+      const Bytes range(static_cast<const std::byte*>(matrix.data), matrix.size);
+      MEMX_ASSIGN(const Home home, find_home(range));
+      if (home.space == nullptr || home.space->is_heap()) continue;
+      by_model[home.space].push_back(
+          PageRange::covering(range.data() - home.space->data(), range.size()));
+    }
+    for (const auto& [space, pages] : by_model) space->expect(pages);
+    return {};
   });
 }
 

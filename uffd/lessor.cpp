@@ -46,6 +46,13 @@ Result<PageLease> Lessor::lease(Region& region, PageRange wanted, std::optional<
   return lease;
 }
 
+void Lessor::expect(Region& region, std::span<const PageRange> matrices) {
+  if (matrices.empty() || region.image() == nullptr) return;
+  const Node node = numa_.current_node();
+  Lock lock(mutex_);
+  supply_.expect(lock, region, matrices, node);
+}
+
 Result<PageLease> Lessor::prepare(Lock& lock, Region& region, PageRange wanted,
                                   const Supply::Call* call) {
   Deliveries::Shared awaited;

@@ -25,6 +25,7 @@ class Lessor {
       MEMX_UNLOCKED;
   Status read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix)
       MEMX_UNLOCKED;
+  void expect(Region& region, std::span<const PageRange> matrices) MEMX_UNLOCKED;
 
  private:
   /// `call` is null unless a model's matrix is multiplied.

@@ -173,4 +173,8 @@ Result<PageLease> Space::lease(PageRange pages, std::optional<PageRange> matrix)
   return lessor_.lease(*region_, pages, matrix);
 }
 
+void Space::expect(std::span<const PageRange> matrices) const {
+  lessor_.expect(*region_, matrices);
+}
+
 }  // namespace memx

@@ -112,6 +112,9 @@ class Space {
   /// `matrix` says that the pages are among those, which are read in order and again and again. A
   /// model then keeps them in the pool as far as there is room, and reads the others ahead.
   Result<PageLease> lease(PageRange pages, std::optional<PageRange> matrix = {}) const;
+  /// This thread has chosen these among a model's matrices, and leases them next, in this order.
+  /// None is empty. Starts reading them, as far as there is room.
+  void expect(std::span<const PageRange> matrices) const;
 
  private:
   const std::shared_ptr<Region> region_;

@@ -48,7 +48,7 @@ class Round:
     logits_digest: str
 
 
-def _load(setup: Setup) -> Any:
+def load(setup: Setup) -> Any:
     auto: Any = transformers.AutoModelForCausalLM
     if setup.kind in ("ram", "mapped"):
         model = auto.from_pretrained(setup.path)
@@ -75,7 +75,7 @@ def _tokens(batch: int, length: int) -> torch.Tensor:
     return torch.arange(100, 100 + batch * length).view(batch, length)
 
 
-def _digest(logits: torch.Tensor) -> bytes:
+def digest_of(logits: torch.Tensor) -> bytes:
     return hashlib.sha256(logits.view(torch.uint8).numpy().tobytes()).digest()
 
 
@@ -84,7 +84,7 @@ class _Session:
         torch.set_num_threads(setup.threads)
         self._setup = setup
         start = time.perf_counter()
-        self._model = _load(setup)
+        self._model = load(setup)
         prompt = _tokens(setup.work.batch, max(PROMPT_TOKENS // setup.work.batch, 1))
         with torch.inference_mode():
             self._prompt = self._model(prompt, logits_to_keep=1)
@@ -92,7 +92,7 @@ class _Session:
 
     def first_token(self) -> tuple[float, bytes]:
         """The time from the start of loading, and the logits' digest."""
-        return self._first_seconds, _digest(self._prompt.logits)
+        return self._first_seconds, digest_of(self._prompt.logits)
 
     def run(self) -> Round:
         with torch.inference_mode():
@@ -110,7 +110,7 @@ class _Session:
             start = time.perf_counter()
             logits = self._model(tokens, cache=cache, logits_to_keep=1).logits
             seconds += time.perf_counter() - start
-            digests += _digest(logits)
+            digests += digest_of(logits)
         after = memx.stats()
         cache.crop(-work.steps * work.length)
         return Round(

@@ -1,5 +1,6 @@
 """The page cache and the disk, as the benchmarks see them."""
 
+import ctypes
 import mmap
 import os
 import subprocess
@@ -22,10 +23,18 @@ def drop_from_page_cache(path: Path) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def _transferred(field: str) -> int:
+    fields = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(fields[field])
+
+
 def bytes_read() -> int:
     """From disks, by this process."""
-    fields = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
-    return int(fields["read_bytes"])
+    return _transferred("read_bytes")
+
+
+def bytes_written() -> int:
+    return _transferred("write_bytes")
 
 
 def direct_read_rate(path: Path) -> float:
@@ -45,3 +54,12 @@ def build_capsule(source: Path, capsule: Path, *options: str) -> Path:
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     drop_from_page_cache(capsule)
     return capsule
+
+
+def drop_from_mappings(folder: Path) -> None:
+    """Takes the folder's files out of this process's page tables, so that they can be dropped."""
+    madvise = ctypes.CDLL(None).madvise
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if str(folder) in line:
+            start, end = (int(each, 16) for each in line.split()[0].split("-"))
+            madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)

@@ -18,7 +18,7 @@ import numpy as np
 import numpy.typing as npt
 
 import memx
-from memx import _multiply
+from memx._memory import multiply
 
 ROUNDS = 15
 TARGET = 1.2
@@ -62,7 +62,7 @@ class Ggml:
         for matrix in matrices:
             rows, columns = matrix.shape
             weights, inputs = self._new(GGML_BF16, rows, columns), self._new(GGML_F32, 1, columns)
-            _multiply.copy(matrix.ctypes.data, matrix.nbytes, ggml.ggml_get_data(weights))
+            multiply.copy(matrix.ctypes.data, matrix.nbytes, ggml.ggml_get_data(weights))
             self._floats_of(inputs, columns)[:] = widen(vector[:columns])
             product = ggml.ggml_mul_mat(self._context, weights, inputs)
             ggml.ggml_build_forward_expand(self._graph, product)
@@ -82,9 +82,9 @@ class Ggml:
 class Memx:
     def __init__(self, matrices: list[Array], vector: Array) -> None:
         self.results = [np.zeros(len(matrix), np.uint16) for matrix in matrices]
-        self._team = _multiply.openmp_team_of("libgomp.so.1")
-        pairs = _multiply.ORDERS.index("pairs")
-        order = pairs if _multiply.is_fast(pairs) else _multiply.ORDERS.index("lanes")
+        self._team = multiply.openmp_team_of("libgomp.so.1")
+        pairs = multiply.ORDERS.index("pairs")
+        order = pairs if multiply.is_fast(pairs) else multiply.ORDERS.index("lanes")
         self._calls: list[Any] = [
             (matrix.ctypes.data, *matrix.shape, vector.ctypes.data, 1, 0, out.ctypes.data, order)
             for matrix, out in zip(matrices, self.results, strict=True)
@@ -92,7 +92,7 @@ class Memx:
 
     def run(self, threads: int) -> None:
         for call in self._calls:
-            _multiply.multiply(*call, team=self._team, threads=threads)  # type: ignore[misc]
+            multiply.multiply(*call, team=self._team, threads=threads)  # type: ignore[misc]
 
 
 def seconds_of(contender: Ggml | Memx, threads: int) -> float:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "capsule/printable.h"
@@ -94,6 +95,19 @@ FolderFile look_at(const std::string& location, std::string path, fs::file_type 
   return file;
 }
 
+// Null unless config.json names one of this level's files. Whoever reads a broken one says so.
+const FolderFile* named_by_config(const FolderListing& listing) {
+  constexpr uint64_t kLargestConfig = 16 * kMiB;
+  const FolderFile* file = listing.find("config.json");
+  if (file == nullptr || !file->problem.ok() || file->stamp.size > kLargestConfig) return nullptr;
+  const Result<std::string> text = text::read(listing.root + file->path);
+  if (!text.ok()) return nullptr;
+  const auto config = nlohmann::json::parse(*text, nullptr, false);
+  const auto name = config.find("transformers_weights");
+  if (name == config.end() || !name->is_string()) return nullptr;
+  return listing.find(text::lower_case(name->get<std::string>()));
+}
+
 }  // namespace
 
 bool FolderFile::is_weights() const {
@@ -107,6 +121,12 @@ bool FolderFile::is_weights() const {
 
 bool FolderFile::is_named_safetensors() const {
   return has_ending(*this, {".safetensors"}) && !lower_name(path).starts_with('.');
+}
+
+bool FolderFile::is_addition() const {
+  const std::string name = lower_name(path);
+  return name == "adapter_model.safetensors" || name == "head.safetensors" ||
+         name == "readout.safetensors";
 }
 
 bool FolderFile::is_needed() const {
@@ -147,6 +167,7 @@ const FolderFile* FolderListing::find(std::string_view name) const {
 }
 
 Result<std::vector<std::string>> FolderListing::choose_weights() const {
+  if (const FolderFile* file = named_by_config(*this)) return std::vector{file->path};
   for (const std::string_view name : kUsualNames) {
     if (const FolderFile* file = find(name)) return std::vector{file->path};
   }

@@ -11,6 +11,8 @@ struct FolderFile {
   bool is_weights() const;
   /// Whether its name promises safetensors, whatever it holds.
   bool is_named_safetensors() const;
+  /// Whether it has the name of an adapter or a head that transformers loads on top of a model.
+  bool is_addition() const;
   /// Whether it looks like a config or part of a tokenizer, without which a model does not load.
   bool is_needed() const;
 

@@ -139,11 +139,12 @@ class Surveyor {
     const bool is_module = has_modules_ && depth > 0 && listing.find("config.json") != nullptr;
     for (const FolderFile& file : listing.files) {
       if (files_.contains(file.path)) continue;
-      if (is_module && file.is_named_safetensors()) {
+      const bool is_used = is_module || file.is_addition();
+      if (is_used && file.is_named_safetensors()) {
         // Only carried, but a broken download is refused as the model's own weights would be.
         lack(file.problem.ok() ? read_weights(root_, {file.path}).status() : file.problem);
       }
-      carry(file, is_module && file.kind == Kind::kSafetensors);
+      carry(file, is_used && file.kind == Kind::kSafetensors);
     }
     seen_ += listing.files.size() + listing.subfolders.size();
     for (const Subfolder& subfolder : listing.subfolders) {
@@ -168,17 +169,17 @@ class Surveyor {
     }
   }
 
-  void carry(const FolderFile& file, bool is_module) {
+  void carry(const FolderFile& file, bool is_used) {
     const std::string location = root_ + file.path;
     const int error = file.problem.code();
-    if (file.is_weights() && !is_module) {
+    if (file.is_weights() && !is_used) {
       skip(file.path, file.kind == Kind::kPickle ? "a pickle, which memx never loads"
                                                  : "weights that are not part of this model");
     } else if (file.kind == Kind::kLfsPointer && file.is_needed()) {
       lack(refusal_of(file.kind).in(location));
     } else if (file.problem.ok()) {
       // Only under that name has it been checked as weights.
-      if ((is_module && file.is_named_safetensors()) || is_in_bounds(file.path)) {
+      if ((is_used && file.is_named_safetensors()) || is_in_bounds(file.path)) {
         files_[file.path].weights.file = {file.path, location, file.stamp};
       }
     } else if (error == EINVAL || error == ENXIO) {

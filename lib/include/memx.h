@@ -36,6 +36,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "memx/capsule_writer.h"
 #include "memx/gpu.h"
 #include "memx/gpu_model.h"
 #include "memx/model_files.h"
@@ -122,6 +123,11 @@ int memx_model_release(memx_model_t* model, const void* data, size_t size);
  * EIO: a page is damaged or unreadable; `out` may then be partly written. */
 int memx_model_copy(const memx_model_t* model, const void* data, size_t size, void* out);
 
+/* Sets *unchanged to 1 if the range is sure to have the bytes of the model's file, and otherwise to
+ * 0. Reads nothing, and so gives 0 for a page that is resident. */
+int memx_model_is_unchanged(const memx_model_t* model, const void* data, size_t size,
+                            int* unchanged);
+
 /* ---- Multiplying ----------------------------------------------------------------------------
  *
  * A BF16 matrix times vectors, as in a linear layer, straight from the form that each page has:
@@ -200,6 +206,17 @@ int memx_copy(const void* data, size_t size, void* out);
 /* The same for a whole matrix that you multiply by other means, pass after pass. It is kept and
  * read ahead as one that memx multiplies. */
 int memx_copy_matrix(const void* matrix, size_t size, void* out);
+
+typedef struct memx_range {
+  const void* data;
+  size_t size;
+} memx_range_t;
+
+/* Says that the calling thread has chosen these matrices among others, as a router chooses experts,
+ * and multiplies or copies them next, in this order. Their reads start together, and memx keeps the
+ * ones that are chosen most often. Only a hint, which passes over what is not in a model.
+ * `matrices` may be null if `count` is 0. EINVAL: one reaches beyond its model or allocation. */
+int memx_expect_matrices(const memx_range_t* matrices, size_t count);
 
 /* Stores a range of a BF16 allocation in the packed form now, and the whole allocation whenever it
  * is compressed later. A model needs no such call. EINVAL: the range is not inside one allocation.

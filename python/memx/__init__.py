@@ -5,16 +5,17 @@ model = memx.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", budget="128M
 
 from typing import TYPE_CHECKING
 
-from memx import _library, cuda, ram, runtime, vbar
-from memx._cuda_allocator import vram_allocator
-from memx._cuda_model import feed_of
-from memx._library import Error
-from memx._loading import load_file, load_metadata
+from memx import cuda, ram, runtime, vbar
+from memx._cuda.allocator import vram_allocator
+from memx._cuda.model import feed_of
+from memx._loading import load_file, load_metadata, loading
+from memx._memory.multiply import LayerCalls, layer_calls
+from memx._memory.process import Counters, set_budget, stats
+from memx._memory.residency import hold, sleep, wake
 from memx._modules import load_into, manage
-from memx._multiply import LayerCalls, layer_calls
+from memx._native import library as _library
+from memx._native.library import Error
 from memx._pretrained import from_pretrained, load_tokenizer
-from memx._process import Counters, set_budget, stats
-from memx._residency import hold, sleep, wake
 from memx.runtime import (
     Allocation,
     Context,
@@ -50,6 +51,7 @@ __all__ = [
     "load_into",
     "load_metadata",
     "load_tokenizer",
+    "loading",
     "manage",
     "ram",
     "runtime",
@@ -65,7 +67,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from memx._cache import KVCache as KVCache
+    from memx._hf.cache import KVCache as KVCache
 else:
 
     def __getattr__(name):
@@ -73,6 +75,6 @@ else:
             raise AttributeError(f"module 'memx' has no attribute {name!r}")
         for package in ("torch", "transformers"):
             _library.require(package, "memx.KVCache")
-        from memx._cache import KVCache
+        from memx._hf.cache import KVCache
 
         return KVCache

@@ -1,77 +1,21 @@
-"""Checkpoints as dictionaries of arrays or tensors."""
+"""Checkpoints as dictionaries of arrays or tensors, and the scope for other loaders."""
 
 from __future__ import annotations
 
-import errno
-import math
-import re
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import numpy as np
 import numpy.typing as npt
 
-from memx import _saving
-from memx._files import Checkpoint
-from memx._library import Error, require
-from memx._memory import Entry, ModelFile, StrPath, bytes_at
-from memx._process import apply_budget
+from memx._hf import hub
+from memx._memory.dtypes import array_of
+from memx._memory.files import Checkpoint
+from memx._memory.process import apply_budget
+from memx._native.library import StrPath, require
 
 if TYPE_CHECKING:
     import torch
-
-# safetensors' names, and those that PyTorch, NumPy and ml_dtypes share.
-DTYPES = {
-    "BOOL": "bool",
-    "U8": "uint8",
-    "U16": "uint16",
-    "U32": "uint32",
-    "U64": "uint64",
-    "I8": "int8",
-    "I16": "int16",
-    "I32": "int32",
-    "I64": "int64",
-    "F16": "float16",
-    "F32": "float32",
-    "F64": "float64",
-    "C64": "complex64",
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
-    "F4": "float4_e2m1fn_x2",
-}
-_QUANTIZED = re.compile(r"[IT]?Q\d\w*|(MX|NV)FP4")
-
-
-def layout_of(file: ModelFile, entry: Entry) -> tuple[str, tuple[int, ...]]:
-    """The name of the tensor's dtype, and its shape in elements of that."""
-    if entry.dtype not in DTYPES:
-        rows = math.prod(entry.shape[:-1])
-        if _QUANTIZED.fullmatch(entry.dtype) and rows and entry.size % rows == 0:
-            return "uint8", (*entry.shape[:-1], entry.size // rows)
-        return "uint8", (entry.size,)
-    if entry.dtype != "F4":
-        return DTYPES[entry.dtype], entry.shape
-    if entry.shape[-1] % 2:
-        raise unusable(file, entry, "and rows that end inside a byte")
-    return DTYPES["F4"], (*entry.shape[:-1], entry.shape[-1] // 2)
-
-
-def unusable(file: ModelFile, entry: Entry, reason: str) -> Error:
-    message = f"{file.path}: tensor {entry.name!r} has the dtype {entry.dtype!r}, {reason}"
-    return Error(errno.EINVAL, message)
-
-
-def _array(file: ModelFile, entry: Entry) -> npt.NDArray[Any]:
-    name, shape = layout_of(file, entry)
-    # NumPy lacks these. As a record the bits are at hand, but cannot be mistaken for integers.
-    if name.startswith(("bfloat16", "float8", "float4")):
-        dtype: np.dtype[Any] = np.dtype([(name, "u2" if name == "bfloat16" else "u1")])
-    else:
-        dtype = np.dtype(name)
-    return bytes_at(file, entry.address, entry.size, file.writable).view(dtype).reshape(shape)
 
 
 @overload
@@ -97,7 +41,7 @@ def load_file(
     budget: int | str | None = None,
     writable: bool = True,
 ) -> dict[str, Any]:
-    """Opens a safetensors or GGUF file, a capsule, an index of shards or a model's folder.
+    """Opens a safetensors or GGUF file, a capsule, an index of shards, a folder or a hub name.
 
     Nothing is read until it is touched, and a file stays open as long as any of its tensors
     lives. Writes are kept in memx and never reach the file. `writable=False` is faster, but
@@ -110,24 +54,39 @@ def load_file(
     """
     if framework == "torch":
         require("torch", 'memx.load_file() without framework="numpy"')
-        from memx._tensors import tensor_of
+        from memx._torch.tensors import tensor_of
 
         convert: Any = tensor_of
     elif framework == "numpy":
-        convert = _array
+        convert = array_of
     else:
         raise ValueError(f'framework must be "torch" or "numpy", not {framework!r}')
 
-    checkpoint = open_checkpoint(path, budget, writable)
-    return {entry.name: convert(checkpoint, entry) for entry in checkpoint.entries}
-
-
-def open_checkpoint(path: StrPath, budget: int | str | None, writable: bool) -> Checkpoint:
     apply_budget(budget)
-    _saving.protect()
-    return Checkpoint(path, writable)
+    checkpoint = Checkpoint(hub.path_of(path), writable)
+    return {entry.name: convert(checkpoint, entry) for entry in checkpoint.entries}
 
 
 def load_metadata(path: StrPath) -> dict[str, Any]:
     """safetensors' `__metadata__`, or GGUF's keys and values, of what load_file() takes."""
-    return Checkpoint(path, writable=False).metadata()
+    return Checkpoint(hub.path_of(path), writable=False).metadata()
+
+
+@contextlib.contextmanager
+def loading(*, budget: int | str | None = None, writable: bool = True) -> Iterator[None]:
+    """Whatever this thread loads inside the block has its weights in memx.
+
+        with memx.loading(budget="2GiB"):
+            pipe = diffusers.DiffusionPipeline.from_pretrained(name)
+
+    The loader makes all its own choices. Tensors that it reads from safetensors files are paged
+    from those files, and other weights of its modules move into memx as they are made. `budget`
+    and `writable` are as for load_file().
+    """
+    require("torch", "memx.loading()")
+    from memx._hf import scope
+    from memx._torch.loading import Loading
+
+    apply_budget(budget)
+    with scope.answering(Loading("loaded weights", adopts=True), writable):
+        yield

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import collections
 import errno
-import itertools
 from typing import TYPE_CHECKING, TypeVar
 
-from memx._library import Error
 from memx._loading import load_file
-from memx._memory import Heap, StrPath
-from memx._process import apply_budget
-from memx.runtime import MEMX_TENSOR_ROLE_WEIGHT
+from memx._memory.process import apply_budget
+from memx._native.library import Error, StrPath
 
 if TYPE_CHECKING:
     import torch
@@ -22,25 +19,21 @@ Module = TypeVar("Module", bound="torch.nn.Module")
 def manage(module: Module, *, budget: int | str | None = None) -> Module:
     """Moves a module's parameters and buffers into memx, one at a time, and returns the module.
 
-    They stay the same objects, so ties and optimizers are not affected. Tensors under 16 KiB,
-    on other devices, sparse or of a subclass stay where they are.
+    They stay the same objects, so ties and optimizers are not affected. Tensors that are under
+    16 KiB, on other devices, sparse or in shared memory stay where they are.
     """
-    from memx import _layers, _multiply, _tensors
-
     apply_budget(budget)
-    by_storage = collections.defaultdict(list)
-    for tensor in itertools.chain(module.parameters(), module.buffers()):
-        if _tensors.is_worth_moving(tensor):
-            place = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
-            by_storage[place].append(tensor)
-    heap = Heap(type(module).__name__, MEMX_TENSOR_ROLE_WEIGHT)
-    multiplied = _layers.multiplied_weights(module)
-    for sharers in by_storage.values():
-        _tensors.move(heap, sharers)
-        for weight in (tensor for tensor in sharers if id(tensor) in multiplied):
-            _multiply.pack(weight.data_ptr(), weight.nbytes)
-    _layers.adopt(module)
+    _adopt(module)
     return module
+
+
+def _adopt(module: torch.nn.Module) -> None:
+    from memx._hf import scope
+    from memx._torch.adoption import Adoption
+
+    adoption = Adoption(type(module).__name__)
+    scope.serve_transformers(adoption)
+    adoption.settle(list(module.modules()))
 
 
 def _listed(names: list[str]) -> str:
@@ -63,8 +56,6 @@ def load_into(
     and the module is then unchanged.
     """
     import torch
-
-    from memx import _layers
 
     stored = load_file(path, budget=budget, writable=writable)
     current = module.state_dict(keep_vars=True)
@@ -102,7 +93,7 @@ def load_into(
             f"{path}: does not fit this {type(module).__name__}: {'; '.join(problems[:5])}",
         )
     module.load_state_dict(replacements, strict=False, assign=True)
-    _layers.adopt(module)
+    _adopt(module)
     return missing, unexpected
 
 

@@ -1,242 +1,91 @@
-"""Hugging Face models. transformers does the loading, from tensors that are already in memx."""
+"""Hugging Face models. transformers makes the choices, and memx supplies the tensors."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import errno
-import json
 import os
-import re
-import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memx._cuda_model import Target
-from memx._files import Checkpoint, Unpacked
-from memx._library import Error, require
-from memx._loading import DTYPES, open_checkpoint, unusable
-from memx._memory import Heap, StrPath
-from memx.runtime import MEMX_TENSOR_ROLE_WEIGHT
+from memx._cuda.model import Target
+from memx._hf import hub, stand_in
+from memx._hf.stand_in import CONFIG, StandIn
+from memx._memory.files import Checkpoint
+from memx._memory.process import apply_budget
+from memx._native.library import Error, StrPath, require
 
 if TYPE_CHECKING:
     import torch
     import transformers
 
-_HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_FILE_SUFFIXES = (".safetensors", ".memx", ".json", ".gguf")
-_CONFIG = "config.json"
-_GENERATION_CONFIG = "generation_config.json"
-_LARGEST_TOKENIZER_FILE = 256 << 20
-_SEQUENTIAL_LOADING = "HF_DEACTIVATE_ASYNC_LOAD"
 
-_loading = threading.RLock()
-
-
-def _unlock_in_child() -> None:
-    global _loading
-    _loading = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_unlock_in_child)
-
-
-def _fetch(source: StrPath, subfolder: str, patterns: list[str], hub: dict[str, Any]) -> Path:
-    """A local path as it is, or a hub model's folder with the files that match."""
-    path, name = Path(source), os.fspath(source)
-    if path.exists():
-        return path / subfolder if path.is_dir() else path
-    if not _HUB_NAME.fullmatch(name) or path.suffix in _FILE_SUFFIXES:
-        raise Error(errno.ENOENT, f"{name}: is neither a file, a folder nor a hub name")
-    from huggingface_hub import snapshot_download
-
-    patterns = [os.path.join(subfolder, pattern) for pattern in patterns]
-    return Path(snapshot_download(name, allow_patterns=patterns, **hub), subfolder)
-
-
-def _names_for(variant: str | None) -> tuple[str, str]:
-    """The names that transformers gives a single file and an index of shards."""
-    infix = f".{variant}" if variant else ""
-    return f"model{infix}.safetensors", f"model.safetensors.index{infix}.json"
-
-
-def _shards_to_fetch(index: Path) -> list[str]:
-    try:
-        return sorted({str(name) for name in json.loads(index.read_bytes())["weight_map"].values()})
-    except (ValueError, KeyError, TypeError, AttributeError):
-        # The library says what is wrong with it, when it opens the model.
-        return []
-
-
-def _fetch_checkpoint(
-    source: StrPath, subfolder: str, variant: str | None, extras: list[str], hub: dict[str, Any]
-) -> Path:
-    single, index = _names_for(variant)
-    path = _fetch(source, subfolder, [single, index, *extras], hub)
-    if not os.path.exists(source) and not (path / single).exists() and (path / index).exists():
-        # The snapshot's folder is named after its commit, which the shards must be from too.
-        commit = path.parents[len(Path(subfolder).parts) - 1].name if subfolder else path.name
-        if shards := _shards_to_fetch(path / index):
-            _fetch(source, subfolder, shards, hub | {"revision": commit})
-    if not variant or not path.is_dir():
-        return path
-    names = single, index, Path(single).with_suffix(".memx").name
-    for name in names:
-        if os.path.lexists(path / name):
-            return path / name
-    raise Error(errno.ENOENT, f"{path}: has no {' or '.join(names)}; check the variant")
-
-
-def _fetch_config(source: StrPath, patterns: list[str], hub: dict[str, Any]) -> Path:
-    """The folder whose config.json is meant."""
-    path = _fetch(source, "", patterns, hub)
-    if path.is_dir():
-        return path
-    if path.suffix == ".json" and path.name != _CONFIG:
+def _config_folder(config: StrPath, options: dict[str, Any]) -> Path:
+    if hub.is_name(config):
+        where = {key: options[key] for key in hub.OPTIONS if key in options}
+        return hub.fetch(config, stand_in.SETTINGS, **where)
+    path = Path(config)
+    if path.suffix == ".json" and path.name != CONFIG:
         raise Error(
             errno.EINVAL,
-            f"{path}: only a file named {_CONFIG} is read; "
+            f"{path}: only a file named {CONFIG} is read; "
             "pass config=transformers.AutoConfig.from_pretrained() of this one",
         )
-    return path.parent
+    folder = path if path.is_dir() else path.parent
+    if not path.exists() or not (folder / CONFIG).exists():
+        raise Error(errno.ENOENT, f"{path}: is neither a {CONFIG}, its folder nor a hub name")
+    return folder
 
 
-def _tensors_of(checkpoint: Checkpoint, component: str) -> dict[str, torch.Tensor]:
-    """Those of one component of a pipeline, by the names that they have there; or all."""
-    from memx._tensors import tensor_of
-
-    if checkpoint.is_gguf():
-        raise Error(
-            errno.EINVAL,
-            f"{checkpoint.path}: is a GGUF model, whose tensors transformers cannot use as they "
-            "are; load the safetensors version, or take the tensors with memx.load_file()",
-        )
-    prefix = f"{Path(component)}/" if component else ""
-    entries = [entry for entry in checkpoint.entries if entry.name.startswith(prefix)]
-    if component and not entries:
-        raise Error(errno.ENOENT, f"{checkpoint.path}: has no tensors in the subfolder {component}")
-    for entry in entries:
-        if entry.dtype not in DTYPES:
-            raise unusable(checkpoint, entry, "which PyTorch does not have")
-    return {entry.name.removeprefix(prefix): tensor_of(checkpoint, entry) for entry in entries}
-
-
-def _unpack_config(checkpoint: Checkpoint, component: str) -> Unpacked | None:
-    """The config and code that a capsule carries, if it does."""
-    packed = checkpoint.packed_files(component)
-    if Path(_CONFIG) not in packed:
-        return None
-    wanted = [_CONFIG, _GENERATION_CONFIG]
-    return Unpacked(
-        checkpoint,
-        {
-            path: file
-            for path, file in packed.items()
-            if str(path) in wanted or path.suffix == ".py"
-        },
-    )
-
-
-def _config_folder(checkpoint: Checkpoint) -> Path:
-    """Where the weights lie. For a repository in the hub's cache, that is in a snapshot."""
-    config = next((file for file in checkpoint.files if file.path == _CONFIG), None)
-    path = Path(config.location if config else checkpoint.path)
-    return path if path.is_dir() else path.parent
-
-
-def _model_class(chosen: Any, config: Any, trust_remote_code: bool) -> Any:
-    import torch
-    import transformers
-
-    if chosen is None:
-        architecture = (config.architectures or [""])[0]
-        remote = getattr(config, "auto_map", {}) if trust_remote_code else {}
-        autos = [auto for auto, code in remote.items() if str(code).endswith(f".{architecture}")]
-        chosen = getattr(transformers, autos[0] if autos else architecture, None)
-    if chosen is None:
-        raise Error(
-            errno.EINVAL,
-            f"{config.name_or_path}: transformers has no class for the architectures "
-            f"{config.architectures}; pass model_class=, such as transformers.AutoModelForCausalLM",
-        )
-    if issubclass(chosen, transformers.PreTrainedModel):
-        return chosen
-    # An Auto class. Only by building a model does it say which class it stands for.
-    with torch.device("meta"):
-        return type(chosen.from_config(config, trust_remote_code=trust_remote_code))
-
-
-def _read_config(
-    folder: Path, trust_remote_code: bool, options: dict[str, Any]
-) -> tuple[transformers.PreTrainedConfig, dict[str, Any]]:
-    """The config with the options that override it, and the options that are left."""
+def _read_config(options: dict[str, Any]) -> None:
+    """Replaces a config that is a path, which an Auto class would pass over, with the config."""
     from transformers import AutoConfig
 
-    if not (folder / _CONFIG).exists():
+    folder = _config_folder(options["config"], options)
+    is_trusted = options.get("trust_remote_code")
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=is_trusted)
+    # Once it is given a config, transformers no longer applies options such as num_labels.
+    for key in options.keys() - {"config", "dtype", "torch_dtype", "quantization_config"}:
+        if hasattr(config, key):
+            setattr(config, key, options.pop(key))
+    options["config"] = config
+
+
+def _stand_in_for(checkpoint: Checkpoint, place: str, options: dict[str, Any]) -> StandIn:
+    """Takes a config that is a path out of the options, and into the folder."""
+    stand_in.check_options(checkpoint, options)
+    folder, subfolder = StandIn(checkpoint, place), options.get("subfolder", "")
+    folder.add_weights()
+    inside = folder.path / subfolder
+    if isinstance(options.get("config"), str | os.PathLike):
+        folder.link(stand_in.settings_in(_config_folder(options.pop("config"), options)), subfolder)
+    elif not any(inside.glob("*config.json")) and not subfolder:
+        folder.link(stand_in.settings_in(Path(checkpoint.path).parent), "")
+    if any(inside.glob("*config.json")):
+        return folder
+    if "config" not in options:
         raise Error(
             errno.ENOENT,
-            f"{folder}: has no {_CONFIG}. Put the model's beside its weights, "
-            "build the capsule from the whole folder, or pass config= with its folder or hub name",
+            f"{Path(checkpoint.path, subfolder)}: has no {CONFIG}. Put the model's beside its "
+            "weights, build the capsule from the whole folder, or pass config= with its folder or "
+            "hub name",
         )
-    config, others = AutoConfig.from_pretrained(
-        folder, return_unused_kwargs=True, trust_remote_code=trust_remote_code, **options
-    )
-    return config, {key: value for key, value in others.items() if key in options}
-
-
-def _generation_config(folder: Path) -> transformers.GenerationConfig | None:
-    from transformers import GenerationConfig
-
-    if (folder / _GENERATION_CONFIG).exists():
-        return GenerationConfig.from_pretrained(folder)
-    # Older models keep these settings in config.json, from which their config class drops them.
-    if (folder / _CONFIG).exists():
-        return GenerationConfig.from_model_config(json.loads((folder / _CONFIG).read_bytes()))
-    return None
-
-
-def _stored_dtype(tensors: dict[str, torch.Tensor]) -> torch.dtype | str:
-    """The dtype of most of the weights, among those that a model can be built in."""
-    counts: collections.Counter[torch.dtype] = collections.Counter()
-    for tensor in tensors.values():
-        if tensor.is_floating_point() and tensor.itemsize > 1:
-            counts[tensor.dtype] += tensor.numel()
-    return counts.most_common(1)[0][0] if counts else "auto"
+    # transformers looks there for the settings of generation.
+    options["config"].save_pretrained(inside)
+    return folder
 
 
 @contextlib.contextmanager
-def _managing_new_parameters(name: str) -> Iterator[None]:
-    """Moves weights that transformers casts, fuses or creates into memx, as each one is made."""
-    import torch
-
-    from memx import _tensors
-
-    heap = None
-    thread = threading.current_thread()
-
-    def on_parameter(_module: object, _name: str, parameter: torch.nn.Parameter) -> None:
-        nonlocal heap
-        if threading.current_thread() is thread and _tensors.is_worth_moving(parameter):
-            heap = heap or Heap(name, MEMX_TENSOR_ROLE_WEIGHT)
-            _tensors.move(heap, [parameter])
-
-    with (
-        _loading,
-        torch.nn.modules.module.register_module_parameter_registration_hook(on_parameter),
-    ):
-        # Its loading threads would otherwise run ahead, and cast the whole model into RAM.
-        before = os.environ.get(_SEQUENTIAL_LOADING)
-        os.environ[_SEQUENTIAL_LOADING] = "1"
-        try:
-            yield
-        finally:
-            if before is None:
-                del os.environ[_SEQUENTIAL_LOADING]
-            else:
-                os.environ[_SEQUENTIAL_LOADING] = before
+def _naming(name: str, in_place_of: str) -> Iterator[None]:
+    """A message about the temporary folder is about the user's model."""
+    try:
+        yield
+    except Exception as error:
+        if error.args and isinstance(error.args[0], str):
+            error.args = (error.args[0].replace(in_place_of, name), *error.args[1:])
+        raise
 
 
 def from_pretrained(
@@ -250,62 +99,66 @@ def from_pretrained(
     config: transformers.PreTrainedConfig | StrPath | None = None,
     **options: Any,
 ) -> Any:
-    """An ordinary transformers model, in its stored dtype, whose weights memx pages.
+    """The model that transformers' from_pretrained() gives, with weights that memx pages.
 
     `name_or_path` is a hub name, a folder, a capsule or a safetensors file. `config` is a config,
-    or the folder or hub name of one; by default it is the config.json that a capsule carries, or
-    else the one beside the weights.
-    `model_class` is a model class or an Auto class; by default the config names it. `budget` and
-    `writable` are as for load_file(), and other options as for transformers' from_pretrained().
+    or the folder or hub name of one. `model_class` is a model class or an Auto class; by default
+    it is the Auto class that matches the config's architecture. `budget` and `writable` are as for
+    load_file(), and all other options go to transformers.
 
     With `device="cuda"` it runs on that GPU, with read-only weights that are paged within
     `vram_budget`: bytes, or text such as "6GiB" or "80%". That has never been run on a real card.
     """
     for package in ("torch", "transformers"):
         require(package, "memx.from_pretrained()")
-    import transformers
 
-    from memx import _layers
+    from memx._cuda.loading import staying_on_host
+    from memx._hf import classes, scope
+    from memx._hf.opener import Shards
+    from memx._torch.loading import Loading
 
     gpu = Target.of(device, vram_budget)
     if gpu and options.get("device_map") is not None:
         raise ValueError("device= places the whole model; leave out device_map=")
-    name = os.fspath(name_or_path)
-    hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
-    subfolder, variant = options.pop("subfolder", None) or "", options.pop("variant", None)
-    trust_remote_code = bool(options.pop("trust_remote_code", False))
-    dtype = options.pop("dtype", options.pop("torch_dtype", None))
-    extras = [_CONFIG, _GENERATION_CONFIG] + ["*.py"] * trust_remote_code
+    apply_budget(budget)
+    name = source = os.fspath(name_or_path)
+    if options.get("subfolder") is None:
+        options.pop("subfolder", None)
+    if config is not None:
+        options["config"] = config
 
-    path = _fetch_checkpoint(name, subfolder, variant, extras, hub)
-    checkpoint = open_checkpoint(path, budget, writable)
-    component = subfolder if os.path.isfile(name) else ""
-    tensors = _tensors_of(checkpoint, component)
+    folder = None
+    is_file = os.path.lexists(name) or Path(name).suffix in (".memx", ".safetensors")
+    subfolder = options.get("subfolder", "")
+    if is_file and (opened := stand_in.open_unless_plain(Path(name), subfolder, writable)):
+        folder = _stand_in_for(*opened, options)
+        source = str(folder.path)
+    elif isinstance(config, str | os.PathLike):
+        _read_config(options)
 
-    if isinstance(config, str | os.PathLike):
-        folder = _fetch_config(config, extras, hub)
-    elif unpacked := _unpack_config(checkpoint, component):
-        folder = unpacked.path
-    else:
-        folder = _config_folder(checkpoint)
-    if not isinstance(config, transformers.PreTrainedConfig):
-        config, options = _read_config(folder, trust_remote_code, options)
-
-    chosen = _model_class(model_class, config, trust_remote_code)
-    if chosen.config_class is config.sub_configs.get("text_config", False):
-        config = config.get_text_config()
-    if chosen.can_generate() and "generation_config" not in options:
-        options["generation_config"] = _generation_config(folder)
-    dtype = _stored_dtype(tensors) if dtype in (None, "auto") else dtype
-    options |= {"config": config, "state_dict": tensors, "dtype": dtype}
-    with _managing_new_parameters(name), gpu.loading(options) if gpu else contextlib.nullcontext():
-        result = chosen.from_pretrained(None, **options)
+    settings = classes.settings_of(source, options)
+    chosen: Any = model_class or classes.class_for(settings)
+    # A quantizer works on the device, with kernels that need the bytes there.
+    is_quantised = options.get("quantization_config") or settings.get("quantization_config")
+    present = staying_on_host if gpu and not is_quantised else None
+    loading = Loading(name, adopts=gpu is None)
+    with (
+        scope.answering(loading, writable, present) as opener,
+        gpu.placing(options) if gpu else contextlib.nullcontext(),
+    ):
+        if folder is not None and opener is not None:
+            shards = Shards(folder.checkpoint)
+            for placeholder, file in folder.placeholders.items():
+                opener.let_stand_in(placeholder, shards, file)
+        with _naming(name, in_place_of=source):
+            result = chosen.from_pretrained(source, **options)
     model = result[0] if isinstance(result, tuple) else result
-    model.name_or_path = model.config.name_or_path = name
+    if model.name_or_path == source:
+        model.name_or_path = model.config.name_or_path = name
     if gpu is not None:
         gpu.page(model)
-    else:
-        _layers.adopt(model)
+        # Saving it needs the patches for transformers.
+        weakref.finalize(model, id, loading.adoption).atexit = False
     return result
 
 
@@ -320,26 +173,24 @@ def load_tokenizer(name_or_path: StrPath, *, tokenizer_class: Any = None, **opti
 
     load = (tokenizer_class or transformers.AutoTokenizer).from_pretrained
     path, subfolder = Path(name_or_path), options.get("subfolder") or ""
-    if not path.exists() and path.suffix not in _FILE_SUFFIXES:
+    if hub.is_name(name_or_path) or any((path / subfolder).glob("tokenizer*")):
         return load(os.fspath(name_or_path), **options)
-    if any((path / subfolder).glob("tokenizer*")):
-        return load(path, **options)
 
     checkpoint = Checkpoint(path, writable=False)
-    packed = checkpoint.packed_files(subfolder)
-    if not packed:
-        folder = _config_folder(checkpoint)
-        if not any(folder.glob("*.json")) and not subfolder:
+    carried = [file for file in checkpoint.files if not file.has_tensors]
+    if not any(map(checkpoint.is_packed, carried)):
+        # For a repository in the hub's cache, that is in a snapshot.
+        config = next((Path(file.location) for file in carried if file.path == CONFIG), path)
+        beside = config if config.is_dir() else config.parent
+        if not any(beside.glob("*.json")) and not subfolder:
             raise Error(
                 errno.ENOENT,
                 f"{path}: has no tokenizer in it or beside it; build the capsule from the model's "
                 "whole folder",
             )
-        return load(folder, **options)
-    options.pop("subfolder", None)
-    small = {name: file for name, file in packed.items() if file.size <= _LARGEST_TOKENIZER_FILE}
-    unpacked = Unpacked(checkpoint, small)
-    tokenizer = load(unpacked.path, **options)
+        return load(beside, **options)
+    folder = StandIn(checkpoint)
+    tokenizer = load(folder.path, **options)
     # Some tokenizers copy their files when they are saved, so the folder lasts as long as they do.
-    weakref.finalize(tokenizer, id, unpacked)
+    weakref.finalize(tokenizer, id, folder)
     return tokenizer

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memx import _gpu, _library
-from memx._gpu import CudaError, OutOfMemoryError, checked, ordinal, producing, stream_handle
+from memx._native import gpu, library
+from memx._native.gpu import CudaError, OutOfMemoryError, checked, ordinal, producing, stream_handle
 
 __all__ = [
     "CudaError",
@@ -69,12 +69,12 @@ _set_headroom = checked("memx_gpu_set_headroom", c_int, c_uint64)
 _make_room = producing("memx_gpu_make_room", c_int, c_uint64)
 _synchronize = checked("memx_gpu_synchronize", c_int)
 _stream_create = producing("memx_gpu_stream_create", c_int)
-_stream_destroy = _library.function("memx_gpu_stream_destroy", c_int, c_int, c_void_p)
+_stream_destroy = library.function("memx_gpu_stream_destroy", c_int, c_int, c_void_p)
 _stream_synchronize = checked("memx_gpu_stream_synchronize", c_int, c_void_p)
 _alloc = producing("memx_gpu_alloc", c_int, c_uint64)
-_free = _library.function("memx_gpu_free", c_int, c_int, c_uint64)
+_free = library.function("memx_gpu_free", c_int, c_int, c_uint64)
 _alloc_pinned = producing("memx_gpu_alloc_pinned", c_int, c_uint64)
-_free_pinned = _library.function("memx_gpu_free_pinned", c_int, c_int, c_void_p)
+_free_pinned = library.function("memx_gpu_free_pinned", c_int, c_int, c_void_p)
 _upload = checked("memx_gpu_upload", *_COPY)
 _upload_async = checked("memx_gpu_upload_async", *_COPY, c_void_p)
 _download = checked("memx_gpu_download", *_COPY)
@@ -103,7 +103,7 @@ def is_available() -> bool:
 
 
 def device_info(device: int = 0) -> DeviceInfo:
-    return _library.read(DeviceInfo, _get_info, ordinal(device))
+    return library.read(DeviceInfo, _get_info, ordinal(device))
 
 
 def get_memory_info(device: int = 0) -> tuple[int, int]:
@@ -144,7 +144,7 @@ def release_captured(device: int = 0) -> None:
     _release_captured(ordinal(device))
 
 
-class Stream(_gpu.Owner):
+class Stream(gpu.Owner):
     """A stream that does not synchronise with the default one. `cuda_stream` is its raw handle."""
 
     def __init__(self, device: int = 0) -> None:
@@ -156,12 +156,12 @@ class Stream(_gpu.Owner):
         _stream_synchronize(self.device, self.cuda_stream)
 
 
-class DeviceBuffer(_gpu.Owner):
+class DeviceBuffer(gpu.Owner):
     """`nbytes` of device memory at `ptr`. Dropping the last reference waits for the device."""
 
     def __init__(self, nbytes: int, device: int = 0) -> None:
         self.device = ordinal(device)
-        self.nbytes = _gpu.unsigned(nbytes)
+        self.nbytes = gpu.unsigned(nbytes)
         self.ptr = _alloc(self.device, self.nbytes)
         self._free_with(_free, self.device, self.ptr)
 
@@ -170,7 +170,7 @@ class DeviceBuffer(_gpu.Owner):
         return {"shape": (self.nbytes,), "typestr": "|u1", "data": (self.ptr, False), "version": 2}
 
 
-class PinnedBuffer(_gpu.Owner):
+class PinnedBuffer(gpu.Owner):
     """`nbytes` of page-locked host memory at `ptr`, inside the host's budget.
 
     numpy.asarray() gives its bytes, and keeps it alive. Dropping the last reference waits for all
@@ -179,7 +179,7 @@ class PinnedBuffer(_gpu.Owner):
 
     def __init__(self, nbytes: int, device: int = 0) -> None:
         self.device = ordinal(device)
-        self.nbytes = _gpu.unsigned(nbytes)
+        self.nbytes = gpu.unsigned(nbytes)
         self.ptr = _alloc_pinned(self.device, self.nbytes)
         self._free_with(_free_pinned, self.device, self.ptr)
 

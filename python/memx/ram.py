@@ -14,7 +14,8 @@ import ctypes
 import math
 from ctypes import POINTER, byref, c_bool, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
-from memx import _library, _ram_build, _saving
+from memx._native.library import Error, checked, function, last_error
+from memx._torch import ram_build
 
 __all__ = ["install", "library", "ranges", "release", "reset_peak", "set_enabled", "stats"]
 
@@ -64,12 +65,12 @@ class _Range(ctypes.Structure):
     _fields_ = [("data", c_void_p), ("size", c_size_t)]
 
 
-_start_runtime = _library.function("memx_runtime_init", c_int)
-_release = _library.function("memx_ram_release", c_uint64)
-_set_limits = _library.checked("memx_ram_set_limits", c_uint64, c_uint64)
-_get_stats = _library.checked("memx_ram_get_stats", POINTER(_Stats))
-_reset_peak = _library.function("memx_ram_reset_peak", None)
-_ranges = _library.checked("memx_ram_ranges", POINTER(_Range), c_size_t, POINTER(c_size_t))
+_start_runtime = function("memx_runtime_init", c_int)
+_release = function("memx_ram_release", c_uint64)
+_set_limits = checked("memx_ram_set_limits", c_uint64, c_uint64)
+_get_stats = checked("memx_ram_get_stats", POINTER(_Stats))
+_reset_peak = function("memx_ram_reset_peak", None)
+_ranges = checked("memx_ram_ranges", POINTER(_Range), c_size_t, POINTER(c_size_t))
 
 
 def library() -> tuple[ctypes.PyDLL | None, str | None]:
@@ -77,8 +78,8 @@ def library() -> tuple[ctypes.PyDLL | None, str | None]:
     global _shim
     if _shim is None:
         try:
-            shim = _ram_build.load(_ram_build.Torch.installed())
-        except _ram_build.BuildError as error:
+            shim = ram_build.load(ram_build.Torch.installed())
+        except ram_build.BuildError as error:
             return None, str(error)
         shim.memx_shim_install.argtypes = (c_void_p, c_size_t, c_uint32)
         shim.memx_shim_install.restype = c_bool
@@ -117,12 +118,15 @@ def install(
         raise _unusable(reason)
     # A bad setting or a refusing kernel should fail here, and not at some later tensor.
     if managed and _start_runtime() != 0:
-        raise _unusable(_library.last_error())
+        raise _unusable(last_error())
     if managed:
-        _saving.protect()
+        from memx._torch import device_copies
+
+        # For good, as the tensors may outlast any later setting.
+        device_copies.guard_for(install)
     try:
         _set_limits(cache, pressure)
-    except _library.Error as error:
+    except Error as error:
         raise _unusable(error) from error
     calls = (c_void_p * 3)(*map(_address, ("memx_ram_alloc", "memx_ram_free", "memx_last_error")))
     if not shim.memx_shim_install(calls, least, _MANAGED if managed else 0):
@@ -202,8 +206,8 @@ def _unusable(reason: object) -> RuntimeError:
 
 
 def _address(name: str) -> int | None:
-    function = _library.function(name, c_int)
-    return ctypes.cast(function, c_void_p).value  # type: ignore[arg-type]
+    call = function(name, c_int)
+    return ctypes.cast(call, c_void_p).value  # type: ignore[arg-type]
 
 
 def _read_stats() -> _Stats:

@@ -24,9 +24,9 @@ import sys
 from ctypes import POINTER, c_char_p, c_int, c_uint8, c_uint64, c_void_p
 from typing import Any, TypeAlias
 
-from memx import _gpu, _library
-from memx._gpu import checked, ordinal, producing, unsigned
-from memx._library import c_string
+from memx._native import gpu, library
+from memx._native.gpu import checked, ordinal, producing, unsigned
+from memx._native.library import c_string
 
 __all__ = [
     "PINNED",
@@ -71,9 +71,9 @@ _ALL_DEVICES = -1
 _ANY_STREAM = (1 << 64) - 1
 
 _create = producing("memx_vbar_create", c_int, c_uint64, c_uint64, c_char_p)
-_destroy = _library.function("memx_vbar_destroy", None, c_void_p)
+_destroy = library.function("memx_vbar_destroy", None, c_void_p)
 _alloc = producing("memx_vbar_alloc", c_void_p, c_uint64)
-_fault = _library.function(
+_fault = library.function(
     "memx_vbar_fault", c_int, c_void_p, c_uint64, c_uint64, POINTER(c_uint64), c_uint64
 )
 _unpin = checked("memx_vbar_unpin", c_void_p, c_uint64, c_uint64, c_void_p)
@@ -93,11 +93,11 @@ def _unnamed_stream() -> int:
     """Any stream; but PyTorch's own while that captures, so that the range stays pinned."""
     cuda = sys.modules.get("torch.cuda")
     if cuda is not None and cuda.is_initialized() and cuda.is_current_stream_capturing():
-        return _gpu.stream_handle(cuda.current_stream())
+        return gpu.stream_handle(cuda.current_stream())
     return _ANY_STREAM
 
 
-class ModelVBAR(_gpu.Owner):
+class ModelVBAR(gpu.Owner):
     """`size` bytes of addresses on a device, with its highest priority. Thread-safe.
 
     It takes no memory until it is faulted, and is freed with its last allocation or reference.
@@ -133,7 +133,7 @@ class ModelVBAR(_gpu.Owner):
         if code == _OFFLOADED:
             return None
         if code:
-            _gpu.raise_error(code)
+            gpu.raise_error(code)
         return tuple(filter(None, serials))
 
     def unpin(self, alloc: int, size: int, stream: Any = None) -> None:
@@ -142,7 +142,7 @@ class ModelVBAR(_gpu.Owner):
         Eviction waits for that work; without a stream, for the whole device. While the stream
         captures a graph this raises EBUSY: unpin when the graph will not run again.
         """
-        handle = _unnamed_stream() if stream is None else _gpu.stream_handle(stream)
+        handle = _unnamed_stream() if stream is None else gpu.stream_handle(stream)
         _unpin(self._handle, alloc, size, handle)
 
     def prioritize(self) -> None:
@@ -169,7 +169,7 @@ class ModelVBAR(_gpu.Owner):
         return _release_pages(self._handle)
 
     def info(self) -> VBARInfo:
-        return _library.read(VBARInfo, _get_info, self._handle)
+        return library.read(VBARInfo, _get_info, self._handle)
 
     def loaded_size(self) -> int:
         """The bytes of the resident pages."""

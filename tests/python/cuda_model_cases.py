@@ -16,9 +16,10 @@ from mirrored_gpu import MirroredGpu
 from models import MIB, PROMPT, build_capsule, load_plain, logits_of, small_model
 
 import memx
-from memx import _cuda_torch, _memory
-from memx._cuda_model import Target
-from memx._cuda_weights import PagedWeight
+from memx._cuda import pytorch
+from memx._cuda.model import Target
+from memx._cuda.weights import PagedWeight
+from memx._memory import owners
 
 LAYERS = 4
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": LAYERS}
@@ -381,7 +382,7 @@ def test_transformers_chooses_its_kernels_for_the_device(folder, monkeypatch):
     assert seen["map"] == {"": model.device}
     # Its device is the model's.
     assert isinstance(seen["first"], PagedWeight)
-    assert _memory.file_at(model.lm_head.weight.memx_host.data_ptr()), "it was copied"
+    assert owners.file_at(model.lm_head.weight.memx_host.data_ptr()), "it was copied"
     with pytest.raises(ValueError, match="leave out device_map"):
         memx.from_pretrained(folder, device="cuda", device_map="auto")
 
@@ -400,7 +401,7 @@ def test_weights_that_the_checkpoint_lacks_are_initialized_and_paged(folder):
 def test_idle_segments_are_freed_for_weights_that_want_their_room(folder, plain, monkeypatch):
     model = memx.from_pretrained(folder, device="cuda", vram_budget="9MiB")
     idle = [memx.cuda.DeviceBuffer(7 * MIB)]
-    monkeypatch.setattr(_cuda_torch, "free_idle_segments", idle.clear)
+    monkeypatch.setattr(pytorch, "free_idle_segments", idle.clear)
     # Not even a temporary would fit beside it.
     assert torch.equal(logits_of(model), logits_of(plain))
     assert not idle
@@ -415,7 +416,7 @@ def test_idle_segments_are_freed_for_weights_that_want_their_room(folder, plain,
 
 @pytest.mark.skipif(torch.version.cuda is None, reason="this PyTorch is built without CUDA")
 def test_pytorchs_own_allocator_can_be_reached(monkeypatch):
-    monkeypatch.setattr(_cuda_torch, "require_plain_segments", lambda: None)
+    monkeypatch.setattr(pytorch, "require_plain_segments", lambda: None)
     monkeypatch.setattr(memx.vram_allocator(), "review_at", math.inf)
     with memx.vram_allocator() as allocator:
         assert allocator.review_at < math.inf

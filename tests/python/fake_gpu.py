@@ -9,11 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from memx import _library
+from memx._native import library
 
 MIB = 1 << 20
 CARD = 256 * MIB
-FAKE = _library.PATH.parent.parent / "tests/gpu/fake/libcuda.so.1"
+FAKE = library.PATH.parent.parent / "tests/gpu/fake/libcuda.so.1"
 
 
 def on_fake_gpu(test):

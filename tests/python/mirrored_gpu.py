@@ -1,6 +1,6 @@
 """Lets PyTorch's CPU kernels stand in for a card, over the fake driver.
 
-Only the functions of _cuda_torch are replaced. A "device" tensor is a CPU mirror of the
+Only the functions of memx._cuda.pytorch are replaced. A "device" tensor is a CPU mirror of the
 fake's memory. It is read from there, on the caller's stream, at each acquisition, and is all NaNs
 while it is not acquired. So a weight that is stale, late or used after release spoils the result.
 """
@@ -12,9 +12,10 @@ import os
 import numpy as np
 import torch
 
-from memx import _cuda_feed, _cuda_torch, _gpu
+from memx._cuda import feed, pytorch
+from memx._native import gpu
 
-_download = _gpu.checked(
+_download = gpu.checked(
     "memx_gpu_download_async", ctypes.c_int, *[ctypes.c_uint64] * 3, ctypes.c_void_p
 )
 
@@ -30,11 +31,11 @@ class MirroredGpu:
         self._holds = collections.Counter()
         self._mirrors = {}
 
-        monkeypatch.setattr(_cuda_torch, "open_device", lambda _: (0, torch.device("cpu")))
-        monkeypatch.setattr(_cuda_torch, "current_stream", lambda _: 0)
-        monkeypatch.setattr(_cuda_torch, "storage_at", self._storage_at)
-        monkeypatch.setattr(_cuda_torch, "free_idle_segments", lambda: None)
-        self._watch(monkeypatch, _cuda_feed.Feed)
+        monkeypatch.setattr(pytorch, "open_device", lambda _: (0, torch.device("cpu")))
+        monkeypatch.setattr(pytorch, "current_stream", lambda _: 0)
+        monkeypatch.setattr(pytorch, "storage_at", self._storage_at)
+        monkeypatch.setattr(pytorch, "free_idle_segments", lambda: None)
+        self._watch(monkeypatch, feed.Feed)
 
     def _storage_at(self, address, size, _device):
         assert self._holds[address, size], "a pointer is wrapped while it may be unmapped"

@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 
-from memx import _memory
+from memx._memory import owners
 
 MIB = 1 << 20
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -81,7 +81,7 @@ def build_capsule(source, capsule):
 
 
 def is_managed(tensor):
-    return _memory.is_managed(tensor.data_ptr())
+    return owners.is_managed(tensor.data_ptr())
 
 
 def run_program(name, *arguments, launcher=()):

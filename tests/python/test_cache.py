@@ -1,10 +1,11 @@
 import copy
 import gc
+import json
 import pickle
 
 import pytest
 import torch
-from models import MIB, PROMPT, SMOLLM, is_managed, plain, small_model
+from models import MIB, PROMPT, SMOLLM, is_managed, plain, run_program, small_model
 from transformers import DynamicCache
 
 import memx
@@ -150,3 +151,81 @@ def test_a_cache_that_was_empty_at_a_shutdown_still_works(model):
     for cache in (ours, theirs):
         model(PROMPT, cache=cache)
     assert_same(ours, theirs)
+
+
+def test_a_thousand_conversations_stay_in_the_budget_and_come_back_from_files(tmp_path):
+    report = json.loads(run_program("conversations.py", 1000, "16MiB", tmp_path))
+    assert report["size"] > 200
+    objects, working_set = 1000 * 8 / 1024, 6
+    assert report["parking"]["peak"] < 16 + objects + working_set
+    assert report["loading"]["read"] < report["size"] / 5 / 4
+    assert report["resuming"]["peak"] < 16 + objects + working_set
+    assert report["equal"]
+
+
+@torch.no_grad()
+def test_states_that_a_caller_keeps_are_not_overwritten():
+    cache, kept = memx.KVCache(), []
+    for number in range(8):
+        kept.append(cache.update(*[torch.full((1, 2, 1, 4), float(number))] * 2, 0)[0])
+    assert [each[0, 0, :, 0].tolist() for each in kept] == [list(range(n + 1)) for n in range(8)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("window", [None, 1, 2, 50])
+def test_random_updates_and_edits_give_what_a_dynamic_cache_does(seed, window):
+    config = small_model("mistral", sliding_window=window, num_hidden_layers=1).config
+    caches = [memx.KVCache(config), DynamicCache(config=config)]
+    torch.manual_seed(seed)
+    for _ in range(300):
+        count, edit = int(torch.randint(1, 30, ())), int(torch.randint(12, ()))
+        keys, values = torch.randn(2, count, 3, 8).transpose(1, 2), torch.randn(2, 3, count, 4)
+        ours, theirs = (cache.update(keys, values, 0) for cache in caches)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_stride=True)
+        for cache in caches:
+            if edit == 0:
+                cache.reorder_cache(torch.tensor([1, 0]))
+            elif edit == 1 and window is None:
+                cache.crop(-count // 2)
+            elif edit == 2:
+                cache.layers[0].keys = cache.layers[0].keys[..., :, :].flip(-1)
+        if edit == 3:
+            caches = copy.deepcopy(caches)
+        assert caches[0].get_seq_length() == caches[1].get_seq_length()
+        torch.testing.assert_close(*map(states_of, caches), rtol=0, atol=0)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("with_config", [True, False])
+def test_a_compiled_model_needs_one_graph_for_all_conversations(model, with_config):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=True)
+    config = model.config if with_config else None
+    counts = []
+    for _ in range(2):
+        ours, theirs = memx.KVCache(config), DynamicCache(config=config)
+        for tokens in (PROMPT, *PROMPT.view(-1, 1, 1)):
+            # Once compiled, attention is given a mask, and rounds differently.
+            got, wanted = compiled(tokens, cache=ours)[0], model(tokens, cache=theirs)[0]
+            torch.testing.assert_close(got, wanted)
+        assert all(map(is_managed, states_of(ours)))
+        torch.testing.assert_close(states_of(ours), states_of(theirs))
+        counts.append(len(graphs))
+    assert counts[0] == counts[1] <= 4
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_inductor_gives_what_it_does_with_a_dynamic_cache():
+    model = small_model()
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+    ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
+    for tokens in (PROMPT, *PROMPT.view(-1, 1, 1)):
+        torch.testing.assert_close(*(compiled(tokens, cache=each)[0] for each in (ours, theirs)))
+    torch.testing.assert_close(states_of(ours), states_of(theirs))

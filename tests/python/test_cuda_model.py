@@ -8,14 +8,14 @@ import pytest
 import torch
 
 import memx
-from memx import _library
+from memx._native import library
 
 HERE = Path(__file__).parent
 
 
 def test_models_on_the_fake_driver():
     """In a process of their own, as a driver cannot be unloaded."""
-    fake = _library.PATH.parent.parent / "tests/gpu/decode/libfake_decode_kernel.so"
+    fake = library.PATH.parent.parent / "tests/gpu/decode/libfake_decode_kernel.so"
     done = subprocess.run(
         [
             sys.executable,

@@ -7,10 +7,10 @@ from models import is_managed
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import memx
-from memx import _device_copies
+from memx._torch import device_copies
 
-to = _device_copies._wrap_transfer(torch.Tensor.to)
-copy_ = _device_copies._wrap_copy(torch.Tensor.copy_)
+to = device_copies._wrap_transfer(torch.Tensor.to)
+copy_ = device_copies._wrap_copy(torch.Tensor.copy_)
 
 
 class Driver(TorchDispatchMode):
@@ -38,8 +38,8 @@ class Driver(TorchDispatchMode):
 
 @pytest.fixture
 def weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(_device_copies, "_BUFFER_SIZE", 4096)
-    monkeypatch.setattr(_device_copies, "_DEVICES_WITHOUT_DATA", ())
+    monkeypatch.setattr(device_copies, "_BUFFER_SIZE", 4096)
+    monkeypatch.setattr(device_copies, "_DEVICES_WITHOUT_DATA", ())
     safetensors.torch.save_file({"w": torch.randn(3, 50, 400)}, tmp_path / "w")
     return memx.load_file(tmp_path / "w")["w"]
 

@@ -27,7 +27,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import memx
-from memx import _layers, _multiply
+from memx._memory import multiply
+from memx._torch import products
 
 pytestmark = pytest.mark.usefixtures("own_budget")
 BF16 = torch.bfloat16
@@ -42,7 +43,7 @@ class Paths:
     def taken(self):
         now = dataclasses.asdict(memx.layer_calls())
         names = (name for name in now if now[name] > self.before[name])
-        return {"multiplied" if name in _multiply.ORDERS else name for name in names}
+        return {"multiplied" if name in multiply.ORDERS else name for name in names}
 
 
 def twins(make):
@@ -143,7 +144,7 @@ def test_an_unknown_order_is_noticed_and_left_to_pytorch(monkeypatch):
 
     linear = torch.nn.functional.linear
     monkeypatch.setattr(torch.nn.functional, "linear", backwards)
-    monkeypatch.setattr(_layers, "_plan_for", functools.cache(_layers._plan_for.__wrapped__))
+    monkeypatch.setattr(products, "_plan_for", functools.cache(products._plan_for.__wrapped__))
     ordinary, managed = twins(lambda: nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(9))))
     inputs = torch.randn(1, 1024, dtype=BF16)
     for budget, path in ("16MiB", "unpacked"), ("8GiB", "paged"):
@@ -211,7 +212,8 @@ def test_a_layer_stays_an_ordinary_one():
 
     paths = Paths()
     managed.weight = ordinary.weight
-    assert_same_bits(managed(inputs), -ordinary(inputs))
+    with pytest.warns(RuntimeWarning, match="outside memx's budget"):
+        assert_same_bits(managed(inputs), -ordinary(inputs))
     assert not paths.taken()
     alive = weakref.ref(managed)
     del managed

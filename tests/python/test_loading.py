@@ -11,7 +11,7 @@ import torch
 from models import build_capsule
 
 import memx
-from memx._loading import DTYPES
+from memx._memory.dtypes import DTYPES
 
 pytestmark = pytest.mark.usefixtures("own_budget")
 

@@ -2,6 +2,7 @@ import errno
 import json
 import shutil
 
+import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -115,8 +116,7 @@ def test_a_merge_in_place_survives_eviction():
 def test_the_model_is_never_whole_in_ram(dtype):
     budget = 48 * MIB
     report = json.loads(run_program("peak_memory.py", folder_of(SMOLLM), dtype, budget))
-    largest_cast = 0 if dtype == "auto" else plain(SMOLLM).lm_head.weight.numel() * 4
-    assert report["peak_growth"] <= budget + largest_cast + 32 * MIB < report["weights"]
+    assert report["peak"] <= budget / MIB + 32 < report["weights"]
 
 
 @pytest.mark.usefixtures("through_pointers")
@@ -180,13 +180,6 @@ def test_a_config_file_is_not_mistaken_for_the_one_beside_it(tmp_path):
         assert memx.from_pretrained(tmp_path, config=config).config.vocab_size == 5000
 
 
-def test_the_stored_dtype_wins_over_the_configs(tmp_path):
-    small_model().to(torch.bfloat16).save_pretrained(tmp_path)
-    config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | {"dtype": "float32"}))
-    assert memx.from_pretrained(tmp_path).dtype == torch.bfloat16
-
-
 @pytest.mark.parametrize("writable", [True, False])
 def test_weights_that_transformers_fuses_or_casts_end_up_managed(tmp_path, writable):
     small_model("mixtral").save_pretrained(tmp_path)
@@ -214,23 +207,52 @@ def test_options_reach_the_class_the_config_and_the_files(tmp_path):
     assert set(report["missing_keys"]) == {"score.weight"}
 
 
-def test_a_models_own_code_runs_only_when_trusted(tmp_path):
+def test_a_missing_capsule_is_named():
+    with pytest.raises(memx.Error, match="typo.memx") as failure:
+        memx.from_pretrained("typo.memx")
+    assert failure.value.errno == errno.ENOENT
+
+
+def test_a_config_from_elsewhere_takes_options_too(tmp_path):
+    small_model().save_pretrained(tmp_path / "model")
+    small_model(rms_norm_eps=0.5).config.save_pretrained(tmp_path / "other")
+    for source in tmp_path / "model", tmp_path / "model/model.safetensors":
+        model = memx.from_pretrained(source, config=tmp_path / "other", pad_token_id=3)
+        assert (model.config.rms_norm_eps, model.config.pad_token_id) == (0.5, 3)
+        assert model.name_or_path == str(source)
+
+
+def test_the_paths_that_only_memx_takes(tmp_path):
+    original, repository = small_model(), tmp_path / "models--someone--model"
+    snapshot = repository / "snapshots/c0ffee"
+    original.save_pretrained(snapshot, max_shard_size="1MB")
+    (repository / "refs").mkdir()
+    index = shutil.copy(snapshot / "model.safetensors.index.json", snapshot / "any name.json")
+    (tmp_path / "packed").mkdir()
+    build_capsule(snapshot, tmp_path / "packed/any name.memx")
+    for source in repository, index, tmp_path / "packed":
+        assert torch.equal(logits_of(memx.from_pretrained(source)), logits_of(original))
+
+
+def test_load_file_takes_a_hub_name_and_a_file_there():
+    expected = memx.load_file(folder_of(DINO))
+    for name in DINO, f"{DINO}/model.safetensors":
+        tensors = memx.load_file(name)
+        assert tensors.keys() == expected.keys()
+        assert torch.equal(tensors["layernorm.bias"], expected["layernorm.bias"])
+    assert memx.load_metadata(DINO) == {"format": "pt"}
+
+
+def test_load_file_finds_the_shards_of_a_cached_hub_model(tmp_path, monkeypatch):
+    repository, commit = tmp_path / "models--someone--sharded", "c0ffee".ljust(40, "0")
     original = small_model()
-    original.save_pretrained(tmp_path)
-    code = "import transformers\n\n\nclass Own(transformers.LlamaForCausalLM):\n    pass\n"
-    (tmp_path / "own.py").write_text(code)
-    config = json.loads((tmp_path / "config.json").read_text())
-    config |= {"architectures": ["Own"], "auto_map": {"AutoModelForCausalLM": "own.Own"}}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(memx.Error, match="Own.*model_class="):
-        memx.from_pretrained(tmp_path)
-    model = memx.from_pretrained(tmp_path, trust_remote_code=True)
-    assert type(model).__name__ == "Own"
-    assert torch.equal(logits_of(model), logits_of(original))
-
-
-def test_missing_weights_are_explained(tmp_path):
-    for source, cause in [(tmp_path, "has no model.safetensors"), ("typo.memx", "neither a file")]:
-        with pytest.raises(memx.Error, match=cause) as failure:
-            memx.from_pretrained(source)
-        assert failure.value.errno == errno.ENOENT
+    original.save_pretrained(repository / "snapshots" / commit, max_shard_size="1MB")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    tensors = memx.load_file("someone/sharded")
+    torch.testing.assert_close(tensors, dict(original.state_dict()), rtol=0, atol=0)
+    with pytest.raises(memx.Error, match="someone/absent: is no file or folder") as failure:
+        memx.load_file("someone/absent")
+    assert failure.value.errno == errno.ENOENT

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from memx import _ram_build, ram
-from memx._ram_build import BuildError, Torch
+from memx import ram
+from memx._torch import ram_build
+from memx._torch.ram_build import BuildError, Torch
 
 pytest.importorskip("torch")
 
@@ -21,7 +22,7 @@ def torch():
 def cache(tmp_path, monkeypatch):
     source = tmp_path / "stand_in.cpp"
     source.write_text('extern "C" int answer() { return 42; }\n')
-    monkeypatch.setattr(_ram_build, "SOURCE", source)
+    monkeypatch.setattr(ram_build, "SOURCE", source)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))
     monkeypatch.delenv("CXX", raising=False)
     return tmp_path / "a cache/memx/ram"
@@ -33,9 +34,9 @@ def test_processes_that_start_together_build_once(cache, torch, tmp_path, monkey
     compiler.chmod(0o755)
     monkeypatch.setenv("CXX", str(compiler))
     program = (
-        "import ctypes; from pathlib import PosixPath; from memx import _ram_build as build\n"
+        "import ctypes; from pathlib import PosixPath; from memx._torch import ram_build as build\n"
         f"ctypes.CDLL({str(torch.folder / 'lib/libc10.so')!r})\n"
-        f"build.SOURCE = {_ram_build.SOURCE!r}\n"
+        f"build.SOURCE = {ram_build.SOURCE!r}\n"
         f"assert build.load(build.{torch!r}).answer() == 42"
     )
     processes = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(4)]
@@ -44,53 +45,53 @@ def test_processes_that_start_together_build_once(cache, torch, tmp_path, monkey
     assert sorted(path.suffix for path in cache.iterdir()) == [".lock", ".so"]
 
     monkeypatch.setenv("CXX", "false")
-    assert _ram_build.load(torch).answer() == 42
+    assert ram_build.load(torch).answer() == 42
 
 
 def test_whatever_changes_the_shim_changes_its_name(cache, torch, monkeypatch):
     changes = [{}, {"version": "9"}, {"revision": "abc"}, {"cxx11_abi": not torch.cxx11_abi}]
-    names = {_ram_build.file_name(dataclasses.replace(torch, **change)) for change in changes}
-    _ram_build.SOURCE.write_text("")
-    names.add(_ram_build.file_name(torch))
-    monkeypatch.setattr(_ram_build._library, "version", lambda: "99.0.0")
-    names.add(_ram_build.file_name(torch))
+    names = {ram_build.file_name(dataclasses.replace(torch, **change)) for change in changes}
+    ram_build.SOURCE.write_text("")
+    names.add(ram_build.file_name(torch))
+    monkeypatch.setattr(ram_build.library, "version", lambda: "99.0.0")
+    names.add(ram_build.file_name(torch))
     assert len(names) == 6
 
 
 def test_a_file_that_does_not_load_is_built_again(cache, torch):
     cache.mkdir(parents=True)
-    (cache / _ram_build.file_name(torch)).write_text("not a library")
-    assert _ram_build.load(torch).answer() == 42
+    (cache / ram_build.file_name(torch)).write_text("not a library")
+    assert ram_build.load(torch).answer() == 42
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(cache, torch):
     cache.parent.parent.write_text("a file where the folder should be")
-    assert _ram_build.load(torch).answer() == 42
+    assert ram_build.load(torch).answer() == 42
 
 
 def test_a_missing_compiler_is_named(cache, torch, monkeypatch):
     monkeypatch.setenv("PATH", str(cache))
     with pytest.raises(BuildError, match=r"install g\+\+ or set CXX"):
-        _ram_build.load(torch)
+        ram_build.load(torch)
     monkeypatch.setenv("CXX", "no-such-compiler -O1")
     with pytest.raises(BuildError, match="CXX names no-such-compiler"):
-        _ram_build.load(torch)
+        ram_build.load(torch)
 
 
 def test_missing_headers_are_named(cache, torch, tmp_path):
     with pytest.raises(BuildError, match="CPUAllocator.h is missing"):
-        _ram_build.load(dataclasses.replace(torch, folder=tmp_path))
+        ram_build.load(dataclasses.replace(torch, folder=tmp_path))
 
 
 def test_a_shim_that_does_not_load_gives_the_loaders_words(cache, torch):
-    _ram_build.SOURCE.write_text("extern int absent; int answer() { return absent; }\n")
+    ram_build.SOURCE.write_text("extern int absent; int answer() { return absent; }\n")
     with pytest.raises(BuildError, match="undefined symbol: absent"):
-        _ram_build.load(torch)
+        ram_build.load(torch)
 
 
 def test_install_gives_the_compilers_words(cache, monkeypatch):
     monkeypatch.setattr(ram, "_shim", None)
-    _ram_build.SOURCE.write_text("#error the interface has changed\n")
+    ram_build.SOURCE.write_text("#error the interface has changed\n")
     with pytest.raises(RuntimeError, match="(?s)does not compile.*the interface has changed"):
         ram.install()
     assert [path.suffix for path in cache.iterdir()] == [".lock"]

@@ -9,7 +9,7 @@ from documents import ROOT, broken_links, examples
 from models import MIB, SMOLLM, is_managed, logits_of, plain
 
 import memx
-from memx import _library
+from memx._native import library
 
 EMBEDDINGS = "model.embed_tokens.weight"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,7 +37,7 @@ def test_the_python_example_gives_the_same_logits_inside_its_budget(own_budget):
 def test_the_c_example_reads_a_tensor_or_says_why_not(tmp_path):
     (example,) = examples("README.md", "c")
     (tmp_path / "example.c").write_text(example)
-    memx_flags = [f"-I{ROOT}/lib/include", _library.PATH, f"-Wl,-rpath,{_library.PATH.parent}"]
+    memx_flags = [f"-I{ROOT}/lib/include", library.PATH, f"-Wl,-rpath,{library.PATH.parent}"]
     run("cc", "-Wall", "-Werror", "example.c", *memx_flags, "-o", "example", cwd=tmp_path)
     assert "model.safetensors" in run("./example", cwd=tmp_path, status=1).stderr
 

@@ -18,7 +18,7 @@ import pytest
 
 import memx
 from memx import runtime as rt
-from memx.runtime import _calls
+from memx._native import runtime_calls
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = 16384
@@ -68,7 +68,7 @@ def is_live(runtime, address):
 def test_prototypes_and_constants_are_the_headers():
     header = (ROOT / "lib/include/memx_runtime.h").read_text()
     letters = {"void": "v", "int": "i", "size_t": "z", "uint32_t": "u", "uint64_t": "U"}
-    for name, prototype in _calls._PROTOTYPES.items():
+    for name, prototype in runtime_calls._PROTOTYPES.items():
         result, arguments = re.search(rf"(?m)^(\S+) memx_runtime_{name}\(([^)]*)", header).groups()
         kinds = [
             "p" if "*" in c else letters[c.split()[0]] for c in [result, *arguments.split(",")]

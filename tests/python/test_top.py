@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from watching import MIB, NASTY_NAME, Subject, eventually, need, run_top, write_capsule
 
-from memx import _library
+from memx._native import library
 
 MODEL_SIZE = 96 * MIB
-BUILT_TESTS = Path(_library.PATH).parents[1] / "tests"
+BUILT_TESTS = Path(library.PATH).parents[1] / "tests"
 
 
 @pytest.fixture(scope="module")

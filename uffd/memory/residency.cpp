@@ -1,5 +1,6 @@
 #include "uffd/memory/residency.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace memx {
@@ -57,6 +58,17 @@ std::optional<size_t> Residency::product_demand() const {
   return frames;
 }
 
+double Residency::product_fill() const {
+  constexpr double kLeast = 1.0 / 16;
+  const bool has_choices = std::ranges::any_of(
+      models_, [](const Region* model) MEMX_LOCKED { return model->calls.has_choices(); });
+  if (!has_choices) return 1;
+  const uint64_t pages = (policy_.packed_count() + policy_.pooled_count()) * kPagesPerFrame;
+  const auto fill = static_cast<double>(accounts_.cached_pages() + kPagesPerFrame) /
+                    static_cast<double>(pages + kPagesPerFrame);
+  return std::clamp(fill, kLeast, 1.0);
+}
+
 const Shares& Residency::divide(Demands demands, ProductDemands products, uint64_t reserve,
                                 Time now) {
   accounts_.recharge_pool_tables();
@@ -83,6 +95,7 @@ const Shares& Residency::divide(Demands demands, ProductDemands products, uint64
   demands.most_lanes = most_lanes_.value();
   const std::optional<size_t> product_frames = product_demand();
   products.frames = product_frames.value_or(0);
+  products.fill = product_fill();
   product_lanes_.note(std::exchange(product_lanes_now_, 0), now);
   products.lanes = product_lanes_.value();
   products.disk_was_slow = product_shares_.disk_is_slow;

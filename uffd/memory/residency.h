@@ -81,6 +81,8 @@ class Residency final : private KeepPolicy::Listener {
   /// What the models would take of resident memory, and how many frames they multiply.
   uint64_t model_demand() const MEMX_LOCKED;
   std::optional<size_t> product_demand() const MEMX_LOCKED;
+  /// As ProductDemands::fill.
+  double product_fill() const MEMX_LOCKED;
 
   const Budget& budget_;
   Accounts& accounts_;

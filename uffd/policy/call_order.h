@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 
 #include "core/units.h"
 #include "uffd/policy/rhythm.h"
@@ -17,10 +18,17 @@ class CallOrder {
   struct Trail {
     std::optional<uint64_t> matrix;
     uint64_t page = 0;
+    /// The latest matrix that was not chosen.
+    std::optional<uint64_t> regular;
   };
 
   /// The thread reads the matrix from `page` on. Says how that compares with what was foreseen.
   std::optional<Rhythm> observe(Trail& trail, PageRange matrix, uint64_t page);
+
+  /// The thread has chosen these among others, as experts are chosen, and reads them next. They
+  /// are a detour: the order of the other matrices is learned as if they were not there.
+  void choose(const Trail& trail, std::span<const PageRange> matrices);
+  bool has_choices() const { return has_choices_; }
 
   /// The next matrix, unless that changes from time to time, as after a choice of experts.
   std::optional<PageRange> after(PageRange matrix) const;
@@ -37,8 +45,10 @@ class CallOrder {
     std::optional<uint64_t> next;
     /// How often `next` must still be right to be trusted.
     uint8_t doubt = 0;
+    bool is_chosen = false;
   };
 
+  std::optional<Rhythm> learn(std::optional<uint64_t> before, uint64_t matrix);
   void count_entrant(uint64_t matrix, bool again);
 
   std::map<uint64_t, Matrix> matrices_;
@@ -46,6 +56,7 @@ class CallOrder {
   size_t entrants_ = 1;
   size_t lanes_ = 1;
   bool has_come_round_ = false;
+  bool has_choices_ = false;
 };
 
 }  // namespace memx

@@ -1,6 +1,7 @@
 #include "uffd/policy/keep_policy.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace memx {
@@ -36,7 +37,7 @@ void KeepPolicy::set_quotas(size_t kept, size_t pooled, size_t packed) {
   pooled_.quota = pooled;
   packed_.quota = packed;
   for (Tier* tier : {&kept_, &pooled_, &packed_}) {
-    while (tier->by_rank.size() > tier->quota) forget(*tier->worst());
+    while (tier->by_rank.size() > tier->quota) forget(*first_to_go(*tier));
   }
 }
 
@@ -78,12 +79,21 @@ double KeepPolicy::frequency(const Entry& entry) const {
 }
 
 KeepPolicy::Entry* KeepPolicy::loser_by_frequency(Tier& tier, const Entry& entry) const {
-  constexpr size_t kSampled = 24;
   // Frames that are about as popular should not take turns, least of all in cycles, where the one
   // that has waited longest is needed next.
   const double margin = random_ > 0.05 ? 1.1 : 1.5;
+  return rarest(tier, frequency(entry) / margin);
+}
+
+KeepPolicy::Entry* KeepPolicy::first_to_go(Tier& tier) const {
+  // Every use of a packed frame is seen, so its frequency can be trusted.
+  return &tier == &packed_ && is_erratic() ? rarest(tier, HUGE_VAL) : tier.worst();
+}
+
+KeepPolicy::Entry* KeepPolicy::rarest(Tier& tier, double limit) const {
+  constexpr size_t kSampled = 24;
   Entry* loser = nullptr;
-  double least = frequency(entry) / margin;
+  double least = limit;
   auto member = tier.by_rank.lower_bound({tier.hand, nullptr});
   for (size_t i = 0; i < std::min(kSampled, tier.by_rank.size()); ++i, ++member) {
     if (member == tier.by_rank.end()) member = tier.by_rank.begin();

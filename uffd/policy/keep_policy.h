@@ -69,7 +69,7 @@ class KeepPolicy {
   KeepPolicy(Listener& listener, bool cheap_probes)
       : listener_(listener), cheap_probes_(cheap_probes) {}
 
-  /// In frames. Those of highest rank leave at once if there are too many.
+  /// In frames. Some leave at once if there are too many.
   void set_quotas(size_t kept, size_t pooled, size_t packed = 0);
 
   /// The frame is about to be loaded. Returns how long ago it was last seen: 0 if never.
@@ -93,11 +93,12 @@ class KeepPolicy {
   Entry* take_probe();
   /// Whether more are due, as they are only after surprising misses.
   bool has_more_probes() const { return probes_due_ >= 1; }
-  /// The pooled frame of highest rank, or null.
-  Entry* worst_pooled() const { return (pooled_.by_rank.empty() ? packed_ : pooled_).worst(); }
+  /// The pooled frame that is the first to go, or null.
+  Entry* worst_pooled() { return first_to_go(pooled_.by_rank.empty() ? packed_ : pooled_); }
 
   bool has_room() const { return kept_.by_rank.size() < kept_.quota; }
   size_t pooled_count() const { return pooled_.by_rank.size(); }
+  size_t packed_count() const { return packed_.by_rank.size(); }
   uint64_t now() const { return clock_; }
 
  private:
@@ -125,6 +126,9 @@ class KeepPolicy {
   /// The member that `entry` should replace, if any.
   Entry* loser_in_cycle(const Tier& tier, const Entry& entry) const;
   Entry* loser_by_frequency(Tier& tier, const Entry& entry) const;
+  /// Of a few members, the one that is used least, if that is less often than `limit`.
+  Entry* rarest(Tier& tier, double limit) const;
+  Entry* first_to_go(Tier& tier) const;
   double frequency(const Entry& entry) const;
   void count_use(Entry& entry) const;
 

@@ -44,8 +44,11 @@ size_t buffers_for(uint64_t missing, uint64_t room, size_t depth, size_t lanes) 
 }  // namespace
 
 ProductShares share_out_for_products(const ProductDemands& products, const Demands& others) {
-  const uint64_t packed_size = std::max<uint64_t>(products.forms.packed_size, 1);
-  const uint64_t dense_size = std::clamp<uint64_t>(products.forms.dense_size, 1, packed_size);
+  const auto filled = [&](uint64_t size) {
+    return std::max<uint64_t>(std::llround(static_cast<double>(size) * products.fill), 1);
+  };
+  const uint64_t packed_size = filled(products.forms.packed_size);
+  const uint64_t dense_size = std::min(filled(products.forms.dense_size), packed_size);
   const uint64_t wanted = products.frames * packed_size;
   const uint64_t room = room_for(wanted + kBufferBytes, others);
   // The last frame to be packed needs a buffer too.

@@ -26,9 +26,14 @@ Census Inspector::census(const Region& region, PageRange pages) const {
     const Lock lock(mutex_);
     for (const uint64_t stop = std::min(end, index + kFramesAtOnce); index < stop; ++index) {
       PageMask rest = PageMask::of(pages, index) & region.usable_pages(index);
-      if (const Frame* frame = region.find_frame(index)) {
+      const Frame* frame = region.find_frame(index);
+      if (frame == nullptr) {
+        if (region.image() != nullptr) census.unchanged_pages += rest.count();
+      } else {
         census.resident_pages += (rest & frame->present()).count();
         rest -= frame->present();
+        // Under a claim a page may be mapped, and written, before the record says so.
+        if (!frame->busy()) census.unchanged_pages += (rest & frame->in_file()).count();
         for (const Pool::Info& info : pool_.describe(frame->blobs(rest & frame->stored()))) {
           ++(info.spilled ? census.spilled_pages : census.pool_pages);
           (info.spilled ? census.spilled_bytes : census.pool_bytes) += info.size;

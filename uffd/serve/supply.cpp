@@ -9,6 +9,12 @@ PageMask missing_in(const Frame& frame, PageMask pages) MEMX_LOCKED {
   return PageSources::only_in_file(frame, pages - frame.present());
 }
 
+/// Of experts that share a frame, most may never be chosen.
+PageMask to_pack(const Frame& frame, PageMask needed) MEMX_LOCKED {
+  if (frame.region.calls.has_choices()) return needed;
+  return PageSources::only_in_file(frame, PageMask::all());
+}
+
 /// This thread's. Its calls may take turns among a few files, as with adapters.
 CallOrder::Trail& trail_in(const Region& region) {
   struct Place {
@@ -30,9 +36,21 @@ void Supply::note(const Call& call) {
   if (const auto rhythm = region.calls.observe(trail_in(region), call.matrix, call.wanted.first)) {
     residency_.policy().note(*rhythm);
   }
+  begin_product(region, call.wanted.first);
+}
+
+void Supply::expect(Lock& lock, Region& region, std::span<const PageRange> matrices, Node node) {
+  const PageRange first = matrices.front();
+  region.calls.choose(trail_in(region), matrices);
+  begin_product(region, first.first);
+  allotment_.refresh();
+  read_ahead(lock, {region, first, first, node}, first.first);
+}
+
+void Supply::begin_product(Region& region, uint64_t page) {
   region.resting = false;
   const bool is_first = region.product_frames == 0;
-  residency_.expect_product(region.frame(call.wanted.first / kPagesPerFrame));
+  residency_.expect_product(region.frame(page / kPagesPerFrame));
   if (is_first) allotment_.divide();
 }
 
@@ -67,12 +85,12 @@ Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
     if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
     if (room != Room::kEnough) continue;
 
+    // Other threads have the matrix's other rows.
+    const PageMask pages = missing_in(frame, PageMask::of(call.matrix, frame.index));
     if (packs) {
       may_pack = false;
-      packer_.start(lock, frame, call.node, false);
+      packer_.start(lock, frame, to_pack(frame, pages), call.node, false);
     } else {
-      // Other threads have the matrix's other rows.
-      const PageMask pages = missing_in(frame, PageMask::of(call.matrix, frame.index));
       delivery = deliveries_.start(lock, frame, pages, call.node, false);
       delivery->wanted_at = plans_;
     }
@@ -136,7 +154,7 @@ std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size
     last = *next;
   }
   // An image has its tensors in the order of the layers.
-  if (!region.calls.has_come_round()) {
+  if (!region.calls.has_come_round() && !region.calls.has_choices()) {
     const uint64_t left = left_after(region.image()->page_count(), last.end());
     walk({last.end(), std::min<uint64_t>(left, most * kPagesPerFrame)}, true);
   }
@@ -181,7 +199,7 @@ Room Supply::bring_ahead(Lock& lock, Piece piece, Node node) {
       reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kSpeculative);
   if (room != Room::kEnough) return room;
   if (packs) {
-    packer_.start(lock, frame, node, true);
+    packer_.start(lock, frame, to_pack(frame, piece.pages), node, true);
   } else {
     ++counters_.read_ahead_frames;
     deliveries_.start(lock, frame, piece.pages, node, true)->wanted_at = plans_;

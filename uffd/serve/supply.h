@@ -33,6 +33,9 @@ class Supply {
 
   /// Learns from the call, which this thread makes.
   void note(const Call& call) MEMX_LOCKED;
+  /// This thread has chosen these matrices, and reads them next. Starts the reads.
+  void expect(Lock& lock, Region& region, std::span<const PageRange> matrices, Node node)
+      MEMX_LOCKED;
   /// Returns once the first frame that is wanted is mapped or missing, with no claim. If some of
   /// the wanted pages there are only in the file, the result has arrived with the first of those;
   /// otherwise it is null.
@@ -52,6 +55,7 @@ class Supply {
     bool is_guess = false;
   };
 
+  void begin_product(Region& region, uint64_t page) MEMX_LOCKED;
   /// The first pieces from `page` on that are only in the file, and may be on their way.
   std::vector<Piece> foresee(const Call& call, uint64_t page, size_t most) MEMX_LOCKED;
   void read_ahead(Lock& lock, const Call& call, uint64_t page) MEMX_LOCKED;

@@ -27,6 +27,8 @@ struct Census {
   uint64_t pool_bytes = 0;
   /// The part of disk_pages that is in the spill file, and what it takes.
   uint64_t spilled_pages = 0, spilled_bytes = 0;
+  /// Those of pool_pages and disk_pages that have the bytes of the model's file.
+  uint64_t unchanged_pages = 0;
 };
 
 }  // namespace memx

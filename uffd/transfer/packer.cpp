@@ -9,16 +9,15 @@ namespace memx {
 /// Has the claim on its frame, and so keeps the region open. Used by one thread at a time.
 class Packer::Job : public std::enable_shared_from_this<Job> {
  public:
-  Job(Packer& packer, Frame& frame, Node node) MEMX_LOCKED
+  Job(Packer& packer, Frame& frame, PageMask pages, Node node) MEMX_LOCKED
       : packer_(packer),
         frame_(frame),
         node_(packer.numa_.home_of(frame.index, node)),
         dense_(frame.dense()),
         hints_(frame.region.hints(frame.index)) {
-    const PageMask pages = PageSources::only_in_file(frame, PageMask::all());
     read_.emplace(packer.means_, PageSources(packer.pool_, frame, pages), Deliveries::kBufferSize);
     // The pool takes its memory unasked, so later loads must know of it now.
-    charge(kFrameSize);
+    charge(pages.bytes());
   }
 
   void start(bool ahead) MEMX_UNLOCKED {
@@ -114,10 +113,10 @@ Need Packer::need() {
       .resident_bytes = kFrameSize, .buffer_size = Deliveries::kBufferSize, .want = Want::kReading};
 }
 
-void Packer::start(Lock& lock, Frame& frame, Node node, bool ahead) {
+void Packer::start(Lock& lock, Frame& frame, PageMask pages, Node node, bool ahead) {
   table_.claim(frame);
   ++under_way_;
-  const auto job = std::make_shared<Job>(*this, frame, node);
+  const auto job = std::make_shared<Job>(*this, frame, pages, node);
   const Unlocked unlocked(lock);
   job->start(ahead);
 }

@@ -22,9 +22,9 @@ class Packer {
         clock_(clock) {}
 
   static Need need();
-  /// Takes that memory, for which the caller has made room. The frame must be free, and is stored
-  /// in the form that Frame::dense() names.
-  void start(Lock& lock, Frame& frame, Node node, bool ahead) MEMX_LOCKED;
+  /// Takes that memory, for which the caller has made room. The frame must be free. The pages are
+  /// only in the file, and are stored in the form that Frame::dense() names.
+  void start(Lock& lock, Frame& frame, PageMask pages, Node node, bool ahead) MEMX_LOCKED;
 
   size_t under_way() const MEMX_LOCKED { return under_way_; }
   /// As measured on the frames so far.

@@ -11,14 +11,14 @@ import transformers
 import memx
 from gpu_kit import programs
 from gpu_kit.outcome import Setup, mib, row
-from memx import _cuda_torch
+from memx._cuda import pytorch
 
 AUTO: Any = transformers.AutoModelForCausalLM
 
 
 def _device() -> str:
     """Without a GPU this raises, and says why."""
-    return _cuda_torch.open_device(torch.device("cuda"))[1].type
+    return pytorch.open_device(torch.device("cuda"))[1].type
 
 
 def _configs(small: bool) -> dict[str, Any]:

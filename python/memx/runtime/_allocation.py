@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import errno
 import math
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from memx._library import Error
-from memx.runtime._structs import AllocationInfo
+from memx._native.library import Error
+from memx._native.structs import AllocationInfo
 
 if TYPE_CHECKING:
     import torch
@@ -54,9 +55,10 @@ class Allocation:
         lease = self._lease
         if lease is None:
             raise Error(errno.EINVAL, f"the allocation {self.name!r} has been freed")
-        from memx import _saving
+        if sys.modules.get("torch"):
+            from memx._torch import device_copies
 
-        _saving.protect()
+            device_copies.guard_for(lease)
         view = (ctypes.c_uint8 * self.size).from_address(lease.address)
         vars(view)["_lease"] = lease
         return view

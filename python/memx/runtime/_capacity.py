@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
-from memx.runtime._calls import PAGE_BYTES
-from memx.runtime._constants import codec_name, role_name
-from memx.runtime._structs import AllocationInfo, Stats
+from memx._native.constants import PAGE_BYTES, codec_name, role_name
+from memx._native.structs import AllocationInfo, Stats
 
 __all__ = ["capacity_ledger", "capacity_projection"]
 

@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from ctypes import byref, c_size_t, c_void_p
 from typing import TYPE_CHECKING, Any
 
-from memx._library import AnyPath, c_string
-from memx.runtime import _constants as c
-from memx.runtime._allocation import Allocation, unfreed
-from memx.runtime._calls import exact
-from memx.runtime._requests import kv_sliding_window, sized
-from memx.runtime._shutdown import allocating
-from memx.runtime._structs import (
+from memx._memory.shutdown import allocating
+from memx._native import constants as c
+from memx._native.library import AnyPath, c_string
+from memx._native.requests import kv_sliding_window, sized
+from memx._native.runtime_calls import exact
+from memx._native.structs import (
     ContextStats,
     KVCacheWindow,
     TensorDesc,
@@ -21,6 +20,7 @@ from memx.runtime._structs import (
     WSIntent,
     WSTile,
 )
+from memx.runtime._allocation import Allocation, unfreed
 
 if TYPE_CHECKING:
     from memx.runtime._runtime import Runtime
@@ -118,7 +118,7 @@ class Context:
         with allocating():
             address = self._calls.unchecked(function, self.handle, size, *more)
             if address is None:
-                raise MemoryError(self._calls.last_error())
+                raise MemoryError(self._calls.library.last_error())
             return Allocation(self, c_void_p(address), int(size), name)
 
     def export_archive(self, allocation: Allocation, path: AnyPath) -> int:

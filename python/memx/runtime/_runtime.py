@@ -6,12 +6,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from memx import _library
-from memx._library import AnyPath, c_string
-from memx.runtime._calls import PAGE_BYTES, Calls, exact
+from memx._memory.shutdown import shut_down_if_empty
+from memx._native import library
+from memx._native.constants import PAGE_BYTES
+from memx._native.library import AnyPath, c_string
+from memx._native.runtime_calls import CALLS, Calls, exact
+from memx._native.structs import CapsuleStats, Pressure, Stats
+from memx.runtime._allocation import unfreed
 from memx.runtime._context import Context
-from memx.runtime._shutdown import shut_down
-from memx.runtime._structs import CapsuleStats, Pressure, Stats
 
 __all__ = ["Runtime"]
 
@@ -29,9 +31,9 @@ class Runtime:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path or _library.PATH)
-        self._calls = Calls(self.path)
-        self.lib = self._calls.lib
+        self._calls = Calls(library.Library(Path(path))) if path else CALLS
+        self.path = self._calls.library.path
+        self.lib = self._calls.library.cdll
 
     def create_context(self, name: str) -> Context:
         """Starts the runtime if it is down. `name` appears in error messages."""
@@ -44,7 +46,10 @@ class Runtime:
 
         Views keep it running, and so does memory that was allocated without these classes.
         """
-        shut_down(self._calls)
+        for allocation in unfreed.copy():
+            if allocation.context.runtime.lib._handle == self.lib._handle:
+                allocation.free()
+        shut_down_if_empty(self._calls)
 
     def stats(self) -> Stats:
         """ENOENT while the runtime is down."""
@@ -126,7 +131,7 @@ class Runtime:
         # The C call is not told the buffer's size.
         needed = (len(pages) - 1) * int(stride) + PAGE_BYTES
         if needed > len(target):
-            raise _library.Error(
+            raise library.Error(
                 errno.EINVAL, f"{len(pages)} pages need {needed} bytes, and buf has {len(target)}"
             )
         numbers = (ctypes.c_uint32 * len(pages))(*pages)

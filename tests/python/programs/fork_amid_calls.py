@@ -1,18 +1,18 @@
-"""Forks while another thread is inside from_pretrained and inside an allocation."""
+"""Forks while another thread is applying a patch and is inside an allocation."""
 
 import os
 import signal
 import threading
 
 import memx
-from memx import _pretrained
-from memx.runtime import _shutdown
+from memx import _patches
+from memx._memory import shutdown
 
 inside, done = threading.Event(), threading.Event()
 
 
 def stay_inside():
-    with _pretrained._loading, _shutdown.allocating():
+    with _patches._lock, shutdown.allocating():
         inside.set()
         done.wait()
 
@@ -22,7 +22,7 @@ threading.Thread(target=stay_inside).start()
 inside.wait()
 if (child := os.fork()) == 0:
     signal.alarm(20)
-    with _pretrained._loading:
-        os._exit(len(_shutdown._under_way))
+    with _patches._lock:
+        os._exit(len(shutdown._under_way))
 done.set()
 print(os.waitpid(child, 0)[1])

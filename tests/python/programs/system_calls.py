@@ -20,7 +20,7 @@ with open(source, "rb") as file:
     # memx gets its userfaultfd when it starts. The imports may need root's files.
     if was_root:
         os.seteuid(65534)
-    memx._memory.ModelFile(f"/proc/self/fd/{file.fileno()}", False)
+    memx._memory.owners.ModelFile(f"/proc/self/fd/{file.fileno()}", False)
     if was_root:
         os.seteuid(0)
 

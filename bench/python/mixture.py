@@ -1,0 +1,210 @@
+"""A generated mixture of experts under a budget, against a cold mapping and accelerate's offload.
+
+Contenders take turns, round by round, and every round's logits must equal those from plain RAM.
+"""
+
+import argparse
+import collections
+import dataclasses
+import functools
+import logging
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from contenders import Setup, digest_of, load
+from disk import (
+    build_capsule,
+    bytes_read,
+    bytes_written,
+    drop_from_mappings,
+    drop_from_page_cache,
+    scratch_folder,
+)
+from resident import Growth
+from worker import Worker
+
+import memx
+
+MIB = 1 << 20
+LAYERS, EXPERTS, CHOSEN, HIDDEN, INNER, VOCABULARY = 8, 64, 2, 512, 256, 2048
+EXPERT_BYTES = 3 * HIDDEN * INNER * 2
+TOKENS_IN_ROUND = 40
+WARMING_ROUNDS = 3
+Expert = tuple[int, int]
+
+
+def generate(layers: int, experts: int) -> Any:
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(
+        "qwen3_moe",
+        vocab_size=VOCABULARY,
+        hidden_size=HIDDEN,
+        moe_intermediate_size=INNER,
+        num_hidden_layers=layers,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        num_experts=experts,
+        num_experts_per_tok=CHOSEN,
+    )
+    auto: Any = transformers.AutoModelForCausalLM
+    return auto.from_config(config, dtype=torch.bfloat16)
+
+
+def save_models(scratch: Path) -> None:
+    model = generate(LAYERS, EXPERTS)
+    model.save_pretrained(scratch / "model")
+    build_capsule(scratch / "model", scratch / "model.memx")
+    # transformers copies experts that it has to fuse into RAM. Those stored fused stay mapped.
+    for peer in ("mapped", "accelerate"):
+        model.save_pretrained(scratch / peer, save_original_format=False)
+    generate(1, CHOSEN).save_pretrained(scratch / "tiny")
+    drop_from_page_cache(scratch)
+
+
+@dataclasses.dataclass(frozen=True)
+class Round:
+    seconds: float
+    disk_bytes: int
+    digest: bytes
+    chosen: list[Expert]
+    pool_bytes: int
+    peak_bytes: int
+
+
+class Session:
+    def __init__(self, setup: Setup) -> None:
+        torch.set_num_threads(setup.threads)
+        torch.set_grad_enabled(False)
+        self._setup = setup
+        tiny = load(dataclasses.replace(setup, kind="ram", path=setup.path.parent / "tiny"))
+        tiny(torch.tensor([[1]]))
+        self._growth, before = Growth(), (bytes_read(), bytes_written())
+        self._model = load(setup)
+        self._loading = bytes_read() - before[0], bytes_written() - before[1]
+        self._chosen: list[Expert] = []
+        for number, layer in enumerate(self._model.model.layers if setup.kind == "ram" else ()):
+            layer.mlp.experts.register_forward_pre_hook(functools.partial(self._note, number))
+
+    def _note(self, layer: int, _module: object, arguments: Any) -> None:
+        self._chosen += [(layer, expert) for expert in arguments[1].flatten().tolist()]
+
+    def loading(self) -> tuple[int, int]:
+        """The bytes that it read and wrote."""
+        return self._loading
+
+    def run(self, seed: int) -> Round:
+        """One conversation of random tokens, since a model of random weights repeats itself."""
+        random = torch.Generator().manual_seed(seed)
+        cache = transformers.DynamicCache(config=self._model.config)
+        seconds, digests, before, self._chosen = 0.0, b"", bytes_read(), []
+        for token in torch.randint(VOCABULARY, (TOKENS_IN_ROUND, 1, 1), generator=random):
+            if self._setup.kind in ("mapped", "accelerate"):
+                drop_from_mappings(self._setup.path)
+                drop_from_page_cache(self._setup.path)
+            start = time.perf_counter()
+            logits = self._model(token, cache=cache).logits
+            seconds += time.perf_counter() - start
+            digests += digest_of(logits)
+        read, pool = bytes_read() - before, memx.stats().pool_bytes
+        return Round(seconds, read, digests, self._chosen, pool, self._growth.peak())
+
+
+def least_bytes(chosen: list[Expert], pool_bytes: int) -> int:
+    """What is read by a cache of that size, which holds packed the experts that are chosen most."""
+    places = int(pool_bytes / (0.75 * EXPERT_BYTES))
+    counts = sorted(collections.Counter(chosen).values(), reverse=True)
+    return sum(counts[places:]) * EXPERT_BYTES
+
+
+def run_case(budget: int, scratch: Path, arguments: argparse.Namespace) -> None:
+    def setup(kind: str, name: str) -> Setup:
+        return Setup(kind, scratch / name, budget, arguments.threads)
+
+    setups = {
+        "RAM": setup("ram", "model"),
+        "safetensors": setup("memx", "model"),
+        "capsule": setup("memx", "model.memx"),
+    }
+    if not arguments.no_peers:
+        setups["cold mapping"] = setup("mapped", "mapped")
+        setups["accelerate"] = setup("accelerate", "accelerate")
+    workers = {}
+    for name, each in setups.items():
+        workers[name] = Worker(name, functools.partial(Session, each))
+        workers[name].wait_until_ready()
+    rounds: dict[str, list[Round]] = {name: [] for name in workers}
+    for seed in range(WARMING_ROUNDS + arguments.rounds):
+        for name, worker in workers.items():
+            rounds[name].append(worker.call("run", seed))
+            if rounds[name][-1].digest != rounds["RAM"][-1].digest:
+                sys.exit(f"the logits of {name} differ from those in plain RAM")
+    timed = {name: each[WARMING_ROUNDS:] for name, each in rounds.items()}
+    loading = {name: worker.call("loading") for name, worker in workers.items()}
+    for worker in workers.values():
+        worker.stop()
+    report(budget, timed, loading)
+
+
+def report(budget: int, rounds: dict[str, list[Round]], loading: dict[str, Any]) -> None:
+    chosen = [expert for each in rounds["RAM"] for expert in each.chosen]
+    tokens = TOKENS_IN_ROUND * len(rounds["RAM"])
+    print(f"\nbudget {budget / MIB:.0f} MiB; a token chooses", end=" ")
+    print(f"{len(chosen) * EXPERT_BYTES / tokens / MIB:.0f} MiB of experts")
+    row = "  {:<14}{:>9}{:>8}{:>9}{:>15}{:>11}{:>14}{:>10}{:>18}".format
+    ratios = ("of RAM", "of cold", "of accelerate")
+    print(row("", "tokens/s", *ratios, "MiB/token", "of the least", "peak MiB", "load read, wrote"))
+    for name, ours in rounds.items():
+        speedups = [
+            statistics.median(b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True))
+            if (theirs := rounds.get(peer))
+            else None
+            for peer in ("RAM", "cold mapping", "accelerate")
+        ]
+        read = sum(each.disk_bytes for each in ours)
+        least = least_bytes(chosen, ours[-1].pool_bytes) if ours[-1].pool_bytes else 0
+        print(
+            row(
+                name,
+                f"{TOKENS_IN_ROUND / statistics.median(each.seconds for each in ours):.1f}",
+                *("" if each is None else f"{each:.2f}" for each in speedups),
+                f"{read / tokens / MIB:.1f}",
+                f"{read / least:.2f}" if least else "",
+                f"{ours[-1].peak_bytes / MIB:.0f}",
+                ", ".join(f"{each / MIB:.1f}" for each in loading[name]),
+            ),
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--share", type=float, nargs="+", default=[1 / 3, 0.16], help="budgets, of the size")
+    add("--no-peers", action="store_true")
+    add("--rounds", type=int, default=5)
+    add("--threads", type=int, default=torch.get_num_threads(), help="PyTorch's")
+    arguments = parser.parse_args()
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    logging.disable(logging.WARNING)
+    # Imported here once, and not again in each contender.
+    assert transformers.Qwen3MoeForCausalLM is not None
+    with scratch_folder() as folder:
+        scratch = Path(folder)
+        saver = Worker("generator", functools.partial(save_models, scratch))
+        saver.wait_until_ready()
+        saver.stop()
+        size = (scratch / "model" / "model.safetensors").stat().st_size
+        print(f"A generated Qwen3-MoE of {size / MIB:.0f} MiB, {arguments.threads} threads")
+        print("Targets at a third: 1.5 of the cold mapping, and 3 of accelerate.")
+        print('"the least" is read by a cache as large as the pool that knows the popular experts.')
+        for share in arguments.share:
+            run_case(int(size * share), scratch, arguments)
+
+
+if __name__ == "__main__":
+    main()

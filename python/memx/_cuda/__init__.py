@@ -1,0 +1,1 @@
+"""Paging a PyTorch model's weights to a GPU."""

@@ -1,0 +1,1 @@
+"""The parts for Hugging Face's libraries: safetensors, the hub and transformers."""

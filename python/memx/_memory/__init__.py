@@ -1,0 +1,1 @@
+"""Managed memory, model files and residency. Nothing here needs PyTorch."""

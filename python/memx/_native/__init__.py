@@ -1,0 +1,1 @@
+"""The one binding to libmemx_runtime, with its constants and structs."""

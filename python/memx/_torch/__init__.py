@@ -1,0 +1,1 @@
+"""PyTorch's tensors and modules in managed memory."""
