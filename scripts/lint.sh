@@ -49,6 +49,7 @@ lint() {
   check script-tests env MEMX_TEST_LLVM="$llvm" \
     python3 -B -m unittest discover --quiet -s scripts/tests -t scripts
   check layers python3 scripts/check_layers.py .
+  check imports python3 scripts/check_imports.py python
   check headers with_files 'core/*.h' 'capsule/*.h' 'uffd/*.h' 'guard/*.h' 'gpu/*.h' 'lib/*.h' \
     'lib/*.hpp' ':!core/codec/kernel_loops.h' ':!core/multiply/avx512_blocks.h' \
     ':!core/multiply/cursors.h' ':!core/multiply/row_loops.h' -- compile_together

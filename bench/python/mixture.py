@@ -7,6 +7,7 @@ import argparse
 import collections
 import dataclasses
 import functools
+import gc
 import logging
 import statistics
 import sys
@@ -34,7 +35,7 @@ MIB = 1 << 20
 LAYERS, EXPERTS, CHOSEN, HIDDEN, INNER, VOCABULARY = 8, 64, 2, 512, 256, 2048
 EXPERT_BYTES = 3 * HIDDEN * INNER * 2
 TOKENS_IN_ROUND = 40
-WARMING_ROUNDS = 3
+WARMING_ROUNDS = 2
 Expert = tuple[int, int]
 
 
@@ -81,8 +82,8 @@ class Session:
         torch.set_num_threads(setup.threads)
         torch.set_grad_enabled(False)
         self._setup = setup
-        tiny = load(dataclasses.replace(setup, kind="ram", path=setup.path.parent / "tiny"))
-        tiny(torch.tensor([[1]]))
+        load(dataclasses.replace(setup, path=setup.path.parent / "tiny"))(torch.tensor([[1]]))
+        gc.collect()
         self._growth, before = Growth(), (bytes_read(), bytes_written())
         self._model = load(setup)
         self._loading = bytes_read() - before[0], bytes_written() - before[1]

@@ -21,6 +21,26 @@ def run_on(script, files, **env):
         return done.returncode, done.stdout
 
 
+class CheckImports(unittest.TestCase):
+    def check(self, **texts):
+        files = {f"memx/{name.replace('__', '/')}.py": text for name, text in texts.items()}
+        return run_on("check_imports.py", {"memx/_torch/a.py": "", "memx/_memory/a.py": ""} | files)
+
+    def test_accepts_lower_layers_and_what_only_a_type_checker_sees(self):
+        typed = "if TYPE_CHECKING:\n    import torch, memx._torch.a"
+        self.assertEqual(self.check(_hf__b="from memx._torch import a", _memory__b=typed), (0, ""))
+
+    def test_refuses_a_higher_layer_and_pytorch_also_in_a_function(self):
+        for name in "memx._torch.a", "torch.nn":
+            result = self.check(_memory__b=f"def f():\n    from {name} import g")
+            self.assertEqual(result, (1, f"memx._memory.b may not import {name}\n"))
+
+    def test_refuses_a_circle(self):
+        code, output = self.check(_hf__a="import memx._hf.b", _hf__b="from memx._hf import a")
+        self.assertEqual(code, 1)
+        self.assertIn("import each other", output)
+
+
 class CheckLayers(unittest.TestCase):
     HEADERS = ["core/a.h", "core/sys/e.h", "uffd/b.h", "uffd/wiring.h", "lib/c.h", "tests/d.h"]
     FOLDERS = ["backend", "policy", "table", "memory", "transfer", "reclaim", "serve"]

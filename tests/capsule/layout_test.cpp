@@ -36,6 +36,15 @@ TEST(LayerOrder, FollowsGpt2) {
                 "h.9.mlp.c_proj.weight", "h.11.ln_1.weight", "ln_f.weight"});
 }
 
+TEST(LayerOrder, HasExpertsAsTheyAreFused) {
+  expect_order({"l.1.mlp.gate.weight", "l.1.mlp.experts.2.gate_proj.weight",
+                "l.1.mlp.experts.2.up_proj.weight", "l.1.mlp.experts.10.gate_proj.weight",
+                "l.1.mlp.experts.10.up_proj.weight", "l.1.mlp.experts.2.down_proj.weight",
+                "l.1.mlp.experts.10.down_proj.weight", "l.1.mlp.experts.2.up_proj.weight_scale",
+                "l.2.moe.experts.0.w1.weight", "l.2.moe.experts.0.w3.weight",
+                "l.2.moe.experts.1.w1.weight", "l.2.moe.experts.0.w2.weight"});
+}
+
 TEST(LayerOrder, ComparesNumbersOfAnyLength) {
   expect_order({"t1", "t02", "t10", "t99999999999999999999", "t100000000000000000000"});
 }

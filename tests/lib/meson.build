@@ -1,7 +1,13 @@
 sanitizers = get_option('b_sanitize')
 suites += {
   'api': {
-    'sources': files('bench_support_test.cpp', 'model_files_test.cpp', 'model_test.cpp', 'process_test.cpp'),
+    'sources': files(
+      'bench_support_test.cpp',
+      'model_files_test.cpp',
+      'model_test.cpp',
+      'process_test.cpp',
+      'writer_test.cpp',
+    ),
     'dependencies': [memx_dep, bench_support_dep],
   },
   'installed': {

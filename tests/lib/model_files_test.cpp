@@ -49,6 +49,35 @@ TEST_F(ModelFiles, AFolderAndItsCapsuleGiveTheSame) {
   }
 }
 
+TEST_F(ModelFiles, ARangeIsUnchangedUntilItMayHaveBeenWritten) {
+  const OpenModel model = open_model(capsule, MEMX_MODEL_WRITABLE);
+  const MutableBytes bytes = tensor_bytes(model, "a");
+  const auto is_unchanged = [&] {
+    int unchanged = -1;
+    EXPECT_OK(call(memx_model_is_unchanged(model.get(), bytes.data(), bytes.size(), &unchanged)));
+    return unchanged;
+  };
+  EXPECT_EQ(is_unchanged(), 1);
+  // A page of zeros needs no copy in the pool, and is changed all the same.
+  std::ranges::fill(bytes, std::byte{0});
+  EXPECT_EQ(is_unchanged(), 0);
+  ASSERT_OK(call(memx_model_sleep(model.get(), MEMX_SLEEP_DISK)));
+  EXPECT_EQ(is_unchanged(), 0);
+  EXPECT_EQ(memx_model_is_unchanged(model.get(), bytes.data(), 1, nullptr), EINVAL);
+}
+
+TEST_F(ModelFiles, MatricesMayBeExpectedAnywhereButMustFit) {
+  const OpenModel model = open_model(capsule);
+  const Bytes bytes = tensor_bytes(model, "a");
+  std::array<memx_range_t, 3> matrices{
+      {{words.data(), words.size()}, {nullptr, 0}, {bytes.data(), 3}}};
+  EXPECT_OK(call(memx_expect_matrices(matrices.data(), matrices.size())));
+  EXPECT_OK(call(memx_expect_matrices(nullptr, 0)));
+  EXPECT_EQ(memx_expect_matrices(nullptr, 1), EINVAL);
+  matrices.back().size = kGiB;
+  EXPECT_THAT(call(memx_expect_matrices(matrices.data(), 3)), FailsWith(EINVAL, "beyond"));
+}
+
 TEST_F(ModelFiles, RefusesWhatIsNotThere) {
   const OpenModel model = open_model(capsule);
   auto file = sized<memx_file_info_t>();

@@ -1,6 +1,7 @@
 """What the tests of models share: real checkpoints, small made-up ones, and checks."""
 
 import functools
+import inspect
 import os
 import subprocess
 import sys
@@ -18,6 +19,12 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
 DINO = "facebook/dinov2-small"
 PROMPT = torch.tensor([[464, 3139, 286, 4881, 318, 257]])
+
+
+def using(cache):
+    """The option that gives a model its cache. Older models would pass over the newer name."""
+    is_newer = "cache" in inspect.signature(transformers.LlamaModel.forward).parameters
+    return {"cache" if is_newer else "past_key_values": cache}
 
 
 @functools.cache

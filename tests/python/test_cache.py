@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from models import MIB, PROMPT, SMOLLM, is_managed, plain, run_program, small_model
+from models import MIB, PROMPT, SMOLLM, is_managed, plain, run_program, small_model, using
 from transformers import DynamicCache
 
 import memx
@@ -35,14 +35,16 @@ def test_parked_conversations_share_one_budget_and_resume_with_the_same_logits()
     before = memx.stats()
     ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
     for cache in (ours, theirs):
-        model(torch.arange(1000, 1200)[None], cache=cache, logits_to_keep=1)
+        model(torch.arange(1000, 1200)[None], **using(cache), logits_to_keep=1)
     conversations = [(copy.deepcopy(ours), copy.deepcopy(theirs)) for _ in range(10)]
     assert len(conversations) * sum(each.nbytes for each in states_of(ours)) > 2 * budget
 
     for turn in range(2):
         for number, (ours, theirs) in enumerate(conversations):
             token = torch.tensor([[100 * number + turn]])
-            assert torch.equal(model(token, cache=ours).logits, model(token, cache=theirs).logits)
+            assert torch.equal(
+                model(token, **using(ours)).logits, model(token, **using(theirs)).logits
+            )
             if number % 3:
                 memx.sleep(ours, disk=number % 3 == 2)
             assert memx.stats().used_bytes <= budget
@@ -56,7 +58,7 @@ def test_parked_conversations_share_one_budget_and_resume_with_the_same_logits()
 def test_generation_outgrows_the_first_room(model, beams):
     options = {"min_new_tokens": 70, "max_new_tokens": 70, "num_beams": beams}
     ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
-    tokens = [model.generate(PROMPT, cache=cache, **options) for cache in (ours, theirs)]
+    tokens = [model.generate(PROMPT, **using(cache), **options) for cache in (ours, theirs)]
     assert torch.equal(*tokens)
     assert_same(ours, theirs)
 
@@ -69,7 +71,7 @@ def test_every_edit_of_a_dynamic_cache_gives_the_same_states(model, with_config)
     def feed(mode, batch=1):
         def edit(cache):
             with mode():
-                model(PROMPT[:, :3].expand(batch, -1), cache=cache)
+                model(PROMPT[:, :3].expand(batch, -1), **using(cache))
 
         return edit
 
@@ -95,7 +97,7 @@ def test_every_edit_of_a_dynamic_cache_gives_the_same_states(model, with_config)
 def test_a_copy_sleeps_alone_and_a_dropped_cache_is_freed(model):
     before = memx.stats().managed_bytes
     cache = memx.KVCache(model.config)
-    model(PROMPT, cache=cache)
+    model(PROMPT, **using(cache))
     twin = copy.deepcopy(cache)
     both = memx.stats().resident_bytes
     memx.sleep(twin, disk=True)
@@ -113,16 +115,18 @@ def test_eager_attention_gives_the_same_logits(heads):
     ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
     for length in (6, 6, 1, 1, 1):
         tokens = PROMPT[:, :length].expand(2, -1)
-        assert torch.equal(model(tokens, cache=ours).logits, model(tokens, cache=theirs).logits)
+        assert torch.equal(
+            model(tokens, **using(ours)).logits, model(tokens, **using(theirs)).logits
+        )
 
 
 @torch.no_grad()
 def test_a_shallow_copy_of_a_layer_is_a_snapshot(model):
     snapshots = []
     for cache in (memx.KVCache(model.config), DynamicCache(config=model.config)):
-        model(PROMPT, cache=cache)
+        model(PROMPT, **using(cache))
         snapshots.append(copy.copy(cache.layers[0]))
-        model(PROMPT, cache=cache)
+        model(PROMPT, **using(cache))
     assert torch.equal(snapshots[0].keys, snapshots[1].keys)
 
 
@@ -138,7 +142,9 @@ def test_a_cache_with_other_kinds_of_layer_sleeps_and_resumes():
     model = small_model("lfm2", layer_types=["conv", "full_attention"])
     ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
     for tokens in (PROMPT, PROMPT[:, :1]):
-        assert torch.equal(model(tokens, cache=ours).logits, model(tokens, cache=theirs).logits)
+        assert torch.equal(
+            model(tokens, **using(ours)).logits, model(tokens, **using(theirs)).logits
+        )
         before = memx.stats().resident_bytes
         memx.sleep(ours, disk=True)
         assert memx.stats().resident_bytes < before
@@ -149,7 +155,7 @@ def test_a_cache_that_was_empty_at_a_shutdown_still_works(model):
     ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
     memx.Runtime().shutdown()
     for cache in (ours, theirs):
-        model(PROMPT, cache=cache)
+        model(PROMPT, **using(cache))
     assert_same(ours, theirs)
 
 
@@ -212,7 +218,7 @@ def test_a_compiled_model_needs_one_graph_for_all_conversations(model, with_conf
         ours, theirs = memx.KVCache(config), DynamicCache(config=config)
         for tokens in (PROMPT, *PROMPT.view(-1, 1, 1)):
             # Once compiled, attention is given a mask, and rounds differently.
-            got, wanted = compiled(tokens, cache=ours)[0], model(tokens, cache=theirs)[0]
+            got, wanted = compiled(tokens, **using(ours))[0], model(tokens, **using(theirs))[0]
             torch.testing.assert_close(got, wanted)
         assert all(map(is_managed, states_of(ours)))
         torch.testing.assert_close(states_of(ours), states_of(theirs))
@@ -227,5 +233,5 @@ def test_inductor_gives_what_it_does_with_a_dynamic_cache():
     compiled = torch.compile(model, fullgraph=True, dynamic=True)
     ours, theirs = memx.KVCache(model.config), DynamicCache(config=model.config)
     for tokens in (PROMPT, *PROMPT.view(-1, 1, 1)):
-        torch.testing.assert_close(*(compiled(tokens, cache=each)[0] for each in (ours, theirs)))
+        torch.testing.assert_close(*(compiled(tokens, **using(each))[0] for each in (ours, theirs)))
     torch.testing.assert_close(states_of(ours), states_of(theirs))

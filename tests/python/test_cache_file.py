@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoints import save, tool, weights
-from models import PROMPT, is_managed, small_model
+from models import PROMPT, is_managed, small_model, using
 from transformers import DynamicCache, MistralConfig
 
 import memx
@@ -23,7 +23,7 @@ MODELS = {
 @torch.no_grad()
 def conversation(model, config=True):
     cache = memx.KVCache(model.config if config else None)
-    model(PROMPT, cache=cache)
+    model(PROMPT, **using(cache))
     return cache
 
 
@@ -38,7 +38,9 @@ def test_a_conversation_goes_on_as_if_it_had_not_been_saved(kind, tmp_path):
         # Onto the file that it has not read yet.
         ours.save(path)
         assert ours.get_seq_length(1) == theirs.get_seq_length(1)
-        assert torch.equal(model(tokens, cache=ours).logits, model(tokens, cache=theirs).logits)
+        assert torch.equal(
+            model(tokens, **using(ours)).logits, model(tokens, **using(theirs)).logits
+        )
     assert is_managed(ours.layers[1].keys)
     assert tool("verify", path).returncode == 0
     assert list(tmp_path.iterdir()) == [path]

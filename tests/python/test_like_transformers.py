@@ -242,7 +242,12 @@ def described(load, source, options):
     return model, facts, output
 
 
-@pytest.mark.parametrize("kind", FOLDERS)
+def with_marks(kind):
+    needs_more = kind.startswith(("compressed_tensors", "torchao", "bitsandbytes"))
+    return pytest.param(kind, marks=[pytest.mark.other_packages] * needs_more)
+
+
+@pytest.mark.parametrize("kind", list(map(with_marks, FOLDERS)))
 def test_the_model_is_the_same_and_its_weights_are_in_the_budget(kind, tmp_path):
     fill, has_capsule, auto = FOLDERS[kind]
     folder = tmp_path / "model"

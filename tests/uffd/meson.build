@@ -6,6 +6,7 @@ suites += {
       'audit_test.cpp',
       'decoders_test.cpp',
       'eviction_bars_test.cpp',
+      'favourites_test.cpp',
       'frame_slots_test.cpp',
       'governor_test.cpp',
       'policy_test.cpp',

@@ -41,6 +41,18 @@ TEST_F(Calls, AreNotForeseenAfterAChoice) {
   EXPECT_EQ(order.after(matrix(0)), matrix(2));
 }
 
+TEST_F(Calls, GoOnAfterMatricesThatWereAnnounced) {
+  for (const uint64_t expert : {5, 7, 6}) {
+    call(0);
+    order.choose(trail, std::array{matrix(expert), matrix(expert + 10)});
+    EXPECT_EQ(order.after(matrix(expert)), matrix(expert + 10));
+    EXPECT_EQ(order.after(matrix(expert + 10)), order.after(matrix(0)));
+    for (const uint64_t number : {expert, expert + 10}) EXPECT_EQ(call(number), std::nullopt);
+    call(1);
+    EXPECT_EQ(order.after(matrix(0)), matrix(1));
+  }
+}
+
 TEST_F(Calls, OfThreadsThatShareTheRowsAreOneOrder) {
   std::array<CallOrder::Trail, 4> trails;
   for (uint64_t number = 0; number < 3; ++number) {

@@ -1,6 +1,8 @@
 // Leases of matrices: what stays packed, what is read, and what they live through.
 #include <filesystem>
 #include <random>
+#include <set>
+#include <thread>
 
 #include "tests/uffd/pager_fixture.h"
 #include "uffd/page_lease.h"
@@ -83,6 +85,101 @@ TEST_P(Supply, ReadsAheadInTheOrderOfTheCallsAndOnlyWhatHasNoPlace) {
   const uint64_t hits = pager->stats().read_ahead_hits - before.read_ahead_hits;
   EXPECT_GE(hits * kFrameSize, read * 9 / 10);
   expect_within_budget();
+}
+
+/// Takes the model's large tensors as layers of experts, several to a frame.
+class Experts : public Supply {
+ protected:
+  static constexpr uint64_t kExpertPages = 24;
+  struct Expert {
+    const Tensor* tensor;
+    PageRange pages;
+  };
+
+  static std::vector<Expert> experts_of(const OpenModel& model) {
+    std::vector<Expert> experts;
+    for (const Tensor& tensor : model.tensors) {
+      for (uint64_t i = 0; (i + 1) * kExpertPages * kPageSize <= tensor.size; ++i) {
+        experts.push_back({&tensor, {pages_of(tensor).first + i * kExpertPages, kExpertPages}});
+      }
+    }
+    std::ranges::shuffle(experts, std::mt19937(5));
+    return experts;
+  }
+
+  static std::discrete_distribution<size_t> skewed(size_t count) {
+    return {count, 0, static_cast<double>(count), [](double rank) { return 1 / (rank + 1); }};
+  }
+
+  /// Announces and reads four. Returns the bytes of those that were not in memory.
+  uint64_t step(const OpenModel& model, const std::vector<Expert>& experts,
+                std::mt19937& random) const {
+    auto choice = skewed(experts.size());
+    std::set<size_t> chosen;
+    while (chosen.size() < 4) chosen.insert(choice(random));
+    std::vector<PageRange> matrices;
+    uint64_t missing = 0;
+    for (const size_t index : chosen) {
+      matrices.push_back(experts[index].pages);
+      missing += model.space->census(matrices.back()).disk_pages * kPageSize;
+    }
+    model.space->expect(matrices);
+    Buffer bytes(kExpertPages * kPageSize);
+    for (const size_t index : chosen) {
+      const auto& [tensor, pages] = experts[index];
+      const uint64_t offset = pages.first * kPageSize;
+      EXPECT_OK(model.space->read(offset, bytes, pages));
+      const std::byte* expected = &sample.contents.at(tensor->name)[offset - tensor->offset];
+      EXPECT_EQ(std::memcmp(bytes.data(), expected, bytes.size()), 0);
+    }
+    return missing;
+  }
+};
+MEMX_ON_ALL_PATHS(Experts);
+
+TEST_P(Experts, AreReadOnlyIfTheyAreChosenAndMissingAndThePopularOnesStay) {
+  start(36 * kMiB);
+  const OpenModel model(*pager, sample.source);
+  const std::vector<Expert> experts = experts_of(model);
+  std::mt19937 random(1);
+  for (int settling = 0; settling < 300; ++settling) step(model, experts, random);
+
+  const PagerStats before = pager->stats();
+  uint64_t missing = 0;
+  for (int i = 0; i < 150; ++i) missing += step(model, experts, random);
+  const PagerStats after = pager->stats();
+  const uint64_t read = after.disk_read_bytes - before.disk_read_bytes;
+  RecordProperty("read_per_missing_percent", static_cast<int>(read * 100 / missing));
+  EXPECT_LE(read, missing * 115 / 100);
+  EXPECT_GT(after.read_ahead_hits - before.read_ahead_hits,
+            missing / (kExpertPages * kPageSize) / 2);
+  for (const Expert& popular : std::span(experts).first(12)) {
+    EXPECT_EQ(model.space->census(popular.pages).disk_pages, 0U);
+  }
+  expect_within_budget();
+}
+
+TEST_P(Experts, ServeThreadsWhileTheBudgetChangesAndPointersAndAnotherModelAreUsed) {
+  start(48 * kMiB);
+  const OpenModel model(*pager, sample.capsule, true);
+  const std::vector<Expert> experts = experts_of(model);
+  {
+    const auto serve = [&](const std::stop_token& stop, unsigned seed) {
+      std::mt19937 random(seed);
+      while (!stop.stop_requested()) step(model, experts, random);
+    };
+    const std::array threads{std::jthread(serve, 1), std::jthread(serve, 2)};
+    for (const uint64_t budget : {kMinimumBudget, 96 * kMiB, 24 * kMiB}) {
+      ASSERT_OK(pager->set_budget(budget));
+      const OpenModel other(*pager, sample.source);
+      std::mt19937 random(3);
+      pass(other);
+      step(other, experts_of(other), random);
+      EXPECT_TRUE(model.is_right(largest(model)));
+      model.space->sleep(model.pages, Space::Depth::kDisk);
+      pager->audit();
+    }
+  }
 }
 
 TEST_P(Supply, FollowsTheBudgetDownAndUpWithoutLosingMoreThanItMust) {

@@ -65,8 +65,6 @@ class Accounts {
   uint64_t owned_bytes() const MEMX_LOCKED {
     return bytes_in(FrameQueue::kRecent, Side::kOwned) + owned_pool_bytes();
   }
-  /// The pool's copies of model pages.
-  uint64_t cached_pages() const MEMX_LOCKED { return cached_pages_; }
   /// What a model's frame takes in the pool.
   uint64_t pooled_frame_size() const MEMX_LOCKED { return pooled_frame_size_; }
 

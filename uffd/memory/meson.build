@@ -1,5 +1,6 @@
 uffd_sources += files(
   'accounts.cpp',
+  'chosen_pages.cpp',
   'frame_slots.cpp',
   'governor.cpp',
   'read_buffers.cpp',

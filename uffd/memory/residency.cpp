@@ -1,6 +1,5 @@
 #include "uffd/memory/residency.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace memx {
@@ -13,6 +12,7 @@ void Residency::moved(KeepPolicy::Entry& entry) {
 
 void Residency::remove_model(Region& region) {
   models_.erase(&region);
+  chosen_.remove_model(region);
   lanes_ -= std::exchange(region.lanes, 0);
 }
 
@@ -49,24 +49,31 @@ uint64_t Residency::model_demand() const {
 std::optional<size_t> Residency::product_demand() const {
   std::optional<size_t> frames;
   for (const Region* model : models_) {
-    if (model->product_frames == 0) continue;
-    const size_t expected = model->calls.has_come_round()
-                                ? model->product_frames
-                                : model->bytes().size() / kFrameSize - model->pointer_frames;
-    frames = frames.value_or(0) + (is_in_use(*model) ? expected : 0);
+    if (model->product_frames > 0) frames = frames.value_or(0) + product_demand(*model);
   }
   return frames;
 }
 
-double Residency::product_fill() const {
-  constexpr double kLeast = 1.0 / 16;
-  const bool has_choices = std::ranges::any_of(
-      models_, [](const Region* model) MEMX_LOCKED { return model->calls.has_choices(); });
-  if (!has_choices) return 1;
-  const uint64_t pages = (policy_.packed_count() + policy_.pooled_count()) * kPagesPerFrame;
-  const auto fill = static_cast<double>(accounts_.cached_pages() + kPagesPerFrame) /
-                    static_cast<double>(pages + kPagesPerFrame);
-  return std::clamp(fill, kLeast, 1.0);
+size_t Residency::product_demand(const Region& model) const {
+  if (model.product_frames == 0 || !is_in_use(model)) return 0;
+  if (model.calls.has_come_round()) return model.product_frames;
+  return model.bytes().size() / kFrameSize - model.pointer_frames;
+}
+
+size_t Residency::regular_demand() const {
+  size_t frames = 0;
+  for (const Region* model : models_) {
+    if (!model->calls.has_choices()) frames += product_demand(*model);
+  }
+  return frames;
+}
+
+// A model without choices uses each of its frames in every pass, so it comes first.
+void Residency::share_out_places() {
+  const size_t places = product_shares_.places;
+  chosen_.set_capacity(left_after(places, regular_demand()) * kPagesPerFrame);
+  const size_t left = left_after(places, divide_up(chosen_.pages(), kPagesPerFrame));
+  policy_.set_quotas(shares_.kept_frames, shares_.pooled_frames, left);
 }
 
 const Shares& Residency::divide(Demands demands, ProductDemands products, uint64_t reserve,
@@ -95,7 +102,9 @@ const Shares& Residency::divide(Demands demands, ProductDemands products, uint64
   demands.most_lanes = most_lanes_.value();
   const std::optional<size_t> product_frames = product_demand();
   products.frames = product_frames.value_or(0);
-  products.fill = product_fill();
+  if (chosen_frames_ > 0 && regular_demand() == 0) {
+    products.foreseeable = static_cast<size_t>(std::ceil(chosen_frames_));
+  }
   product_lanes_.note(std::exchange(product_lanes_now_, 0), now);
   products.lanes = product_lanes_.value();
   products.disk_was_slow = product_shares_.disk_is_slow;
@@ -104,7 +113,7 @@ const Shares& Residency::divide(Demands demands, ProductDemands products, uint64
   demands.foreseen = 1 + wanted_ahead_.value() * 5 / 4;
   demands.look_back = static_cast<size_t>(std::lround(look_back_));
   shares_ = divide_rest(demands, product_shares_);
-  policy_.set_quotas(shares_.kept_frames, shares_.pooled_frames, product_shares_.places);
+  share_out_places();
   return shares_;
 }
 
@@ -144,10 +153,16 @@ void Residency::expect_product(Frame& frame) {
   set_use(frame, Frame::Use::kExpected);
 }
 
-bool Residency::place_product(Frame& frame) {
+bool Residency::place_product(Frame& frame, bool is_favourite) {
   expect_product(frame);
   if (!frame.for_products()) return false;
-  policy_.offer_packed(frame, frame.region.calls.has_come_round() ? 1 : product_shares_.placed);
+  if (const CallOrder& calls = frame.region.calls; !calls.has_choices()) {
+    policy_.offer_packed(frame, calls.has_come_round() ? 1 : product_shares_.placed);
+  } else if (is_favourite) {
+    policy_.favour(frame);
+  } else {
+    return false;
+  }
   if (frame.packed()) frame.set_dense(frame.rank() < product_shares_.dense);
   return frame.packed();
 }
@@ -156,7 +171,8 @@ void Residency::use_in_product(Frame& frame) {
   expect_product(frame);
   if (frame.for_products()) {
     set_use(frame, Frame::Use::kProduct);
-    if (const uint64_t interval = policy_.multiply(frame); interval > 0) {
+    const bool competes = !frame.region.calls.has_choices();
+    if (const uint64_t interval = policy_.multiply(frame, competes); interval > 0) {
       note_interval(frame.region, interval, frame.packed());
       frame.note_product();
       reform(frame);

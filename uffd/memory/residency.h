@@ -4,6 +4,7 @@
 #include <set>
 
 #include "uffd/memory/accounts.h"
+#include "uffd/memory/chosen_pages.h"
 #include "uffd/policy/product_shares.h"
 #include "uffd/policy/recent_peak.h"
 
@@ -52,10 +53,16 @@ class Residency final : private KeepPolicy::Listener {
   void note_product_lanes(size_t lanes) MEMX_LOCKED {
     product_lanes_now_ = std::max(product_lanes_now_, lanes);
   }
+  /// Matrices that have been chosen together lie in that many frames.
+  void note_choice(size_t frames) MEMX_LOCKED {
+    chosen_frames_ +=
+        (static_cast<double>(frames) - chosen_frames_) / (chosen_frames_ > 0 ? 32 : 1);
+  }
   /// The frame is going to be multiplied.
   void expect_product(Frame& frame) MEMX_LOCKED;
-  /// It is about to be read for that. Returns whether it belongs in the pool, and sets its form.
-  bool place_product(Frame& frame) MEMX_LOCKED;
+  /// Pages of it are about to be read for that. Returns whether they belong in the pool, and sets
+  /// its form. `is_favourite` is about their matrix, and matters only in a model with choices.
+  bool place_product(Frame& frame, bool is_favourite) MEMX_LOCKED;
   /// It is being multiplied.
   void use_in_product(Frame& frame) MEMX_LOCKED;
   /// Whether the pages of a small tensor among matrices can stay resident by themselves.
@@ -69,6 +76,7 @@ class Residency final : private KeepPolicy::Listener {
   void unkeep(Frame& frame) MEMX_LOCKED {
     if (frame.kept()) policy_.forget(frame);
   }
+  ChosenPages& chosen() MEMX_LOCKED { return chosen_; }
   KeepPolicy& policy() MEMX_LOCKED { return policy_; }
 
  private:
@@ -81,12 +89,15 @@ class Residency final : private KeepPolicy::Listener {
   /// What the models would take of resident memory, and how many frames they multiply.
   uint64_t model_demand() const MEMX_LOCKED;
   std::optional<size_t> product_demand() const MEMX_LOCKED;
-  /// As ProductDemands::fill.
-  double product_fill() const MEMX_LOCKED;
+  size_t product_demand(const Region& model) const MEMX_LOCKED;
+  /// Those of the models that have no choices.
+  size_t regular_demand() const MEMX_LOCKED;
+  void share_out_places() MEMX_LOCKED;
 
   const Budget& budget_;
   Accounts& accounts_;
   KeepPolicy policy_ MEMX_GUARDED;
+  ChosenPages chosen_ MEMX_GUARDED{accounts_, policy_};
   Shares shares_ MEMX_GUARDED;
   ProductShares product_shares_ MEMX_GUARDED;
   std::set<Region*> models_ MEMX_GUARDED;
@@ -105,6 +116,8 @@ class Residency final : private KeepPolicy::Listener {
   /// The most since the latest division.
   size_t product_lanes_now_ MEMX_GUARDED = 0;
   RecentPeak product_lanes_ MEMX_GUARDED;
+  /// Of the latest choices, smoothed.
+  double chosen_frames_ MEMX_GUARDED = 0;
   uint64_t heap_stream_loads_ MEMX_GUARDED = 0;
   Time heap_streams_until_ MEMX_GUARDED;
 };

@@ -12,12 +12,9 @@ std::optional<Rhythm> CallOrder::observe(Trail& trail, PageRange matrix, uint64_
   Matrix& record = matrices_[matrix.first];
   record.page_count = matrix.count;
   count_entrant(matrix.first, again);
-  if (record.is_chosen) return Rhythm::kRandom;
-
+  if (record.is_chosen) return std::nullopt;
   trail.regular = matrix.first;
-  const std::optional<Rhythm> rhythm = learn(before.regular, matrix.first);
-  // However few the chosen ones are, only their frequency tells which to keep.
-  return has_choices_ ? std::nullopt : rhythm;
+  return learn(before.regular, matrix.first);
 }
 
 std::optional<Rhythm> CallOrder::learn(std::optional<uint64_t> before, uint64_t matrix) {

@@ -29,6 +29,10 @@ class CallOrder {
   /// are a detour: the order of the other matrices is learned as if they were not there.
   void choose(const Trail& trail, std::span<const PageRange> matrices);
   bool has_choices() const { return has_choices_; }
+  bool is_chosen(PageRange matrix) const {
+    const auto found = matrices_.find(matrix.first);
+    return found != matrices_.end() && found->second.is_chosen;
+  }
 
   /// The next matrix, unless that changes from time to time, as after a choice of experts.
   std::optional<PageRange> after(PageRange matrix) const;
@@ -36,8 +40,9 @@ class CallOrder {
   size_t lanes() const { return lanes_; }
   /// Whether the calls have begun to repeat, so that the matrices in use are mostly known.
   bool has_come_round() const { return has_come_round_; }
-  /// A node of the map, with the allocator's header, for each matrix.
-  uint64_t footprint() const { return matrices_.size() * 96; }
+  /// A node of the map, with the allocator's header, for each matrix. With choices, also the two
+  /// that Favourites has for it.
+  uint64_t footprint() const { return matrices_.size() * (has_choices_ ? 256 : 96); }
 
  private:
   struct Matrix {

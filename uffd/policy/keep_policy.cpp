@@ -1,7 +1,6 @@
 #include "uffd/policy/keep_policy.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 namespace memx {
@@ -9,6 +8,7 @@ namespace memx {
 KeepPolicy::Tier* KeepPolicy::tier_of(Place place) {
   if (place == Place::kOutside) return nullptr;
   if (place == Place::kPacked) return &packed_;
+  if (place == Place::kFavoured) return &favoured_;
   return place == Place::kPooled ? &pooled_ : &kept_;
 }
 
@@ -37,7 +37,7 @@ void KeepPolicy::set_quotas(size_t kept, size_t pooled, size_t packed) {
   pooled_.quota = pooled;
   packed_.quota = packed;
   for (Tier* tier : {&kept_, &pooled_, &packed_}) {
-    while (tier->by_rank.size() > tier->quota) forget(*first_to_go(*tier));
+    while (tier->by_rank.size() > tier->quota) forget(*tier->worst());
   }
 }
 
@@ -79,21 +79,12 @@ double KeepPolicy::frequency(const Entry& entry) const {
 }
 
 KeepPolicy::Entry* KeepPolicy::loser_by_frequency(Tier& tier, const Entry& entry) const {
+  constexpr size_t kSampled = 24;
   // Frames that are about as popular should not take turns, least of all in cycles, where the one
   // that has waited longest is needed next.
   const double margin = random_ > 0.05 ? 1.1 : 1.5;
-  return rarest(tier, frequency(entry) / margin);
-}
-
-KeepPolicy::Entry* KeepPolicy::first_to_go(Tier& tier) const {
-  // Every use of a packed frame is seen, so its frequency can be trusted.
-  return &tier == &packed_ && is_erratic() ? rarest(tier, HUGE_VAL) : tier.worst();
-}
-
-KeepPolicy::Entry* KeepPolicy::rarest(Tier& tier, double limit) const {
-  constexpr size_t kSampled = 24;
   Entry* loser = nullptr;
-  double least = limit;
+  double least = frequency(entry) / margin;
   auto member = tier.by_rank.lower_bound({tier.hand, nullptr});
   for (size_t i = 0; i < std::min(kSampled, tier.by_rank.size()); ++i, ++member) {
     if (member == tier.by_rank.end()) member = tier.by_rank.begin();
@@ -166,7 +157,7 @@ uint64_t KeepPolicy::miss(Entry& entry) {
   return interval;
 }
 
-uint64_t KeepPolicy::multiply(Entry& entry) {
+uint64_t KeepPolicy::multiply(Entry& entry, bool competes) {
   // The matrices of a small layer share frames, and each frame should count once in a pass.
   constexpr uint64_t kSameUse = 24;
   if (!entry.packed()) forget(entry);
@@ -174,6 +165,7 @@ uint64_t KeepPolicy::multiply(Entry& entry) {
   if (entry.visit_ != 0 && visits_ - entry.visit_ < kSameUse) return 0;
   if (std::exchange(entry.visit_, visits_) == 0) entry.seen_at_ = 0;
   const uint64_t interval = count_miss(entry);
+  if (!competes) return interval;
   if (entry.packed() || (interval > 0 && clear_place(packed_, entry))) move(entry, Place::kPacked);
   return interval;
 }
@@ -195,6 +187,13 @@ void KeepPolicy::keep(Entry& entry, bool force) {
 }
 
 void KeepPolicy::forget(Entry& entry) { move(entry, Place::kOutside); }
+
+KeepPolicy::Entry* KeepPolicy::worst_pooled() const {
+  for (const Tier* tier : {&pooled_, &packed_}) {
+    if (!tier->by_rank.empty()) return tier->worst();
+  }
+  return favoured_.worst();
+}
 
 KeepPolicy::Entry* KeepPolicy::take_probe() {
   if (unobserved_.empty()) probes_due_ = 0;

@@ -33,7 +33,7 @@ class KeepPolicy {
     bool probed() const { return place_ == Place::kProbed; }
     bool pooled() const { return place_ == Place::kPooled || packed(); }
     /// In the pool for products.
-    bool packed() const { return place_ == Place::kPacked; }
+    bool packed() const { return place_ == Place::kPacked || place_ == Place::kFavoured; }
     /// Since its latest miss.
     bool lost_place() const { return lost_place_; }
     /// From 0 to 1.
@@ -41,7 +41,7 @@ class KeepPolicy {
 
    private:
     friend class KeepPolicy;
-    enum class Place : uint8_t { kOutside, kKept, kProbed, kPooled, kPacked };
+    enum class Place : uint8_t { kOutside, kKept, kProbed, kPooled, kPacked, kFavoured };
 
     uint32_t rank_;
     Place place_ = Place::kOutside;
@@ -69,15 +69,18 @@ class KeepPolicy {
   KeepPolicy(Listener& listener, bool cheap_probes)
       : listener_(listener), cheap_probes_(cheap_probes) {}
 
-  /// In frames. Some leave at once if there are too many.
+  /// In frames. Those of highest rank leave at once if there are too many.
   void set_quotas(size_t kept, size_t pooled, size_t packed = 0);
 
   /// The frame is about to be loaded. Returns how long ago it was last seen: 0 if never.
   uint64_t miss(Entry& entry);
   /// A few of its pages are about to be loaded. Enough of those count as a miss.
   void look_up(Entry& entry, size_t pages);
-  /// The frame is multiplied, which takes away any other place. Returns as miss() does.
-  uint64_t multiply(Entry& entry);
+  /// The frame is multiplied, which takes away any other place. Returns as miss() does. Unless it
+  /// `competes`, it gets its place from favour() alone.
+  uint64_t multiply(Entry& entry, bool competes = true);
+  /// Gives it a place outside the quotas, for pages that another policy has chosen and counted.
+  void favour(Entry& entry) { move(entry, Place::kFavoured); }
   /// It is about to be read for a product, and takes a free place if its rank is below `ranks`.
   /// That spreads the places evenly in the first pass, where displacing would waste the packing.
   void offer_packed(Entry& entry, double ranks);
@@ -93,12 +96,11 @@ class KeepPolicy {
   Entry* take_probe();
   /// Whether more are due, as they are only after surprising misses.
   bool has_more_probes() const { return probes_due_ >= 1; }
-  /// The pooled frame that is the first to go, or null.
-  Entry* worst_pooled() { return first_to_go(pooled_.by_rank.empty() ? packed_ : pooled_); }
+  /// The pooled frame of highest rank, or null.
+  Entry* worst_pooled() const;
 
   bool has_room() const { return kept_.by_rank.size() < kept_.quota; }
   size_t pooled_count() const { return pooled_.by_rank.size(); }
-  size_t packed_count() const { return packed_.by_rank.size(); }
   uint64_t now() const { return clock_; }
 
  private:
@@ -126,9 +128,6 @@ class KeepPolicy {
   /// The member that `entry` should replace, if any.
   Entry* loser_in_cycle(const Tier& tier, const Entry& entry) const;
   Entry* loser_by_frequency(Tier& tier, const Entry& entry) const;
-  /// Of a few members, the one that is used least, if that is less often than `limit`.
-  Entry* rarest(Tier& tier, double limit) const;
-  Entry* first_to_go(Tier& tier) const;
   double frequency(const Entry& entry) const;
   void count_use(Entry& entry) const;
 
@@ -137,6 +136,7 @@ class KeepPolicy {
   Tier kept_;
   Tier pooled_;
   Tier packed_;
+  Tier favoured_;
   /// Kept and not probed, by seen_at_.
   std::list<Entry*> unobserved_;
   uint64_t clock_ = 0;

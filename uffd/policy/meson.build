@@ -3,6 +3,7 @@ uffd_sources += files(
   'call_order.cpp',
   'decoders.cpp',
   'eviction_bars.cpp',
+  'favourites.cpp',
   'keep_policy.cpp',
   'prediction.cpp',
   'product_shares.cpp',

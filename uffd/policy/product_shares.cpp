@@ -44,18 +44,16 @@ size_t buffers_for(uint64_t missing, uint64_t room, size_t depth, size_t lanes) 
 }  // namespace
 
 ProductShares share_out_for_products(const ProductDemands& products, const Demands& others) {
-  const auto filled = [&](uint64_t size) {
-    return std::max<uint64_t>(std::llround(static_cast<double>(size) * products.fill), 1);
-  };
-  const uint64_t packed_size = filled(products.forms.packed_size);
-  const uint64_t dense_size = std::min(filled(products.forms.dense_size), packed_size);
+  const uint64_t packed_size = std::max<uint64_t>(products.forms.packed_size, 1);
+  const uint64_t dense_size = std::clamp<uint64_t>(products.forms.dense_size, 1, packed_size);
   const uint64_t wanted = products.frames * packed_size;
+  const size_t depth = std::min(others.depth, products.foreseeable);
   const uint64_t room = room_for(wanted + kBufferBytes, others);
   // The last frame to be packed needs a buffer too.
   const uint64_t for_pool = left_after(room, kBufferBytes);
   ProductShares shares{.bytes = std::min(wanted + kBufferBytes, room),
                        .places = for_pool / packed_size,
-                       .buffers = std::clamp<size_t>(room / 4 / kFrameSize, 1, others.depth),
+                       .buffers = std::clamp<size_t>(room / 4 / kFrameSize, 1, depth),
                        .disk_is_slow = disk_is_slow(products, others.disk_rate)};
   // While everything fits, reads use the memory that is still free.
   if (wanted <= for_pool) return shares;
@@ -63,7 +61,7 @@ ProductShares share_out_for_products(const ProductDemands& products, const Deman
   const auto frames = static_cast<double>(products.frames);
   const uint64_t size = shares.disk_is_slow ? dense_size : packed_size;
   if (const uint64_t missing = left_after(products.frames * size, for_pool); missing > 0) {
-    shares.buffers = buffers_for(missing, room, others.depth, products.lanes);
+    shares.buffers = buffers_for(missing, room, depth, products.lanes);
     shares.places = left_after(room, shares.buffers * kBufferBytes) / size;
     shares.placed = static_cast<double>(shares.places) / frames;
     shares.dense = shares.disk_is_slow ? 1 : 0;

@@ -17,11 +17,11 @@ struct ProductDemands {
   /// The frames that the models in use multiply, or are expected to.
   size_t frames = 0;
   Forms forms = {};
-  /// The part of a frame's pages that its place holds, on average: of experts, only those in use.
-  double fill = 1;
   size_t cores = 1;
   /// The threads that have lately used buffers at the same time.
   size_t lanes = 1;
+  /// The most frames that can be foreseen at once, if a choice of matrices limits that.
+  size_t foreseeable = SIZE_MAX;
   /// The answer of the time before, which stands unless it is clearly wrong.
   bool disk_was_slow = false;
 };

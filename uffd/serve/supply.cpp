@@ -33,17 +33,31 @@ constexpr Need kDeliveryNeed{.buffer_size = Deliveries::kBufferSize, .want = Wan
 
 void Supply::note(const Call& call) {
   Region& region = call.region;
-  if (const auto rhythm = region.calls.observe(trail_in(region), call.matrix, call.wanted.first)) {
-    residency_.policy().note(*rhythm);
+  const auto rhythm = region.calls.observe(trail_in(region), call.matrix, call.wanted.first);
+  if (!region.calls.has_choices()) {
+    if (rhythm) residency_.policy().note(*rhythm);
+  } else if (call.wanted.first == call.matrix.first && !region.calls.is_chosen(call.matrix)) {
+    residency_.chosen().use(region, call.matrix);
   }
   begin_product(region, call.wanted.first);
 }
 
 void Supply::expect(Lock& lock, Region& region, std::span<const PageRange> matrices, Node node) {
   const PageRange first = matrices.front();
+  const bool is_first = !region.calls.has_choices();
   region.calls.choose(trail_in(region), matrices);
+  size_t frames = 0;
+  for (const PageRange matrix : matrices) {
+    frames += divide_up(matrix.end(), kPagesPerFrame) - matrix.first / kPagesPerFrame;
+  }
+  residency_.note_choice(frames);
   begin_product(region, first.first);
+  if (is_first) {
+    residency_.chosen().add_model(region);
+    allotment_.divide();
+  }
   allotment_.refresh();
+  for (const PageRange matrix : matrices) residency_.chosen().use(region, matrix);
   read_ahead(lock, {region, first, first, node}, first.first);
 }
 
@@ -75,7 +89,8 @@ Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
 
     residency_.note_product_lanes(deliveries_.count_in_use() + 1);
     allotment_.refresh();
-    const bool packs = may_pack && residency_.place_product(frame);
+    const bool is_favourite = residency_.chosen().has(call.region, call.matrix);
+    const bool packs = may_pack && residency_.place_product(frame, is_favourite);
     (void)has_free_buffer();
     const Room room =
         reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kDemand);
@@ -122,41 +137,44 @@ void Supply::leased(Lock& lock, const Call& call, PageRange pages,
 std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size_t most) {
   Region& region = call.region;
   std::vector<Piece> pieces;
-  const auto add = [&](Frame& frame, PageMask pages, bool is_guess) MEMX_LOCKED {
-    pages = missing_in(frame, pages);
-    if (pages.none()) return;
-    // Matrices that share a frame share a read.
-    const auto same = std::ranges::find(pieces, &frame, &Piece::frame);
-    if (same == pieces.end()) return pieces.push_back({&frame, pages, is_guess});
-    if (!is_guess) same->pages |= pages;
+  const auto add = [&](Piece piece) MEMX_LOCKED {
+    piece.pages = missing_in(*piece.frame, piece.pages);
+    if (piece.pages.none()) return;
+    // Matrices that share a frame share a read, unless only one of them is to stay.
+    const auto same = std::ranges::find_if(pieces, [&](const Piece& other) {
+      return other.frame == piece.frame && other.is_favourite == piece.is_favourite;
+    });
+    if (same == pieces.end()) return pieces.push_back(piece);
+    if (!piece.is_guess) same->pages |= piece.pages;
   };
 
   // A miss that is further away than this walk costs little beside the frames before it.
   size_t walk_left = 256 + 4 * most;
-  const auto walk = [&](PageRange pages, bool is_guess) MEMX_LOCKED {
+  const auto walk = [&](PageRange pages, std::optional<PageRange> matrix) MEMX_LOCKED {
+    const bool is_favourite = matrix && residency_.chosen().has(region, *matrix);
     for (uint64_t index = pages.first / kPagesPerFrame;
          pages.count > 0 && index * kPagesPerFrame < pages.end(); ++index) {
       if (pieces.size() == most || walk_left == 0) return false;
       --walk_left;
-      add(region.frame(index), PageMask::of(pages, index), is_guess);
+      add({&region.frame(index), PageMask::of(pages, index), !matrix, is_favourite});
     }
     return true;
   };
 
-  if (!walk(call.matrix.from(page), false)) return pieces;
+  if (!walk(call.matrix.from(page), call.matrix)) return pieces;
   PageRange last = call.matrix;
   while (const std::optional<PageRange> next = region.calls.after(last)) {
     if (next->first == call.matrix.first) {
-      walk({next->first, call.wanted.first - next->first}, false);
+      walk({next->first, call.wanted.first - next->first}, next);
       return pieces;
     }
-    if (!walk(*next, false)) return pieces;
+    if (!walk(*next, next)) return pieces;
     last = *next;
   }
   // An image has its tensors in the order of the layers.
   if (!region.calls.has_come_round() && !region.calls.has_choices()) {
     const uint64_t left = left_after(region.image()->page_count(), last.end());
-    walk({last.end(), std::min<uint64_t>(left, most * kPagesPerFrame)}, true);
+    walk({last.end(), std::min<uint64_t>(left, most * kPagesPerFrame)}, std::nullopt);
   }
   return pieces;
 }
@@ -170,10 +188,11 @@ void Supply::read_ahead(Lock& lock, const Call& call, uint64_t page) {
   pieces.resize(std::min(pieces.size(), depth));
   // First, so that none of them is taken for a wrong guess.
   for (const Deliveries::Shared& delivery : deliveries_.all()) {
-    const auto piece = std::ranges::find(pieces, &delivery->frame, &Piece::frame);
-    if (piece == pieces.end() || (piece->pages & delivery->pages()).none()) continue;
-    delivery->unseen |= piece->pages & delivery->pages();
-    delivery->wanted_at = plans_;
+    for (const Piece& piece : pieces) {
+      if (piece.frame != &delivery->frame || (piece.pages & delivery->pages()).none()) continue;
+      delivery->unseen |= piece.pages & delivery->pages();
+      delivery->wanted_at = plans_;
+    }
   }
   for (const Piece& piece : pieces) {
     Room room = Room::kTryAgain;
@@ -191,7 +210,7 @@ Room Supply::bring_ahead(Lock& lock, Piece piece, Node node) {
   }
   if (piece.pages.none() || frame.busy()) return Room::kEnough;
   if (piece.is_guess && frame.use() == Frame::Use::kPointer) return Room::kEnough;
-  const bool packs = residency_.place_product(frame);
+  const bool packs = residency_.place_product(frame, piece.is_favourite);
   if (piece.is_guess && !packs) return Room::kEnough;
   if (!has_free_buffer()) return Room::kNone;
 

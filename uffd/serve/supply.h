@@ -53,6 +53,7 @@ class Supply {
     PageMask pages;
     /// It merely follows in the file, so it is read only if it can stay.
     bool is_guess = false;
+    bool is_favourite = false;
   };
 
   void begin_product(Region& region, uint64_t page) MEMX_LOCKED;

@@ -20,12 +20,12 @@ model = transformers.LlamaForCausalLM(config).eval()
 
 def converse():
     cache = memx.KVCache(config)
-    model(torch.randint(1000, (1, 60)), cache=cache)
+    model(torch.randint(1000, (1, 60)), past_key_values=cache)
     return cache
 
 
 def answer(cache):
-    return model(torch.tensor([[7]]), cache=cache).logits
+    return model(torch.tensor([[7]]), past_key_values=cache).logits
 
 
 answer(converse())
