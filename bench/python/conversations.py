@@ -98,8 +98,9 @@ def main() -> None:
     peak, each = parker.call("park", arguments.parked)
     parker.stop()
     print(
-        f"{arguments.parked} conversations of {each / MIB:.1f} MiB under {PARKING_BUDGET // MIB} MiB"
-        f" grow the process by {peak / MIB:.1f} MiB at most. Target: the budget and one's working set."
+        f"{arguments.parked} conversations of {each / MIB:.1f} MiB under {PARKING_BUDGET // MIB} "
+        f"MiB grow the process by {peak / MIB:.1f} MiB at most. Target: the budget and one's "
+        "working set."
     )
 
 

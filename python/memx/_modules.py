@@ -33,7 +33,7 @@ def _adopt(module: torch.nn.Module) -> None:
 
     adoption = Adoption(type(module).__name__)
     scope.serve_transformers(adoption)
-    adoption.settle(list(module.modules()))
+    adoption.settle(list(module.modules()), by_request=True)
 
 
 def _listed(names: list[str]) -> str:

@@ -67,7 +67,8 @@ class Target:
         while patches is not self._patches:
             patches, wrapped = self._patches, self._wrap()
         current, self._installed = self._read(), wrapped
-        self._write(current, wrapped)
+        if current is not wrapped:
+            self._write(current, wrapped)
 
     def _wrap(self) -> Any:
         return functools.reduce(lambda inner, each: each.wrap(inner), self._patches, self._original)
@@ -213,6 +214,7 @@ TENSOR_CUDA = _TensorMethod("torch", "Tensor.cuda")
 SAFE_OPEN = _Imported("safetensors", "safe_open")
 REGISTER_BUFFER = Target("torch.nn", "Module.register_buffer")
 LOAD_FROM_STATE_DICT = Target("torch.nn", "Module._load_from_state_dict")
+UNPICKLE_MODULE = Target("torch.nn", "Module.__setstate__")
 SEQUENTIAL_LOADING = _Variable("os", "HF_DEACTIVATE_ASYNC_LOAD")
 
 # While a module with managed weights lives.

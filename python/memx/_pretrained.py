@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from memx._cuda.model import Target
 from memx._hf import hub, stand_in
-from memx._hf.stand_in import CONFIG, StandIn
+from memx._hf.stand_in import CONFIG, StandIn, Unpacked
 from memx._memory.files import Checkpoint
 from memx._memory.process import apply_budget
 from memx._native.library import Error, StrPath, require
@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     import transformers
 
 
+def _hub_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: options[key] for key in hub.OPTIONS if key in options}
+
+
 def _config_folder(config: StrPath, options: dict[str, Any]) -> Path:
     if hub.is_name(config):
-        where = {key: options[key] for key in hub.OPTIONS if key in options}
-        return hub.fetch(config, stand_in.SETTINGS, **where)
+        return hub.fetch(config, stand_in.SETTINGS, **_hub_options(options))
     path = Path(config)
     if path.suffix == ".json" and path.name != CONFIG:
         raise Error(
@@ -39,41 +42,41 @@ def _config_folder(config: StrPath, options: dict[str, Any]) -> Path:
     return folder
 
 
-def _read_config(options: dict[str, Any]) -> None:
-    """Replaces a config that is a path, which an Auto class would pass over, with the config."""
-    from transformers import AutoConfig
+def _stand_in_for(name: str, writable: bool, options: dict[str, Any]) -> StandIn | None:
+    """None if transformers can load `name` as it is. Moves a config that is a path into it."""
+    path, subfolder, config = Path(name), options.get("subfolder", ""), options.get("config")
+    config_is_path = isinstance(config, str | os.PathLike)
+    is_local = os.path.lexists(path) or path.suffix in (".memx", ".safetensors")
+    opened = is_local and stand_in.open_unless_plain(
+        path, subfolder, options.get("variant"), writable
+    )
+    folder: StandIn
+    if opened:
+        stand_in.check_options(opened[0], options)
+        folder = unpacked = Unpacked(*opened)
+        unpacked.add_weights()
+        if opened[1] == subfolder and not stand_in.is_described(folder.path / subfolder):
+            folder.link(stand_in.settings_in(Path(opened[0].path).parent), subfolder)
+    elif config_is_path or (config and is_local and not stand_in.is_described(path / subfolder)):
+        # An Auto class passes over such a path, and generation needs a config in the folder.
+        if not is_local:
+            weights = os.path.join(subfolder, "model*.safetensors*")
+            path = hub.fetch(name, [weights], **_hub_options(options))
+        folder = StandIn(name)
+        folder.link((path / subfolder).iterdir(), subfolder)
+    else:
+        return None
 
-    folder = _config_folder(options["config"], options)
-    is_trusted = options.get("trust_remote_code")
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=is_trusted)
-    # Once it is given a config, transformers no longer applies options such as num_labels.
-    for key in options.keys() - {"config", "dtype", "torch_dtype", "quantization_config"}:
-        if hasattr(config, key):
-            setattr(config, key, options.pop(key))
-    options["config"] = config
-
-
-def _stand_in_for(checkpoint: Checkpoint, place: str, options: dict[str, Any]) -> StandIn:
-    """Takes a config that is a path out of the options, and into the folder."""
-    stand_in.check_options(checkpoint, options)
-    folder, subfolder = StandIn(checkpoint, place), options.get("subfolder", "")
-    folder.add_weights()
-    inside = folder.path / subfolder
-    if isinstance(options.get("config"), str | os.PathLike):
+    if config_is_path:
         folder.link(stand_in.settings_in(_config_folder(options.pop("config"), options)), subfolder)
-    elif not any(inside.glob("*config.json")) and not subfolder:
-        folder.link(stand_in.settings_in(Path(checkpoint.path).parent), "")
-    if any(inside.glob("*config.json")):
-        return folder
-    if "config" not in options:
-        raise Error(
-            errno.ENOENT,
-            f"{Path(checkpoint.path, subfolder)}: has no {CONFIG}. Put the model's beside its "
-            "weights, build the capsule from the whole folder, or pass config= with its folder or "
-            "hub name",
-        )
-    # transformers looks there for the settings of generation.
-    options["config"].save_pretrained(inside)
+    elif not stand_in.is_described(folder.path / subfolder):
+        if config is None:
+            raise Error(
+                errno.ENOENT,
+                f"{path / subfolder}: has no {CONFIG}. Put the model's beside its weights, build "
+                "the capsule from the whole folder, or pass config= with its folder or hub name",
+            )
+        config.save_pretrained(folder.path / subfolder)
     return folder
 
 
@@ -121,23 +124,16 @@ def from_pretrained(
     if gpu and options.get("device_map") is not None:
         raise ValueError("device= places the whole model; leave out device_map=")
     apply_budget(budget)
-    name = source = os.fspath(name_or_path)
+    name = os.fspath(name_or_path)
     if options.get("subfolder") is None:
         options.pop("subfolder", None)
     if config is not None:
         options["config"] = config
 
-    folder = None
-    is_file = os.path.lexists(name) or Path(name).suffix in (".memx", ".safetensors")
-    subfolder = options.get("subfolder", "")
-    if is_file and (opened := stand_in.open_unless_plain(Path(name), subfolder, writable)):
-        folder = _stand_in_for(*opened, options)
-        source = str(folder.path)
-    elif isinstance(config, str | os.PathLike):
-        _read_config(options)
-
+    folder = _stand_in_for(name, writable, options)
+    source = name if folder is None else str(folder.path)
     settings = classes.settings_of(source, options)
-    chosen: Any = model_class or classes.class_for(settings)
+    chosen: Any = model_class or classes.class_for(name, settings)
     # A quantizer works on the device, with kernels that need the bytes there.
     is_quantised = options.get("quantization_config") or settings.get("quantization_config")
     present = staying_on_host if gpu and not is_quantised else None
@@ -146,7 +142,7 @@ def from_pretrained(
         scope.answering(loading, writable, present) as opener,
         gpu.placing(options) if gpu else contextlib.nullcontext(),
     ):
-        if folder is not None and opener is not None:
+        if isinstance(folder, Unpacked) and opener is not None:
             shards = Shards(folder.checkpoint)
             for placeholder, file in folder.placeholders.items():
                 opener.let_stand_in(placeholder, shards, file)
@@ -189,7 +185,7 @@ def load_tokenizer(name_or_path: StrPath, *, tokenizer_class: Any = None, **opti
                 "whole folder",
             )
         return load(beside, **options)
-    folder = StandIn(checkpoint)
+    folder = Unpacked(checkpoint)
     tokenizer = load(folder.path, **options)
     # Some tokenizers copy their files when they are saved, so the folder lasts as long as they do.
     weakref.finalize(tokenizer, id, folder)

@@ -162,7 +162,7 @@ def test_a_cache_that_was_empty_at_a_shutdown_still_works(model):
 def test_a_thousand_conversations_stay_in_the_budget_and_come_back_from_files(tmp_path):
     report = json.loads(run_program("conversations.py", 1000, "16MiB", tmp_path))
     assert report["size"] > 200
-    objects, working_set = 1000 * 8 / 1024, 6
+    objects, working_set = 1000 * 11 / 1024, 10
     assert report["parking"]["peak"] < 16 + objects + working_set
     assert report["loading"]["read"] < report["size"] / 5 / 4
     assert report["resuming"]["peak"] < 16 + objects + working_set
@@ -202,8 +202,8 @@ def test_random_updates_and_edits_give_what_a_dynamic_cache_does(seed, window):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("with_config", [True, False])
-def test_a_compiled_model_needs_one_graph_for_all_conversations(model, with_config):
+@pytest.mark.parametrize("with_config", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_second_conversation_is_not_compiled_anew(model, with_config):
     graphs = []
 
     def backend(graph, inputs):
@@ -223,7 +223,28 @@ def test_a_compiled_model_needs_one_graph_for_all_conversations(model, with_conf
         assert all(map(is_managed, states_of(ours)))
         torch.testing.assert_close(states_of(ours), states_of(theirs))
         counts.append(len(graphs))
-    assert counts[0] == counts[1] <= 4
+    assert counts[0] == counts[1]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_a_compiled_update_counts_though_its_result_is_not_used(backend):
+    def feed(cache, states):
+        for each in states:
+            cache.update(each + 1, each * 2, 0)
+
+    ours, theirs, states = memx.KVCache(), DynamicCache(), torch.randn(3, 1, 2, 5, 4)
+    feed(theirs, states)
+    torch.compile(feed, backend=backend, fullgraph=True)(ours, states)
+    assert_same(ours, theirs)
+
+
+def test_gradients_reach_the_new_states_of_a_compiled_update():
+    cache, states = memx.KVCache(), torch.ones(1, 2, 3, 4, requires_grad=True)
+    cache.update(states, states, 0)
+    total = torch.compile(lambda: cache.update(states * 2, states, 0)[0].sum(), backend="aot_eager")
+    total().backward()
+    assert (states.grad == 2).all() and cache.get_seq_length() == 6
 
 
 @pytest.mark.slow

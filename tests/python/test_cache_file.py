@@ -46,6 +46,25 @@ def test_a_conversation_goes_on_as_if_it_had_not_been_saved(kind, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@torch.no_grad()
+def test_a_window_that_records_its_past_goes_on_doing_so(tmp_path):
+    model, path = MODELS["sliding"](), tmp_path / "chat.memx"
+    cache = conversation(model)
+    cache.activate_past_recording()
+    model(PROMPT, **using(cache))
+    cache.save(path)
+    loaded = memx.KVCache.load(path, model.config)
+    assert torch.equal(*(model(PROMPT, **using(each)).logits for each in (loaded, cache)))
+
+
+def test_a_cache_of_another_dtype_is_refused(tmp_path):
+    memx.KVCache(MistralConfig(dtype=torch.bfloat16)).save(tmp_path / "chat.memx")
+    for fitting in "bfloat16", None:
+        memx.KVCache.load(tmp_path / "chat.memx", MistralConfig(dtype=fitting))
+    with pytest.raises(memx.Error, match="dtype is bfloat16 there, and float32"):
+        memx.KVCache.load(tmp_path / "chat.memx", MistralConfig(dtype="float32"))
+
+
 def test_loading_reads_no_states_and_changes_never_reach_the_file(tmp_path):
     config, path = small_model().config, tmp_path / "chat.memx"
     cache, states = memx.KVCache(config), torch.randn(1, 2, 20_000, 32)

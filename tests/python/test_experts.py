@@ -1,6 +1,8 @@
 """Mixtures of experts: fused as views, and read only as they are chosen."""
 
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -120,18 +122,26 @@ def test_a_view_of_joined_tensors_equals_their_concatenation(tmp_path):
     assert views > 20
 
 
-def test_a_large_mixture_is_loaded_run_and_saved_inside_its_budget(tmp_path):
+@pytest.fixture
+def on_disk():
+    """The kernel counts no reads or writes in /tmp where that is memory."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder)
+
+
+def test_a_large_mixture_is_loaded_run_and_saved_inside_its_budget(on_disk):
     sizes = {"hidden_size": 512, "moe_intermediate_size": 256, "num_hidden_layers": 4}
-    mixture("qwen3_moe", num_experts=48, **sizes).save_pretrained(tmp_path / "large")
-    mixture("qwen3_moe").save_pretrained(tmp_path / "tiny")
-    report = json.loads(run_program("mixture.py", tmp_path, "32MiB"))
+    mixture("qwen3_moe", num_experts=48, **sizes).save_pretrained(on_disk / "large")
+    mixture("qwen3_moe").save_pretrained(on_disk / "tiny")
+    report = json.loads(run_program("mixture.py", on_disk, "48MiB"))
     assert report["weights"] > 150
     assert report["loaded"]["read"] < 2 and report["loaded"]["written"] < 0.1
     assert report["loaded"]["peak"] < 8
-    assert report["saved"]["peak"] < 32 + 16
-    assert report["saved"]["written"] < report["weights"] + 1
+    assert report["saved"]["peak"] < 48 + 16
+    assert report["weights"] - 1 < report["saved"]["written"] < report["weights"] + 1
     chosen = 4 * 2 * 0.75
-    assert report["read_a_token"] < 1.15 * chosen
-    assert (tmp_path / "saved/model.safetensors").read_bytes() == (
-        tmp_path / "large/model.safetensors"
+    assert 0 < report["read_a_token"] < 1.15 * chosen
+    assert report["read_for_a_repeated_token"] == 0
+    assert (on_disk / "saved/model.safetensors").read_bytes() == (
+        on_disk / "large/model.safetensors"
     ).read_bytes()

@@ -1,6 +1,5 @@
 import ctypes
 import errno
-
 import re
 
 import pytest

@@ -140,6 +140,28 @@ def a_classifier(folder):
     transformers.LlamaForSequenceClassification(config).save_pretrained(folder)
 
 
+@folder_kind(auto=transformers.AutoModelForSequenceClassification)
+def a_subclass_of_a_classifier(folder):
+    class MyLlamaForSequenceClassification(transformers.LlamaForSequenceClassification):
+        pass
+
+    MyLlamaForSequenceClassification(tiny(pad_token_id=0).config).save_pretrained(folder)
+
+
+@folder_kind(auto=transformers.AutoModelForSequenceClassification)
+def an_adapter_with_a_head_of_its_own(folder):
+    tiny(pad_token_id=0).save_pretrained(folder.parent / "base")
+    base = transformers.LlamaForSequenceClassification.from_pretrained(folder.parent / "base")
+    lora = peft.LoraConfig(task_type="SEQ_CLS", target_modules=["q_proj"])
+    peft.get_peft_model(base, lora).save_pretrained(folder)
+
+
+@folder_kind()
+def the_architecture_of_a_related_model(folder):
+    tiny("mistral", sliding_window=2).save_pretrained(folder)
+    edit_config(folder, architectures=["LlamaForCausalLM"])
+
+
 @folder_kind(auto=transformers.T5EncoderModel)
 def a_class_that_has_no_auto_class(folder):
     config = transformers.T5Config(vocab_size=5000, d_model=64, d_ff=128, num_layers=1)

@@ -22,6 +22,7 @@ from models import (
     size_of,
     small_model,
 )
+from quantised import edit_config
 
 import memx
 
@@ -213,13 +214,33 @@ def test_a_missing_capsule_is_named():
     assert failure.value.errno == errno.ENOENT
 
 
-def test_a_config_from_elsewhere_takes_options_too(tmp_path):
-    small_model().save_pretrained(tmp_path / "model")
-    small_model(rms_norm_eps=0.5).config.save_pretrained(tmp_path / "other")
-    for source in tmp_path / "model", tmp_path / "model/model.safetensors":
+def test_a_config_from_elsewhere_brings_its_generation_settings_and_takes_options(tmp_path):
+    folder, other = tmp_path / "model", small_model(rms_norm_eps=0.5)
+    small_model().save_pretrained(folder)
+    other.generation_config.max_length = 77
+    other.save_pretrained(tmp_path / "other")
+    for source in folder, folder / "model.safetensors", build_capsule(folder, tmp_path / "a.memx"):
         model = memx.from_pretrained(source, config=tmp_path / "other", pad_token_id=3)
         assert (model.config.rms_norm_eps, model.config.pad_token_id) == (0.5, 3)
-        assert model.name_or_path == str(source)
+        assert (model.name_or_path, model.generation_config.max_length) == (str(source), 77)
+
+
+def test_weights_that_have_no_config_with_them(tmp_path):
+    original, folder = small_model(), tmp_path / "model"
+    original.save_pretrained(folder)
+    (folder / "config.json").rename(tmp_path / "config.json")
+    capsule = build_capsule(folder, tmp_path / "model.fp16.memx")
+    (folder / "generation_config.json").unlink()
+    models = [memx.from_pretrained(folder, config=each) for each in (tmp_path, original.config)]
+    models += [memx.from_pretrained(capsule), memx.from_pretrained(tmp_path, variant="fp16")]
+    assert all(torch.equal(logits_of(model), logits_of(original)) for model in models)
+
+
+def test_an_architecture_that_says_nothing_of_its_head_needs_a_class(tmp_path):
+    small_model().save_pretrained(tmp_path)
+    edit_config(tmp_path, architectures=["Own"])
+    with pytest.raises(memx.Error, match="Own; pass model_class="):
+        memx.from_pretrained(tmp_path)
 
 
 def test_the_paths_that_only_memx_takes(tmp_path):

@@ -103,21 +103,40 @@ def test_load_state_dict_takes_what_was_written_behind_pytorchs_back(path, state
     assert_equal(layer.weight.data, state["weight"])
 
 
-def test_a_view_of_a_parameter_sees_what_is_loaded_into_it(path, state):
+def test_a_view_of_a_parameter_sees_what_is_loaded_and_written_later(path, state):
     layer = nn.Linear(256, 256)
     view = layer.weight.detach()[1]
-    with memx.loading():
+    with pytest.warns(RuntimeWarning, match="0.2 MiB of weights stay outside"), memx.loading():
         layer.load_state_dict(safetensors.torch.load_file(path), strict=False)
     assert_equal(view, state["weight"][1])
+    layer.weight.data.zero_()
+    assert not view.any()
 
 
-def test_a_weight_may_be_filled_through_the_tensor_that_it_was_made_from():
+def test_a_weight_stays_one_with_the_tensors_that_it_was_made_from():
     with memx.loading():
         module, values = nn.Module(), torch.zeros(100, 100)
-        module.weight = nn.Parameter(values)
+        module.weight, module.whole = nn.Parameter(values[:50]), values
+        row = values[0]
         module.other = nn.Linear(128, 128)
-        values.fill_(7)
-    assert is_managed(module.weight) and (module.weight == 7).all()
+        row.fill_(7)
+        del row
+    assert is_managed(module.weight) and module.weight.sum() == 700
+    module.weight.data.zero_()
+    assert not module.whole.any()
+
+
+def test_a_module_that_is_unpickled_whole_is_moved_in(tmp_path):
+    torch.save(nn.Linear(256, 256), tmp_path / "layer.pt")
+    with memx.loading():
+        layer = torch.load(tmp_path / "layer.pt", weights_only=False)
+    assert is_managed(layer.weight)
+
+
+def test_a_file_that_is_read_and_not_mapped_gives_a_new_tensor_each_time(path, state):
+    with memx.loading(), safetensors.safe_open(path, "pt", backend="pread") as file:
+        assert is_managed(file.get_tensor("weight").zero_())
+        assert_equal(file.get_tensor("weight"), state["weight"])
 
 
 def test_other_threads_and_later_tasks_are_left_alone(path):

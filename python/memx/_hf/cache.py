@@ -46,5 +46,5 @@ class KVCache(DynamicCache):
         Raises Error with EINVAL if it was saved for a model with another config.
         """
         cache = cls(config)
-        cache_file.Saved(path).fill(cache.layers, cache_file.facts_of(config))
+        cache_file.load(path, cache.layers, cache_file.facts_of(config))
         return cache

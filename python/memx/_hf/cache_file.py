@@ -30,8 +30,10 @@ _FACTS = (
     "num_key_value_heads",
     "head_dim",
     "vocab_size",
+    "kv_lora_rank",
     "rope_parameters",
 )
+_DTYPES = {name: each for name, each in vars(torch).items() if isinstance(each, torch.dtype)}
 _KINDS: dict[type, str] = {FullLayer: "full", SlidingLayer: "sliding"}
 
 
@@ -44,6 +46,7 @@ def facts_of(config: Any) -> str:
     """As JSON, in one copy for all caches of a model."""
     text_config = config.get_text_config(decoder=True)
     facts = {name: getattr(text_config, name, None) for name in _FACTS}
+    facts["dtype"] = config.dtype and str(config.dtype).removeprefix("torch.")
     return _shared(json.dumps(facts, sort_keys=True, default=str))
 
 
@@ -78,13 +81,14 @@ def _restore(value: Any, stored: dict[str, Tensor]) -> Any:
         return stored[value["tensor"]]
     if "items" in value:
         return {key: _restore(each, stored) for key, each in value["items"]}
-    return torch.device(value["device"]) if "device" in value else vars(torch)[value["dtype"]]
+    return torch.device(value["device"]) if "device" in value else _DTYPES[value["dtype"]]
 
 
 def _state_of(layer: Any) -> dict[str, Any]:
     if not isinstance(layer, ManagedLayer):
         return dict(vars(layer))
     state = {"tokens": getattr(layer, "cumulative_length", None)}
+    state["records_past"] = getattr(layer, "record_past", False)
     has_states = layer.keys is not None and layer.keys.numel() > 0
     return state | ({"keys": layer.keys, "values": layer.values} if has_states else {})
 
@@ -110,7 +114,7 @@ def save(path: StrPath, layers: Sequence[Any], facts: str | None) -> None:
         add(_DESCRIPTION, torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8))
 
 
-class Saved:
+class _Saved:
     """An open file. Only its description has been read."""
 
     def __init__(self, path: StrPath) -> None:
@@ -135,10 +139,10 @@ class Saved:
         )
 
     def fill(self, layers: Sequence[Any], facts: str) -> None:
-        """Takes the empty layers that a config with these facts gives."""
         ours, saved = json.loads(facts), self._description["layers"]
         for name, value in (self._description["config"] or {}).items():
-            if ours.get(name) != value:
+            # A model that was not loaded from a checkpoint has no dtype in its config.
+            if ours.get(name) != value and (name != "dtype" or (value and ours[name])):
                 raise self._refuse(name, value, ours.get(name))
         if saved and len(saved) != len(layers):
             raise self._refuse("the number of layers", len(saved), len(layers))
@@ -149,25 +153,27 @@ class Saved:
             if not isinstance(layer, ManagedLayer):
                 self._fill_other(layer, state)
             elif "keys" in state:
-                if self._description["config"] is None:
+                if self._description["config"] is None and not ours["kv_lora_rank"]:
                     self._check_heads(state["keys"], ours)
                 layer.lodge(state["keys"], state["values"])
                 if state["tokens"] is not None:
                     vars(layer)["cumulative_length"] = state["tokens"]
+                    vars(layer)["record_past"] = state["records_past"]
 
     def _check_heads(self, keys: Tensor, facts: dict[str, Any]) -> None:
-        """For a cache that was made without a config."""
+        """For a cache that was made without a config, and holds heads and not their latents."""
         heads = facts["num_key_value_heads"] or facts["num_attention_heads"]
         width = facts["head_dim"] or facts["hidden_size"] // facts["num_attention_heads"]
         if (found := (keys.shape[1], keys.shape[-1])) != (heads, width):
             raise self._refuse("the number and width of the heads", found, (heads, width))
 
     def _fill_other(self, layer: Any, state: dict[str, Any]) -> None:
-        if unknown := sorted(vars(layer).keys() - state.keys()):
+        methods = {name for name in state if callable(getattr(layer, name, None))}
+        if unknown := sorted((vars(layer).keys() - state.keys()) | methods):
             raise Error(
                 errno.EINVAL,
                 f"{self._path}: was saved with a version of transformers whose "
-                f"{type(layer).__name__} has no {unknown[0]}; load it with that version",
+                f"{type(layer).__name__} differs in {unknown[0]}; load it with that version",
             )
         for name, value in state.items():
             # It may be a defaultdict.
@@ -175,3 +181,11 @@ class Saved:
                 known.update(value)
             else:
                 vars(layer)[name] = value
+
+
+def load(path: StrPath, layers: Sequence[Any], facts: str) -> None:
+    """Takes the empty layers that a config with these facts gives."""
+    try:
+        _Saved(path).fill(layers, facts)
+    except (KeyError, TypeError, ValueError) as error:
+        raise Error(errno.EINVAL, f"{path}: its {_DESCRIPTION} is not valid: {error!r}") from error

@@ -34,13 +34,13 @@ class Store(Rooms):
         return Store, ()
 
 
-@torch.library.custom_op("memx::append_states", mutates_args=())
-def _append(key: Tensor, number: int, length: int, states: Tensor, window: int) -> Tensor:
-    return _stores[int(key)].append(number, length, states, window)
+@torch.library.custom_op("memx::join_states", mutates_args=())
+def _join(key: Tensor, number: int, length: int, states: Tensor) -> Tensor:
+    return _stores[int(key)].join(number, length, states)
 
 
-@_append.register_fake
-def _shape_of_append(key: Tensor, number: int, length: int, states: Tensor, window: int) -> Tensor:
+@_join.register_fake
+def _shape_of_join(key: Tensor, number: int, length: int, states: Tensor) -> Tensor:
     return states.new_empty((*states.shape[:-2], length + states.shape[-2], states.shape[-1]))
 
 
@@ -48,11 +48,17 @@ def _note_length(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.length = inputs[2]
 
 
-def _gradient_of_append(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    return None, None, None, gradient[..., ctx.length :, :], None
+def _gradient_of_join(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    return None, None, None, gradient[..., ctx.length :, :]
 
 
-_append.register_autograd(_gradient_of_append, setup_context=_note_length)
+_join.register_autograd(_gradient_of_join, setup_context=_note_length)
+
+
+# It claims to write to the key, so that the compiler neither drops it nor changes the order.
+@torch.library.custom_op("memx::keep_states", mutates_args=("key",))
+def _keep(key: Tensor, number: int, length: int, joined: Tensor, window: int) -> None:
+    _stores[int(key)].keep(number, length, joined, window)
 
 
 class _States:
@@ -109,7 +115,7 @@ class ManagedLayer:
         self._store.lodge(self._number + 1, values)
         self._key_count, self._value_count = keys.shape[-2], values.shape[-2]
 
-    def _join(self, keys: Tensor, values: Tensor, window: int) -> tuple[Tensor, Tensor]:
+    def _extend(self, keys: Tensor, values: Tensor, window: int) -> tuple[Tensor, Tensor]:
         if not self.is_initialized:
             self.lazy_initialization(keys, values)  # type: ignore[attr-defined]
         keys = self._append(self._number, self._key_count, keys, window)
@@ -119,9 +125,12 @@ class ManagedLayer:
         return keys, values
 
     def _append(self, number: int, length: int, states: Tensor, window: int) -> Tensor:
-        if not torch.compiler.is_compiling():
-            return self._store.append(number, length, states, window)
-        joined: Tensor = _append(self._store.key, number, length, states, window)
+        if torch.compiler.is_compiling():
+            joined: Tensor = _join(self._store.key, number, length, states)
+            _keep(self._store.key, number, length, joined.detach(), window)
+        else:
+            joined = self._store.join(number, length, states)
+            self._store.keep(number, length, joined, window)
         return joined
 
     def __getstate__(self) -> dict[str, Any]:
@@ -151,7 +160,7 @@ class FullLayer(ManagedLayer, DynamicLayer):  # type: ignore[no-untyped-call]
     def update(
         self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
-        return self._join(key_states, value_states, window=0)
+        return self._extend(key_states, value_states, window=0)
 
     def get_seq_length(self) -> int:
         return self._key_count
@@ -164,7 +173,7 @@ class SlidingLayer(ManagedLayer, DynamicSlidingWindowLayer):  # type: ignore[no-
         count, window = key_states.shape[-2], self.sliding_window - 1
         self.cumulative_length += count
         if not getattr(self, "record_past", False):
-            return self._join(key_states, value_states, window)
+            return self._extend(key_states, value_states, window)
         # All is kept until crop(), and attention sees only the window.
-        keys, values = self._join(key_states, value_states, window=0)
+        keys, values = self._extend(key_states, value_states, window=0)
         return keys[..., -window - count :, :], values[..., -window - count :, :]

@@ -53,7 +53,7 @@ class _Rearranging(TorchFunctionMode):
     """Joins managed tensors as views or into the heap, and leaves their parts where they are."""
 
     def __init__(self, heap: Heap) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._heap = heap
 
     def __torch_function__(

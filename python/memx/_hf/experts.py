@@ -102,7 +102,7 @@ def _wrap_grouped_product(original: _GroupedProduct) -> _GroupedProduct:
     return grouped_mm
 
 
-def _ask_for(module: Any, numbers: Tensor, is_grouped: bool) -> None:
+def _ask_for(module: Any, numbers: Any, is_grouped: bool) -> None:
     """Starts the reads of all the experts that the router has chosen."""
     weights = [module._parameters.get(name) for name in _PROJECTIONS]
     weights = [each for each in weights if tensors.file_of(each) and each.is_contiguous()]
@@ -126,7 +126,10 @@ def _ask_for(module: Any, numbers: Tensor, is_grouped: bool) -> None:
 
 def _wrap_choice(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
-    def get_interface(self: Any, name: str, *arguments: Any, **options: Any) -> Any:
+    def get_interface(
+        self: Any, experts_implementation: str, *arguments: Any, **options: Any
+    ) -> Any:
+        name = experts_implementation
         implementation = original(self, name, *arguments, **options)
         if torch.compiler.is_compiling():
             return implementation

@@ -69,8 +69,11 @@ class _Slice:
 class _OpenFile:
     """What safetensors.safe_open() gives for PyTorch and the CPU."""
 
-    def __init__(self, opener: Opener, shards: Shards, file: File) -> None:
+    def __init__(self, opener: Opener, shards: Shards, file: File, maps: bool) -> None:
         self._opener, self._shards, self._file = opener, shards, file
+        # Unless it `maps`, a tensor that is asked for again shares nothing with the first.
+        self._maps = maps
+        self._given: set[str] = set()
         self._header, self._start = shards.header(file)
         self._metadata: dict[str, str] | None = self._header.pop(_METADATA, None)
 
@@ -98,7 +101,8 @@ class _OpenFile:
     def get_tensor(self, name: str) -> torch.Tensor:
         description = self._describe(name)
         entry, is_this_files = self._shards.entry(self._file, name)
-        if is_this_files:
+        if is_this_files and (self._maps or name not in self._given):
+            self._given.add(name)
             tensor = tensors.tensor_of(self._shards.checkpoint, entry)
         else:
             tensor = self._copy(name, description)
@@ -147,13 +151,13 @@ class Opener:
     def let_stand_in(self, placeholder: Path, shards: Shards, file: File) -> None:
         self._stand_ins[_identity(placeholder)] = shards, file
 
-    def open(self, safe_open: Callable[..., Any], path: Any) -> _OpenFile:
+    def open(self, safe_open: Callable[..., Any], path: Any, maps: bool) -> _OpenFile:
         if os.path.exists(path) and (stand_in := self._stand_ins.get(_identity(path))):
-            return _OpenFile(self, *stand_in)
+            return _OpenFile(self, *stand_in, maps)
         # What safetensors refuses stays refused, in its words. For NumPy it commits no memory.
         with safe_open(path, "numpy"):
             pass
-        return _OpenFile(self, *self._find(Path(path).absolute()))
+        return _OpenFile(self, *self._find(Path(path).absolute()), maps)
 
     def _find(self, path: Path) -> tuple[Shards, File]:
         shards = self._latest

@@ -112,21 +112,22 @@ class Rooms:
         room.tokens(0, length).copy_(states)
         self._rooms[number] = room
 
-    def append(self, number: int, length: int, states: Tensor, window: int) -> Tensor:
-        """Keeps the last `window` tokens, or all if that is 0, and returns all in a new tensor.
+    def join(self, number: int, length: int, states: Tensor) -> Tensor:
+        """The room's tokens and then these, in a new tensor.
 
         A view of the room would have other strides, for which attention may round differently.
         """
-        room, count = self._rooms.get(number) if length else None, states.shape[-2]
-        joined = _joined(None if room is None else room.tokens(0, length), states)
-        total = length + count
+        return _joined(self.read(number, length) if length else None, states)
+
+    def keep(self, number: int, length: int, joined: Tensor, window: int) -> None:
+        """Takes what join() gave, and keeps its last `window` tokens, or all if that is 0."""
+        room, total = self._rooms.get(number) if length else None, joined.shape[-2]
         kept = min(total, window or total)
         if room is not None and room.has_space(joined, total):
-            room.tokens(length, count).copy_(states.detach())
+            room.tokens(length, total - length).copy_(joined.detach()[..., length:, :])
             self._rooms[number] = room._replace(start=room.start + total - kept)
         elif kept:
             self.write(number, joined.narrow(-2, total - kept, kept), window)
-        return joined
 
     def _new_room(self, like: Tensor, window: int, rooms: int) -> _Room:
         """`rooms` is the size of a new shelf."""

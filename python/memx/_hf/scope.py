@@ -43,7 +43,7 @@ def _wrap_safe_open(original: Callable[..., Any]) -> Callable[..., Any]:
             return original(filename, framework, *arguments, **options)
         # It may have been imported inside the block.
         serve_transformers(loading.adoption)
-        return _openers[loading].open(original, filename)
+        return _openers[loading].open(original, filename, options.get("backend") != "pread")
 
     return safe_open
 

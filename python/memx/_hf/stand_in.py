@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from memx._memory.files import Checkpoint, File
-from memx._native.library import Error
+from memx._native.library import Error, StrPath
 
 CONFIG = "config.json"
 # What a model needs besides its weights.
@@ -33,15 +33,30 @@ def _remove(folder: str, owner: int) -> None:
 
 
 class StandIn:
-    """Has a checkpoint's files in `subfolder`, but for its weights, while this object lives."""
+    """The folder lasts as long as this object."""
 
-    def __init__(self, checkpoint: Checkpoint, subfolder: str = "") -> None:
+    def __init__(self, model: StrPath) -> None:
         parent = tempfile.mkdtemp(prefix="memx_")
         weakref.finalize(self, _remove, parent, os.getpid())
         # transformers names a model's own code after its folder.
-        self.path = Path(parent, Path(checkpoint.path).absolute().stem or "model")
+        self.path = Path(parent, Path(model).absolute().stem or "model")
+        self.path.mkdir()
+
+    def link(self, files: Iterable[Path], subfolder: str) -> None:
+        """In place of any that have these names."""
+        for file in files:
+            path = self.path / subfolder / file.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.symlink_to(file.absolute())
+
+
+class Unpacked(StandIn):
+    """Has a checkpoint's files in `subfolder`, but for its weights."""
+
+    def __init__(self, checkpoint: Checkpoint, subfolder: str = "") -> None:
+        super().__init__(checkpoint.path)
         self._inside = self.path / subfolder
-        self._inside.mkdir(parents=True)
         self.checkpoint = checkpoint
         self.placeholders: dict[Path, File] = {}
         for file in checkpoint.files:
@@ -83,28 +98,31 @@ class StandIn:
         is_given = file.location == self.checkpoint.path and not self.checkpoint.is_packed(file)
         return not file.has_tensors and (is_given or file.path.endswith(".safetensors.index.json"))
 
-    def link(self, files: Iterable[Path], subfolder: str) -> None:
-        """In place of any that have these names."""
-        for file in files:
-            path = self.path / subfolder / file.name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            path.symlink_to(file.absolute())
-
 
 def settings_in(folder: Path) -> list[Path]:
     return [file for pattern in SETTINGS for file in folder.glob(pattern)]
 
 
+def is_described(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _DESCRIPTIONS)
+
+
 def open_unless_plain(
-    source: Path, subfolder: str, writable: bool
+    source: Path, subfolder: str, variant: str | None, writable: bool
 ) -> tuple[Checkpoint, str] | None:
-    """With the subfolder that it belongs in. None for a folder that needs no stand-in."""
+    """With the subfolder that it belongs in. None for a folder that transformers can read."""
     if not source.is_dir():
         return Checkpoint(source, writable), ""
     if source.absolute().name.startswith("models--") and (source / "snapshots").is_dir():
         return Checkpoint(source, writable), ""
     folder = source / subfolder
+    names = f"model.{variant}.safetensors", f"model.safetensors.index.{variant}.json"
+    if variant and not any((folder / name).exists() for name in names):
+        capsule = folder / f"model.{variant}.memx"
+        if capsule.exists():
+            return Checkpoint(capsule, writable), subfolder
+    elif variant:
+        return None
     if not any(folder.glob("*.memx")) or any(folder.glob("pytorch_model*")):
         return None
     checkpoint = Checkpoint(folder, writable)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -46,24 +48,41 @@ class Adoption:
             if not moving.has_other_users(sharers):
                 moving.move(self.heap, sharers)
 
-    def settle(self, modules: Collection[nn.Module]) -> None:
-        """The modules have their weights. Moves all, and readies them to be multiplied."""
-        self._move(modules)
+    def settle(self, modules: Collection[nn.Module], by_request: bool = False) -> None:
+        """The modules have their weights. Moves them, and readies them to be multiplied.
+
+        Only `by_request` does a weight leave memory that something else has a view of.
+        """
+        if left := self._move(modules, by_request):
+            warnings.warn(
+                f"{left / (1 << 20):.1f} MiB of weights stay outside memx's budget, since other "
+                "tensors are views of them; memx.manage(model) moves them in",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         self._add(modules)
         for module in filter(_is_quantised, modules):
             if not _awaits_first_call(module):
                 module.register_forward_hook(_after_first_call)
             _UNPACKING.keep_for(self)
 
-    def _move(self, modules: Collection[nn.Module]) -> None:
-        multiplied = layers.multiplied_weights(modules)
-        for sharers in moving.outside_of(modules):
+    def _move(self, modules: Collection[nn.Module], despite_views: bool = True) -> int:
+        """Returns the bytes that it has left."""
+        multiplied, left = layers.multiplied_weights(modules), 0
+        groups = moving.outside_of(modules)
+        if not despite_views and any(map(moving.has_other_users, groups)):
+            gc.collect()
+        for sharers in groups:
+            if not despite_views and moving.has_other_users(sharers):
+                left += sharers[0].untyped_storage().nbytes()
+                continue
             moving.move(self.heap, sharers)
             # At once, or a full budget would compress it in another form first.
             for tensor in sharers:
                 _pack(multiplied.pop(id(tensor), None))
         for weight in multiplied.values():
             _pack(weight)
+        return left
 
     def _add(self, modules: Collection[nn.Module]) -> None:
         for module in modules:

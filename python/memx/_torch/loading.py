@@ -166,6 +166,7 @@ _PATCHES = (
     Patch(_patches.REGISTER_PARAMETER, _noticing),
     Patch(_patches.REGISTER_BUFFER, _noticing),
     Patch(_patches.LOAD_FROM_STATE_DICT, _noticing),
+    Patch(_patches.UNPICKLE_MODULE, _noticing),
     Patch(_patches.TENSOR_TO, _wrap_to),
     Patch(_patches.TENSOR_COPY, _wrap_copy),
 )

@@ -2,7 +2,7 @@
 
 import collections
 import ctypes
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -50,7 +50,7 @@ def is_worth_moving(part: Tensor) -> bool:
         storage.nbytes() >= PAGE_BYTES
         and not owners.is_managed(storage.data_ptr())
         and not storage.is_shared()
-        and not (torch.cuda.is_initialized() and part.is_pinned())
+        and not (torch.cuda.is_initialized() and part.is_pinned())  # type: ignore[no-untyped-call]
     )
 
 
@@ -60,7 +60,7 @@ def has_other_users(sharers: Sequence[Tensor]) -> bool:
     return torch._C._storage_Use_Count(storage._cdata) > len(sharers) + 1
 
 
-def outside_of(modules: Iterable[nn.Module]) -> list[list[Tensor]]:
+def outside_of(modules: Collection[nn.Module]) -> list[list[Tensor]]:
     """The modules' own tensors that are worth moving, grouped by their storage."""
     groups: dict[tuple[int, int], dict[int, Tensor]] = collections.defaultdict(dict)
     for module in modules:
@@ -68,6 +68,11 @@ def outside_of(modules: Iterable[nn.Module]) -> list[list[Tensor]]:
             for part in filter(is_worth_moving, parts_of(weight)):
                 storage = part.untyped_storage()
                 groups[storage.data_ptr(), storage.nbytes()][id(part)] = part
+    # A plain attribute may be a view of a weight, or what the weight is a view of.
+    attributes = (each for module in modules for each in vars(module).values()) if groups else ()
+    for part in filter(tensors.is_plain, attributes):
+        storage = part.untyped_storage()
+        groups.get((storage.data_ptr(), storage.nbytes()), {})[id(part)] = part
     return [list(group.values()) for group in groups.values()]
 
 

@@ -24,6 +24,16 @@ for some in tokens:
     for token in some:
         model(token)
 read_a_token = (growth.figures()["read"] - before) / len(some)
+for _ in range(12):
+    before = growth.figures()["read"]
+    model(inputs_embeds=torch.ones(1, 1, model.config.hidden_size, dtype=model.dtype))
+repeated = growth.figures()["read"] - before
 model.save_pretrained(folder / "saved")
 weights = model.get_memory_footprint() / MIB
-report(loaded=loaded, read_a_token=read_a_token, saved=growth.figures(), weights=weights)
+report(
+    loaded=loaded,
+    read_a_token=read_a_token,
+    read_for_a_repeated_token=repeated,
+    saved=growth.figures(),
+    weights=weights,
+)

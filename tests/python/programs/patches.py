@@ -1,4 +1,4 @@
-"""Uses and drops a model, and prints what is then not as it was in other libraries. Usage: FOLDER"""
+"""Uses and drops a model, and prints what is then changed in other libraries. Usage: FOLDER"""
 
 import gc
 import sys
@@ -21,6 +21,8 @@ def snapshot():
     return {name: each._read() for name, each in targets.items()} | copies
 
 
+# The compiler has patches of its own.
+torch.compile(lambda: None, backend="eager")()
 before = snapshot()
 model = memx.from_pretrained(sys.argv[1])
 with torch.no_grad():
