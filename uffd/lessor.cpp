@@ -87,8 +87,7 @@ Result<PageLease> Lessor::prepare(Lock& lock, Region& region, PageRange wanted,
     PageSources sources(pool_, *frame, to_read);
     const Need need{.buffer_size = sources.usual_buffer_size(), .want = Want::kReading};
     const Room room = reclaimer_.make_room(lock, need, Urgency::kDemand);
-    if (room == Room::kNoneToSpare) MEMX_TRY(reclaimer_.check_patience(denied_since));
-    if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
+    MEMX_TRY(reclaimer_.wait_to_retry(lock, room, denied_since));
     if (room != Room::kEnough) continue;
     lease.own_read_ = std::make_unique<PageRead>(means_, std::move(sources), need.buffer_size);
     return lease;

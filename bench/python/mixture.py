@@ -4,7 +4,6 @@ Contenders take turns, round by round, and every round's logits must equal those
 """
 
 import argparse
-import collections
 import dataclasses
 import functools
 import gc
@@ -29,14 +28,11 @@ from disk import (
 from resident import Growth
 from worker import Worker
 
-import memx
-
 MIB = 1 << 20
 LAYERS, EXPERTS, CHOSEN, HIDDEN, INNER, VOCABULARY = 8, 64, 2, 512, 256, 2048
 EXPERT_BYTES = 3 * HIDDEN * INNER * 2
 TOKENS_IN_ROUND = 40
 WARMING_ROUNDS = 2
-Expert = tuple[int, int]
 
 
 def generate(layers: int, experts: int) -> Any:
@@ -72,8 +68,6 @@ class Round:
     seconds: float
     disk_bytes: int
     digest: bytes
-    chosen: list[Expert]
-    pool_bytes: int
     peak_bytes: int
 
 
@@ -87,12 +81,6 @@ class Session:
         self._growth, before = Growth(), (bytes_read(), bytes_written())
         self._model = load(setup)
         self._loading = bytes_read() - before[0], bytes_written() - before[1]
-        self._chosen: list[Expert] = []
-        for number, layer in enumerate(self._model.model.layers if setup.kind == "ram" else ()):
-            layer.mlp.experts.register_forward_pre_hook(functools.partial(self._note, number))
-
-    def _note(self, layer: int, _module: object, arguments: Any) -> None:
-        self._chosen += [(layer, expert) for expert in arguments[1].flatten().tolist()]
 
     def loading(self) -> tuple[int, int]:
         """The bytes that it read and wrote."""
@@ -102,7 +90,7 @@ class Session:
         """One conversation of random tokens, since a model of random weights repeats itself."""
         random = torch.Generator().manual_seed(seed)
         cache = transformers.DynamicCache(config=self._model.config)
-        seconds, digests, before, self._chosen = 0.0, b"", bytes_read(), []
+        seconds, digests, before = 0.0, b"", bytes_read()
         for token in torch.randint(VOCABULARY, (TOKENS_IN_ROUND, 1, 1), generator=random):
             if self._setup.kind in ("mapped", "accelerate"):
                 drop_from_mappings(self._setup.path)
@@ -111,15 +99,7 @@ class Session:
             logits = self._model(token, cache=cache).logits
             seconds += time.perf_counter() - start
             digests += digest_of(logits)
-        read, pool = bytes_read() - before, memx.stats().pool_bytes
-        return Round(seconds, read, digests, self._chosen, pool, self._growth.peak())
-
-
-def least_bytes(chosen: list[Expert], pool_bytes: int) -> int:
-    """What is read by a cache of that size, which holds packed the experts that are chosen most."""
-    places = int(pool_bytes / (0.75 * EXPERT_BYTES))
-    counts = sorted(collections.Counter(chosen).values(), reverse=True)
-    return sum(counts[places:]) * EXPERT_BYTES
+        return Round(seconds, bytes_read() - before, digests, self._growth.peak())
 
 
 def run_case(budget: int, scratch: Path, arguments: argparse.Namespace) -> None:
@@ -152,13 +132,12 @@ def run_case(budget: int, scratch: Path, arguments: argparse.Namespace) -> None:
 
 
 def report(budget: int, rounds: dict[str, list[Round]], loading: dict[str, Any]) -> None:
-    chosen = [expert for each in rounds["RAM"] for expert in each.chosen]
     tokens = TOKENS_IN_ROUND * len(rounds["RAM"])
     print(f"\nbudget {budget / MIB:.0f} MiB; a token chooses", end=" ")
-    print(f"{len(chosen) * EXPERT_BYTES / tokens / MIB:.0f} MiB of experts")
-    row = "  {:<14}{:>9}{:>8}{:>9}{:>15}{:>11}{:>14}{:>10}{:>18}".format
+    print(f"{LAYERS * CHOSEN * EXPERT_BYTES / MIB:.0f} MiB of experts")
+    row = "  {:<14}{:>9}{:>8}{:>9}{:>15}{:>11}{:>10}{:>18}".format
     ratios = ("of RAM", "of cold", "of accelerate")
-    print(row("", "tokens/s", *ratios, "MiB/token", "of the least", "peak MiB", "load read, wrote"))
+    print(row("", "tokens/s", *ratios, "MiB/token", "peak MiB", "load read, wrote"))
     for name, ours in rounds.items():
         speedups = [
             statistics.median(b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True))
@@ -167,14 +146,12 @@ def report(budget: int, rounds: dict[str, list[Round]], loading: dict[str, Any])
             for peer in ("RAM", "cold mapping", "accelerate")
         ]
         read = sum(each.disk_bytes for each in ours)
-        least = least_bytes(chosen, ours[-1].pool_bytes) if ours[-1].pool_bytes else 0
         print(
             row(
                 name,
                 f"{TOKENS_IN_ROUND / statistics.median(each.seconds for each in ours):.1f}",
                 *("" if each is None else f"{each:.2f}" for each in speedups),
                 f"{read / tokens / MIB:.1f}",
-                f"{read / least:.2f}" if least else "",
                 f"{ours[-1].peak_bytes / MIB:.0f}",
                 ", ".join(f"{each / MIB:.1f}" for each in loading[name]),
             ),
@@ -202,7 +179,6 @@ def main() -> None:
         size = (scratch / "model" / "model.safetensors").stat().st_size
         print(f"A generated Qwen3-MoE of {size / MIB:.0f} MiB, {arguments.threads} threads")
         print("Targets at a third: 1.5 of the cold mapping, and 3 of accelerate.")
-        print('"the least" is read by a cache as large as the pool that knows the popular experts.')
         for share in arguments.share:
             run_case(int(size * share), scratch, arguments)
 

@@ -163,9 +163,14 @@ Status Reclaimer::wait_for_room(Lock& lock, const Need& need) {
   for (std::optional<Time> denied_since;; allotment_.refresh()) {
     const Room room = make_room(lock, need, Urgency::kDemand);
     if (room == Room::kEnough) return {};
-    if (room == Room::kNoneToSpare) MEMX_TRY(check_patience(denied_since));
-    if (room != Room::kTryAgain) lock.wait_for_memory();
+    MEMX_TRY(wait_to_retry(lock, room, denied_since));
   }
+}
+
+Status Reclaimer::wait_to_retry(Lock& lock, Room room, std::optional<Time>& denied_since) const {
+  if (room == Room::kNoneToSpare) MEMX_TRY(check_patience(denied_since));
+  if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
+  return {};
 }
 
 bool Reclaimer::relieve(Lock& lock) {

@@ -66,6 +66,9 @@ class Reclaimer {
   }
   /// For a calling thread: returns, with the mutex held since the check, when there is room.
   Status wait_for_room(Lock& lock, const Need& need) MEMX_LOCKED;
+  /// For a call that has been told `room`: waits as long as is useful before it asks again. Fails
+  /// as check_patience() does.
+  Status wait_to_retry(Lock& lock, Room room, std::optional<Time>& denied_since) const MEMX_LOCKED;
   /// For a call that got kNoneToSpare: shortage(), once it has waited enough. It keeps `since`.
   Status check_patience(std::optional<Time>& since) const MEMX_LOCKED;
   /// ENOMEM, with the reason why there is none to spare.

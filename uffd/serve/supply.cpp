@@ -91,13 +91,12 @@ Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
     allotment_.refresh();
     const bool is_favourite = residency_.chosen().has(call.region, call.matrix);
     const bool packs = may_pack && residency_.place_product(frame, is_favourite);
-    (void)has_free_buffer();
+    (void)free_a_buffer();
     const Room room =
         reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kDemand);
     // Making room may have taken this frame's own place. A delivery needs less.
     if (packs && (room == Room::kNoneToSpare || !frame.packed())) may_pack = false;
-    if (room == Room::kNoneToSpare) MEMX_TRY(reclaimer_.check_patience(denied_since));
-    if (room == Room::kNone || room == Room::kNoneToSpare) lock.wait_for_memory();
+    MEMX_TRY(reclaimer_.wait_to_retry(lock, room, denied_since));
     if (room != Room::kEnough) continue;
 
     // Other threads have the matrix's other rows.
@@ -212,7 +211,7 @@ Room Supply::bring_ahead(Lock& lock, Piece piece, Node node) {
   if (piece.is_guess && frame.use() == Frame::Use::kPointer) return Room::kEnough;
   const bool packs = residency_.place_product(frame, piece.is_favourite);
   if (piece.is_guess && !packs) return Room::kEnough;
-  if (!has_free_buffer()) return Room::kNone;
+  if (!free_a_buffer()) return Room::kNone;
 
   const Room room =
       reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kSpeculative);
@@ -226,7 +225,7 @@ Room Supply::bring_ahead(Lock& lock, Piece piece, Node node) {
   return Room::kEnough;
 }
 
-bool Supply::has_free_buffer() {
+bool Supply::free_a_buffer() {
   const size_t buffers = residency_.product_shares().buffers;
   // Several threads make plans, each for its own way.
   const uint64_t stale_before = left_after(plans_, 2 * buffers);

@@ -62,7 +62,8 @@ class Supply {
   void read_ahead(Lock& lock, const Call& call, uint64_t page) MEMX_LOCKED;
   /// Starts the piece unless it is on its way. Says kNone if there is no buffer or room for it.
   Room bring_ahead(Lock& lock, Piece piece, Node node) MEMX_LOCKED;
-  bool has_free_buffer() MEMX_LOCKED;
+  /// Drops stale deliveries until one more read may start. False if that takes too many.
+  bool free_a_buffer() MEMX_LOCKED;
 
   FrameTable& table_;
   Residency& residency_;

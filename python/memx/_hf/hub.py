@@ -64,15 +64,16 @@ def path_of(source: StrPath) -> StrPath:
     if not is_name(source):
         return source
     folder = fetch(source, ["config.json", "model_index.json", "model.memx", *_USUAL_WEIGHTS])
-    # The folder is named after its commit, which the other files must be from too.
     if (folder / "model_index.json").exists():
-        fetch(source, [f"*/{name}" for name in _USUAL_WEIGHTS], revision=folder.name)
+        folder = fetch(source, ["model_index.json", *(f"*/{name}" for name in _USUAL_WEIGHTS)])
     indexes = [folder / name for name in _USUAL_WEIGHTS] + list(folder.glob(f"*/*{_INDEX}"))
     return _with_shards(source, folder, indexes)
 
 
 def _with_shards(name: StrPath, folder: Path, files: list[Path]) -> Path:
     shards = {shard for file in files if file.suffix == ".json" for shard in shards_of(file)}
-    if inside := [str(each.relative_to(folder)) for each in shards if each.is_relative_to(folder)]:
-        fetch(name, inside, revision=folder.name)
+    missing = [each for each in shards if each.is_relative_to(folder) and not each.exists()]
+    if missing:
+        # The folder is named after its commit, which the shards must be from too.
+        fetch(name, [str(each.relative_to(folder)) for each in missing], revision=folder.name)
     return folder
