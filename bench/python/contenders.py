@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import transformers
 from disk import bytes_read, drop_from_page_cache
+from resident import Growth
 from worker import Worker
 
 import memx
@@ -82,7 +83,7 @@ def digest_of(logits: torch.Tensor) -> bytes:
 class _Session:
     def __init__(self, setup: Setup) -> None:
         torch.set_num_threads(setup.threads)
-        self._setup = setup
+        self._setup, self._growth = setup, Growth()
         start = time.perf_counter()
         self._model = load(setup)
         prompt = _tokens(setup.work.batch, max(PROMPT_TOKENS // setup.work.batch, 1))
@@ -118,7 +119,7 @@ class _Session:
             (bytes_read() - disk_before) / work.steps,
             (after.faults - before.faults) / work.steps,
             (after.stall_nanoseconds - before.stall_nanoseconds) / 1e9 / work.steps,
-            after.peak_used_bytes,
+            self._growth.peak_without_code() if after.peak_used_bytes else 0,
             digests.hex(),
         )
 

@@ -63,7 +63,9 @@ class Session:
             parked.append(self._conversation(PARKED_TOKENS, number))
             if number % 10 == 0:
                 self._model(torch.tensor([[1]]), cache=parked[number // 2])
-        return growth.peak(), sum(keys.nbytes + values.nbytes for keys, values in self._states)
+        return growth.peak_without_code(), sum(
+            keys.nbytes + values.nbytes for keys, values in self._states
+        )
 
 
 def main() -> None:

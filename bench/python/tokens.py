@@ -214,6 +214,7 @@ def main() -> None:
     getattr(transformers, transformers.AutoConfig.from_pretrained(model).architectures[0])
     print(f"{arguments.model}: medians of {arguments.rounds} rounds, {arguments.threads} threads")
     print("Disk reads, faults and stalls are per call of the model.")
+    print("The peak is the process's growth by the kernel's count, with activations.")
     print('"paged" is memx from the capsule with MEMX_MULTIPLY=off.')
     with scratch_folder() as folder:
         scratch = Path(folder)
