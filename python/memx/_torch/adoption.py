@@ -119,6 +119,8 @@ def _after_first_call(module: nn.Module, *_: object) -> None:
     if (adoption := _adoptions.get(id(module))) is not None:
         adoption._move([module])
         adoption._add([module])
+        # What a first call sets up for good lies between its temporaries, and pins them.
+        moving.give_back_freed_memory()
 
 
 def _wrap_register_parameter(original: Callable[..., None]) -> Callable[..., None]:

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 
 import memx
-from memx.runtime import _constants as c
+from memx._native import constants as c
 
 MIB = 1 << 20
 runtime = memx.Runtime()
