@@ -15,10 +15,12 @@ capsule_sources = files(
   'packing.cpp',
   'page_reader.cpp',
   'printable.cpp',
+  'stored_contents.cpp',
   'tensor.cpp',
   'verify.cpp',
 )
 subdir('source')
+subdir('view')
 
 capsule_needs = [core_dep, dependency('nlohmann_json')]
 capsule_dep = declare_dependency(

@@ -9,6 +9,7 @@
 #include "core/fork_lock.h"
 #include "core/sys/allowances.h"
 #include "core/sys/memory.h"
+#include "guard/program_mappings.h"
 #include "guard/wrappers.h"
 
 namespace memx::guard {
@@ -18,6 +19,7 @@ namespace {
 constexpr int kPopulateRead = 22, kPopulateWrite = 23, kDontNeedLocked = 24;
 
 constinit std::atomic<FindPager> the_finder = nullptr;
+constinit std::atomic<ProgramMappings*> the_mappings = nullptr;
 
 /// None of these calls is a cancellation point, but the pager's waits are.
 class NoCancel {
@@ -59,13 +61,35 @@ int ask_space(const void* address, size_t size, const Request& request) {
   });
 }
 
+MutableBytes whole_pages(void* address, size_t size) {
+  return {static_cast<std::byte*>(address), round_up(size, sys::kernel_page_size())};
+}
+
+/// Runs `request(mappings, range)`. Returns 0 or -1; nothing unless the program has mapped it.
+template <class Request>
+std::optional<int> ask_mappings(void* address, size_t size, const Request& request) {
+  ProgramMappings* mappings = the_mappings;
+  if (mappings == nullptr) return std::nullopt;
+  if (reinterpret_cast<uintptr_t>(address) % sys::kernel_page_size() != 0) return refuse(EINVAL);
+  std::optional<int> error = 0;
+  const int result = ask_pager([&](Pager&) {
+    error = request(*mappings, whole_pages(address, size));
+    return error.value_or(0);
+  });
+  return error ? std::optional(result) : std::nullopt;
+}
+
 int forget(Space& space, size_t offset, size_t size) {
   if (!space.writable()) {
     space.sleep(PageRange::covering(offset, size), Space::Depth::kDisk);
     return 0;
   }
-  // On a private mapping of a file this would undo the program's writes.
-  if (!space.is_heap()) return EINVAL;
+  // This undoes the program's writes, which only one who has mapped the file would expect.
+  if (!space.is_heap()) {
+    ProgramMappings* mappings = the_mappings;
+    if (mappings == nullptr) return EINVAL;
+    return mappings->revert(whole_pages(space.data() + offset, size)).value_or(EINVAL);
+  }
   const size_t end = round_up(offset + size, sys::kernel_page_size());
   const size_t first_whole = std::min<size_t>(round_up(offset, kPageSize), end);
   const size_t end_of_whole = std::max<size_t>(round_down(end, kPageSize), first_whole);
@@ -172,15 +196,22 @@ int guarded_munlockall() {
   return pass_on<guarded_munlockall>();
 }
 
-// The rest fail with EPERM, as on memory that mseal() has sealed.
+// The rest fail with EPERM, as on memory that mseal() has sealed, unless the program has mapped
+// the memory itself.
 
 int guarded_munmap(void* address, size_t size) {
-  return overlaps_managed(address, size) ? refuse(EPERM) : pass_on<guarded_munmap>(address, size);
+  if (!overlaps_managed(address, size)) return pass_on<guarded_munmap>(address, size);
+  const auto result = ask_mappings(address, size, std::mem_fn(&ProgramMappings::unmap));
+  return result ? *result : refuse(EPERM);
 }
 
 int guarded_mprotect(void* address, size_t size, int protection) {
   const Space* space = size > 0 ? Space::all.find(address, size) : nullptr;
   if (space == nullptr) return pass_on<guarded_mprotect>(address, size, protection);
+  const auto protect = [&](ProgramMappings& mappings, MutableBytes range) {
+    return mappings.protect(range, protection);
+  };
+  if (const auto result = ask_mappings(address, size, protect)) return *result;
   return protection == (space->writable() ? PROT_READ | PROT_WRITE : PROT_READ) ? 0 : refuse(EPERM);
 }
 
@@ -202,11 +233,22 @@ void* guarded_mremap(void* address, size_t size, size_t new_size, int flags, ...
       (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(rest, void*) : nullptr;
   va_end(rest);
   const bool replaces = (flags & MREMAP_FIXED) != 0 && overlaps_managed(target, new_size);
-  if (replaces || overlaps_managed(address, size)) return refuse_mapping();
-  return pass_on<guarded_mremap>(address, size, new_size, flags, target);
+  if (!replaces && !overlaps_managed(address, size)) {
+    return pass_on<guarded_mremap>(address, size, new_size, flags, target);
+  }
+  if ((flags & ~MREMAP_MAYMOVE) != 0) return refuse_mapping();
+  void* resized = MAP_FAILED;
+  const auto resize = [&](ProgramMappings& mappings, MutableBytes range) {
+    const std::optional<int> error = mappings.resize(range, new_size, flags != 0);
+    if (error == 0) resized = range.data();
+    return error;
+  };
+  return ask_mappings(address, size, resize) ? resized : refuse_mapping();
 }
 
 }  // namespace
+
+void defer_to(ProgramMappings& mappings) { the_mappings = &mappings; }
 
 Hooks memory_hooks(FindPager find_pager) {
   the_finder = find_pager;

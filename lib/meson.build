@@ -12,6 +12,8 @@ lib_sources = files(
   'team.cpp',
 )
 subdir('gpu')
+subdir('preload')
+subdir('run')
 subdir('runtime')
 subdir('watch')
 
@@ -37,6 +39,24 @@ memx_lib = shared_library(
   install: true,
 )
 memx_dep = declare_dependency(link_with: memx_lib, include_directories: public_include)
+
+# What memx-run puts into every process. It loads the library, which lies beside it, only for a model.
+preload_options = ['b_sanitize=none']
+preload_needs = cxx.find_library('dl', required: false)
+memx_preload = shared_library(
+  'memx_preload',
+  preload_sources,
+  include_directories: root_include,
+  cpp_args: [
+    '-fno-exceptions',
+    '-U_FORTIFY_SOURCE',
+    '-DMEMX_RUNTIME="libmemx_runtime.so.@0@"'.format(meson.project_version().split('.')[0]),
+  ],
+  dependencies: preload_needs,
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: preload_options,
+  install: true,
+)
 
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
 import('pkgconfig').generate(

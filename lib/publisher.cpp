@@ -33,6 +33,7 @@ constexpr nanoseconds kIdlePause = 1s;
 constexpr int kOnePartIn = 400;
 
 constinit std::atomic<Pager*> watched_pager = nullptr;
+constinit std::atomic<void (*)(const PagerStats&)> the_listener = nullptr;
 
 void copy_stats(const PagerStats& stats, watch::Totals& totals) {
   totals.fault_backend = watch::Text<16>(stats.fault_backend);
@@ -140,6 +141,7 @@ class Publisher {
     if (const Pager* pager = watched_pager) {
       watch::Totals& totals = figures.totals;
       const PagerStats stats = pager->stats();
+      if (const auto listener = the_listener.load()) listener(stats);
       copy_stats(stats, totals);
       totals.core_count = cores_;
       totals.node_count = std::max<size_t>(nodes_.size(), 1);
@@ -205,6 +207,8 @@ void start_publisher() {
     log(LogLevel::kInfo, status.in("memx-top will not show this process").message());
   }
 }
+
+void share_figures_with(void (*listener)(const PagerStats&)) { the_listener = listener; }
 
 void start_publisher(Pager& pager) {
   watched_pager = &pager;

@@ -49,3 +49,21 @@ executable(
   install_dir: site_packages / 'memx',
   install_tag: 'python-runtime',
 )
+
+shared_library(
+  'memx_preload',
+  objects: memx_preload.extract_all_objects(recursive: true),
+  dependencies: preload_needs,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_tag: 'python-runtime',
+)
+
+executable(
+  'memx-run',
+  objects: memx_run.extract_all_objects(recursive: true),
+  dependencies: capsule_dep,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_tag: 'python-runtime',
+)

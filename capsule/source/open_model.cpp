@@ -3,38 +3,16 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "capsule/page_reader.h"
 #include "capsule/source/gguf.h"
 #include "capsule/source/joined_image.h"
 #include "capsule/source/kind.h"
 #include "capsule/source/plain_image.h"
 #include "capsule/source/safetensors.h"
 #include "capsule/source/survey.h"
+#include "capsule/stored_contents.h"
 
 namespace memx {
 namespace {
-
-Status read_stored(const Capsule& capsule, const StoredFile& file, uint64_t offset,
-                   MutableBytes out) {
-  constexpr uint64_t kPagesAtOnce = 16;
-  PageReader reader(capsule);
-  std::vector<std::byte> buffer(kPagesAtOnce * kPageSize);
-  for (const FileSegment& segment : file.segments) {
-    while (offset < segment.size && !out.empty()) {
-      const uint64_t start = segment.offset + offset;
-      const size_t skipped = start % kPageSize;
-      const size_t size = std::min({segment.size - offset, out.size(), buffer.size() - skipped});
-      const PageRange pages = PageRange::covering(start, size);
-      MEMX_TRY(reader.read(pages, std::span(buffer).first(pages.count * kPageSize)));
-      std::ranges::copy(std::span(buffer).subspan(skipped, size), out.begin());
-      out = out.subspan(size);
-      offset += size;
-    }
-    if (out.empty()) break;
-    offset -= segment.size;
-  }
-  return {};
-}
 
 void list_stored_files(const CapsulePart& part, const Source& beside,
                        std::vector<ModelFile>& files) {
@@ -46,13 +24,7 @@ void list_stored_files(const CapsulePart& part, const Source& beside,
     const bool has_tensors = std::ranges::any_of(file.segments, [&](const FileSegment& segment) {
       return segment.offset < capsule.page_count() * kPageSize;
     });
-    files.push_back({path,
-                     capsule.path(),
-                     has_tensors,
-                     {fmt::format("{}: {}", capsule.path(), file.path), file.size(),
-                      [&capsule, &file](uint64_t offset, MutableBytes out) {
-                        return read_stored(capsule, file, offset, out);
-                      }}});
+    files.push_back({path, capsule.path(), has_tensors, stored_contents(capsule, file)});
   }
 }
 

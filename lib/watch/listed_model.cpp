@@ -31,6 +31,7 @@ List& list() {
 ListedModel::ListedModel(const Space& space, const Image& image) {
   uint64_t plain_bytes = 0;
   for (const Tensor& tensor : image.tensors()) plain_bytes += tensor.size;
+  if (image.tensors().empty()) plain_bytes = image.page_count() * kPageSize;
   const double stored_share = static_cast<double>(image.stored_bytes()) /
                               static_cast<double>(std::max<uint64_t>(plain_bytes, 1));
   const std::lock_guard lock(list().mutex);

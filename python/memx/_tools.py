@@ -22,5 +22,9 @@ def gpu_check() -> NoReturn:
     _become("memx-gpu-check")
 
 
+def run() -> NoReturn:
+    _become("memx-run")
+
+
 def top() -> NoReturn:
     _become("memx-top")

@@ -83,7 +83,8 @@ TEST_F(Installed, TheLibraryExportsExactlyWhatTheHeadersDeclare) {
                R"(\b(?!memx_\w+_t\b)(memx_\w+) *\()");
   // Symbols of type A name versions.
   const auto exported =
-      names_in(run(R"(nm -D --defined-only "$lib/libmemx_runtime.so")"), R"( [^A] ([^@\n]+))");
+      names_in(run(R"(nm -D --defined-only "$lib/libmemx_runtime.so" | grep -v @MEMX_PRIVATE)"),
+               R"( [^A] ([^@\n]+))");
   EXPECT_TRUE(declared.contains("memx_model_open"));
   EXPECT_THAT(exported, ::testing::ContainerEq(declared));
 }

@@ -140,6 +140,7 @@ void Frame::erase(PageMask pages) {
                          &pages_.prefetched, &pages_.sealing, &pages_.slept, &pages_.shared}) {
     *mask -= pages;
   }
+  if (region.image() != nullptr) pages_.in_file |= pages;
 }
 
 void Frame::set_passing(bool passing) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "capsule/view/file_view.h"
 #include "uffd/table/region.h"
+#include "uffd/transfer/workbench.h"
 
 namespace memx {
 
@@ -106,6 +108,13 @@ Status PageSources::check_reads(MutableBytes buffer) const {
 
 Result<EncodedPage> PageSources::page(size_t page, Bytes buffer, PageOut scratch) const {
   if (const uint64_t number = first_page_ + page; on_disk().has(page)) {
+    const auto* view = dynamic_cast<const FileView*>(image_);
+    if (view != nullptr && view->is_spliced() && from_file_.has(page)) {
+      // The transfers only say where the bytes lie; nothing is written through them.
+      const auto filled = reads({const_cast<std::byte*>(buffer.data()), buffer.size()});
+      MEMX_TRY(view->splice(number, filled, Workbench::of_this_thread().splicer, scratch));
+      return EncodedPage{Codec::kRaw, scratch};
+    }
     return number < first_in_buffer_ ? in_slot_.page(number, slot_, scratch)
                                      : in_buffer_.page(number, buffer, scratch);
   }
