@@ -59,6 +59,7 @@ executable(
 )
 
 shared_module('memx_bench', 'native.cpp', dependencies: bench_support_dep)
+shared_module('llama_meter', 'llama_meter.cpp', dependencies: cxx.find_library('dl'))
 
 # Without Google Benchmark, so that it runs wherever the library does.
 memx_scaling = executable(

@@ -21,10 +21,11 @@ FileView::FileView(std::shared_ptr<const MappableFile> file, uint64_t offset, ui
     if (start >= end) continue;
     tensors_.push_back({.name = tensor.name,
                         .dtype = tensor.dtype,
-                        .shape = {},
+                        .shape = end - start == tensor.size ? tensor.shape : std::vector<uint64_t>(),
                         .offset = start - offset,
                         .size = end - start});
   }
+  use_order_ = UseOrder(tensors_, page_count_);
 }
 
 std::optional<PageRange> FileView::add_window(uint64_t offset, uint64_t size) {
@@ -52,7 +53,7 @@ uint64_t FileView::stored_bytes() const {
 }
 
 size_t FileView::footprint() const {
-  return sizeof *this + footprint_of(tensors_) + records_size();
+  return sizeof *this + footprint_of(tensors_) + use_order_.footprint() + records_size();
 }
 
 // A program may map each tensor by itself, and the views then share the file's records.

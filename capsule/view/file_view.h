@@ -5,6 +5,7 @@
 
 #include "capsule/view/mappable_file.h"
 #include "capsule/view/splicer.h"
+#include "capsule/view/use_order.h"
 
 namespace memx {
 
@@ -23,7 +24,7 @@ class FileView final : public Image {
   /// Returns the window's pages, or nothing if there is no room. Whatever has been loaded of them
   /// is out of date.
   std::optional<PageRange> add_window(uint64_t offset, uint64_t size);
-  const MappableFile& file() const { return *file_; }
+  const UseOrder& use_order() const { return use_order_; }
 
   const std::string& path() const override { return file_->contents().name; }
   const std::vector<Tensor>& tensors() const override { return tensors_; }
@@ -56,6 +57,7 @@ class FileView final : public Image {
   const PackedFile* const packed_;
   const uint64_t page_count_;
   std::vector<Tensor> tensors_;
+  UseOrder use_order_;
 
   /// Guards the two below.
   mutable std::mutex mutex_;

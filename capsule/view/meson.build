@@ -4,4 +4,5 @@ capsule_sources += files(
   'mappable_file.cpp',
   'packed_file.cpp',
   'splicer.cpp',
+  'use_order.cpp',
 )

@@ -1,5 +1,7 @@
 #include "uffd/serve/model_strategy.h"
 
+#include "capsule/view/use_order.h"
+
 namespace memx {
 namespace {
 
@@ -24,27 +26,36 @@ AccessOrder::Lesson ModelStrategy::learn(Miss& miss, Reader& reader) {
   const Frame& frame = *miss.frame;
   // Another thread's fault has been served since this one was read.
   if (frame.present().has(miss.page) && !frame.parked() && !frame.ahead()) return {};
-  const auto mapped_until = [&](uint32_t index) MEMX_LOCKED {
-    const Frame* other = region.find_frame(index);
+  const UseOrder& use = UseOrder::of(region.image());
+  const uint64_t page = frame.first_page() + miss.page;
+  if (use.is_in_expert(page)) {
+    residency_.policy().note(Rhythm::kRandom);
+    return {};
+  }
+  const auto mapped_until = [&](uint32_t place) MEMX_LOCKED {
+    const Frame* other = region.find_frame(use.frame_at(place));
     return other != nullptr ? other->mapped_until() : Time::min();
   };
   AccessOrder::Trail& trail =
       reader.stream_in(region.number(), [](const Reader::Stream&) { return true; }).trail;
-  const uint64_t page = frame.first_page() + miss.page;
-  AccessOrder::Lesson lesson = region.order.observe(trail,
-                                                    {.thread = miss.thread,
-                                                     .page = page,
-                                                     .tensor = region.tensor_at(page),
-                                                     .presence = presence_of(frame),
-                                                     .time = miss.since,
-                                                     .extends_run = extends_run(frame, miss.page)},
-                                                    mapped_until);
+  const uint64_t place = use.place_of(page);
+  AccessOrder::Lesson lesson = region.order.observe(
+      trail,
+      {.thread = miss.thread,
+       .page = place,
+       .tensor = use.has_places() ? use.tensor_of(page) : region.tensor_at(page),
+       .presence = presence_of(frame),
+       .time = miss.since,
+       .extends_run = extends_run(frame, miss.page)},
+      mapped_until);
+  if (lesson.look_up) lesson.look_up->first += page - place;
   if (lesson.news) miss.team = trail.team;
   if (lesson.news && residency_.count_lanes(region, miss.since)) allotment_.divide(miss.since);
   if (lesson.rhythm) residency_.policy().note(*lesson.rhythm);
   if (lesson.turned && residency_.lanes() <= region.order.lanes(trail.team)) read_ahead_.doubt();
-  for (const uint32_t index : lesson.passed) {
-    if (Frame& passed = region.frame(index); passed.ahead()) read_ahead_.note_use(passed);
+  for (const uint32_t passed_place : lesson.passed) {
+    Frame& passed = region.frame(use.frame_at(passed_place));
+    if (passed.ahead()) read_ahead_.note_use(passed);
   }
   return lesson;
 }

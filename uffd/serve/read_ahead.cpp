@@ -1,6 +1,17 @@
 #include "uffd/serve/read_ahead.h"
 
+#include "capsule/view/use_order.h"
+
 namespace memx {
+namespace {
+
+uint64_t page_of(const Miss& miss) { return miss.frame->first_page() + miss.page; }
+
+bool is_in_expert(const Miss& miss) {
+  return UseOrder::of(miss.region->image()).is_in_expert(page_of(miss));
+}
+
+}  // namespace
 
 using Presence = AccessOrder::Presence;
 
@@ -42,7 +53,7 @@ bool ReadAhead::load(Lock& lock, Frame& frame, Node node, bool park) {
 // A handler often has the core of the thread that it has just woken, so if another is free the
 // evictions and submissions are made there.
 void ReadAhead::along_trail(Lock& lock, const Miss& miss) {
-  if (miss.team == 0 || depth_for(miss) == 0) return prober_.run(lock);
+  if ((miss.team == 0 && !is_in_expert(miss)) || depth_for(miss) == 0) return prober_.run(lock);
   // A plan looks at all that is under way, so a deep one is made less often.
   if (!miss.frame->busy() && ++faults_since_plan_ < depth_for(miss) / 16) return;
   faults_since_plan_ = 0;
@@ -69,21 +80,37 @@ void ReadAhead::load_predicted(Lock& lock, const Miss& miss) {
   Region& region = *miss.region;
   const size_t depth = depth_for(miss);
   if (depth == 0) return;
-  const auto presence_since = [&](uint32_t index, Time since) MEMX_LOCKED {
-    const Frame* frame = region.find_frame(index);
+  const UseOrder& use = UseOrder::of(region.image());
+  if (is_in_expert(miss)) {
+    std::vector<uint32_t> frames = use.rest_of_expert(page_of(miss));
+    std::erase_if(frames, [&](uint32_t index) MEMX_LOCKED {
+      return presence_of(region.frame(index)) == Presence::kResident;
+    });
+    // Those of the layer's other experts may be waiting too.
+    allotment_.want_ahead(frames.size() + accounts_.queue(FrameQueue::kAhead).size());
+    // Each is a tripwire, since nothing else would tell that it has been used.
+    for (const uint32_t index : std::span(frames).first(std::min(frames.size(), depth))) {
+      if (region.closed || !load(lock, region.frame(index), miss.node, true)) break;
+    }
+    return;
+  }
+  const auto presence_since = [&](uint32_t place, Time since) MEMX_LOCKED {
+    const Frame* frame = region.find_frame(use.frame_at(place));
     if (frame == nullptr) return Presence::kMissing;
     const Presence presence = presence_of(*frame);
     return presence == Presence::kMissing && frame->mapped_until() >= since ? Presence::kResident
                                                                             : presence;
   };
-  for (const uint32_t index : region.order.meeting_places(miss.team)) {
-    accounts_.freshen(region.frame(index));
+  for (const uint32_t place : region.order.meeting_places(miss.team)) {
+    accounts_.freshen(region.frame(use.frame_at(place)));
   }
+  const auto here = static_cast<uint32_t>(use.place_of(page_of(miss)) / kPagesPerFrame);
   const std::vector<AccessOrder::Prediction> predictions =
-      region.order.predict(miss.team, miss.frame->index, depth, presence_since);
+      region.order.predict(miss.team, here, depth, presence_since);
   allotment_.want_ahead(predictions.size() * residency_.shares().in_models.read_ahead / depth);
-  for (const auto& [index, as_tripwire] : predictions) {
-    if (region.closed || !load(lock, region.frame(index), miss.node, as_tripwire)) return;
+  for (const auto& [place, as_tripwire] : predictions) {
+    if (region.closed) return;
+    if (!load(lock, region.frame(use.frame_at(place)), miss.node, as_tripwire)) return;
   }
 }
 

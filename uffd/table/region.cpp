@@ -1,6 +1,7 @@
 #include "uffd/table/region.h"
 
 #include "capsule/tensor.h"
+#include "capsule/view/use_order.h"
 
 namespace memx {
 namespace {
@@ -17,11 +18,25 @@ std::vector<PageRange> tensors_of(const Image* image) {
   return tensors;
 }
 
+AccessOrder order_for(const Image* image) {
+  if (const UseOrder& use = UseOrder::of(image); use.has_places()) {
+    return {use.tensors(), use.page_count()};
+  }
+  return {tensors_of(image), image != nullptr ? image->page_count() : 0};
+}
+
+/// Draws again until the rank is among the first to be kept.
+uint32_t favour(uint32_t rank_number) {
+  constexpr uint32_t kFarAway = 1'000'003;
+  while (KeepPolicy::Entry(rank_number).rank() > 1.0 / 32) rank_number += kFarAway;
+  return rank_number;
+}
+
 }  // namespace
 
 Region::Region(uint32_t number, RegionKind& kind, sys::Mapping mapping,
                std::unique_ptr<Image> image, bool writable, uint64_t most_runs)
-    : order(tensors_of(image.get()), image ? image->page_count() : 0),
+    : order(order_for(image.get())),
       number_(number),
       kind_(kind),
       mapping_(std::move(mapping)),
@@ -66,9 +81,13 @@ Frame& Region::frame(uint64_t index) {
     // The offset keeps the first frames of many small models from all having the same ranks.
     constexpr uint32_t kRankOffset = 7919;
     const auto run = static_cast<uint32_t>(index / frames_per_rank_);
+    uint32_t rank_number = number_ * kRankOffset + run;
+    if (frames_per_rank_ == 1 && UseOrder::of(image()).is_needed_again(index)) {
+      rank_number = favour(rank_number);
+    }
     frames_[index] =
         std::make_unique<Frame>(*this, static_cast<uint32_t>(index), &bytes_[index * kFrameSize],
-                                number_ * kRankOffset + run, image_ ? PageMask::all() : PageMask());
+                                rank_number, image_ ? PageMask::all() : PageMask());
     ++frame_count_;
   }
   return *frames_[index];
