@@ -62,6 +62,8 @@ class Bench:
         meter = {"LD_PRELOAD": str(METER), "METER_LOG": str(log), "METER_MODEL": str(setup.model)}
         if setup.dropped:
             meter["METER_DROP"] = str(drops)
+            # As memx-run sets it for a model that does not fit.
+            meter["OMP_WAIT_POLICY"] = "passive"
         launcher = [] if setup.budget is None else ["memx-run", f"--budget={setup.budget}", "--"]
         command = [*launcher, str(self._programs / "llama-completion"), "-m", str(setup.model)]
         command += ["-p", setup.prompt, "-n", str(setup.tokens), "-c", "1024", "--seed", "1"]

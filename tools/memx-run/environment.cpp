@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/budget.h"
+#include "core/host/memory_facts.h"
 #include "core/host/settings.h"
 #include "core/text.h"
 
@@ -44,7 +45,7 @@ void set_variable(const char* name, const std::string& value) {
   if (::setenv(name, value.c_str(), 1) != 0) throw std::bad_alloc();
 }
 
-Status set_budget(const std::optional<std::string>& budget) {
+Result<uint64_t> set_budget(const std::optional<std::string>& budget) {
   if (budget) {
     MEMX_TRY(Settings().set("budget", *budget));
     set_variable("MEMX_BUDGET", *budget);
@@ -58,7 +59,9 @@ Status set_budget(const std::optional<std::string>& budget) {
   if (!settings.guard) {
     return fail(EINVAL, "memx-run cannot work with MEMX_GUARD=off, since programs unmap models");
   }
-  return {};
+  const Result<MemoryFacts> machine = MemoryProbe().read();
+  return std::min(settings.budget.value_or(UINT64_MAX),
+                  machine.ok() ? default_budget(*machine, 0) : UINT64_MAX);
 }
 
 Status preload_library() {
@@ -90,6 +93,13 @@ void configure_llama_cpp() {
   if (!is_any_set({"LLAMA_ARG_REPACK", "LLAMA_ARG_NO_REPACK"})) set("LLAMA_ARG_REPACK", "0");
   if (changes.empty()) return;
   log(LogLevel::kWarning, fmt::format("set{}, so that llama.cpp leaves its weights mapped", changes));
+}
+
+// A thread that spins until another has its pages takes the core that would bring them.
+void configure_openmp() {
+  if (is_any_set({"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"})) return;
+  set_variable("OMP_WAIT_POLICY", "passive");
+  log(LogLevel::kWarning, "set OMP_WAIT_POLICY=passive, since the model is larger than the budget");
 }
 
 }  // namespace memx::launcher

@@ -12,8 +12,8 @@ namespace {
 
 /// Returns only with a failure.
 Status launch(Request request) {
-  MEMX_TRY(set_budget(request.budget));
-  MEMX_TRY(announce_models(request.models, request.command));
+  MEMX_ASSIGN(const uint64_t budget, set_budget(request.budget));
+  MEMX_ASSIGN(const uint64_t models, announce_models(request.models, request.command));
   const std::optional<Obstacle> obstacle = find_obstacle(request.command.front());
   // It runs all the same: it may only start the program that matters.
   if (obstacle) {
@@ -22,6 +22,7 @@ Status launch(Request request) {
   }
   if (!obstacle || !obstacle->forbids_preloading) MEMX_TRY(preload_library());
   configure_llama_cpp();
+  if (models > budget) configure_openmp();
   // With nothing left to do, nothing stays between the command and its caller.
   if (!request.report) become(request.command);
 

@@ -6,6 +6,7 @@
 #include "capsule/capsule.h"
 #include "capsule/printable.h"
 #include "capsule/source/found_file.h"
+#include "capsule/source/part_name.h"
 #include "capsule/stored_contents.h"
 #include "core/log.h"
 #include "lib/run/services.h"
@@ -29,14 +30,6 @@ Status add_named(const std::string& path) {
   return {};
 }
 
-bool is_capsule(const std::string& path) {
-  // Opening a device or a pipe may have effects, and so may reading /proc, whose files look empty.
-  std::error_code error;
-  if (!fs::is_regular_file(path, error) || fs::file_size(path, error) == 0) return false;
-  const Result<FoundFile> file = FoundFile::open(path);
-  return file.ok() && file->kind == Kind::kCapsule;
-}
-
 /// Empty unless the capsule has several files, and its weights are GGUF.
 std::string first_gguf_part(const Capsule& capsule) {
   std::string first;
@@ -49,38 +42,55 @@ std::string first_gguf_part(const Capsule& capsule) {
   return first;
 }
 
-/// `word` is a path from `start` on.
-Status examine(std::string& word, size_t start) {
+/// `word` is a path from `start` on, if it is one at all. Returns the size of its model.
+Result<uint64_t> examine(std::string& word, size_t start) {
   const std::string path = word.substr(start);
-  if (!is_capsule(path)) return {};
+  // Opening a device or a pipe may have effects, and so may reading /proc, whose files look empty.
+  std::error_code error;
+  if (!fs::is_regular_file(path, error) || fs::file_size(path, error) == 0) return 0U;
+  const Result<FoundFile> file = FoundFile::open(path);
+  const Kind kind = file.ok() ? file->kind : Kind::kOther;
+  if (kind == Kind::kGguf || kind == Kind::kSafetensors) {
+    const std::optional<PartName> part = PartName::parse(path);
+    return file->stamp.size * (part ? part->count : 1);
+  }
+  if (kind != Kind::kCapsule) return 0U;
+
   if (!path.ends_with(run::kCapsuleSuffix)) MEMX_TRY(add_named(path));
-  // The command meets a damaged one itself, if it opens it at all.
   const auto capsule = Capsule::open(path);
-  if (const std::string part = capsule.ok() ? first_gguf_part(**capsule) : ""; !part.empty()) {
+  // The command meets a damaged one itself, if it opens it at all.
+  if (!capsule.ok()) return 0U;
+  if (const std::string part = first_gguf_part(**capsule); !part.empty()) {
     word += '/' + part;
     log(LogLevel::kWarning, fmt::format("{} has several files, so the command gets {}",
                                         printable(path), printable(word.substr(start))));
   }
-  return {};
+  return (*capsule)->page_count() * kPageSize;
 }
 
 }  // namespace
 
-Status announce_models(const std::vector<std::string>& named, std::vector<std::string>& command) {
+Result<uint64_t> announce_models(const std::vector<std::string>& named,
+                                 std::vector<std::string>& command) {
+  uint64_t total = 0;
   for (const std::string& path : named) {
-    MEMX_TRY(sys::File::open(path, sys::File::Caching::kBuffered).status().in("--model"));
+    const Result<FoundFile> file = FoundFile::open(path);
+    MEMX_TRY(file.status().in("--model"));
     MEMX_TRY(add_named(path));
+    total += file->stamp.size;
   }
   for (std::string& word : std::span(command).subspan(1)) {
-    MEMX_TRY(examine(word, word.starts_with('-') ? word.find('=') + 1 : 0));
+    MEMX_ASSIGN(const uint64_t size, examine(word, word.starts_with('-') ? word.find('=') + 1 : 0));
+    total += size;
   }
   constexpr const char* kLlamaModel = "LLAMA_ARG_MODEL";
   if (const char* value = std::getenv(kLlamaModel)) {
     std::string model = value;
-    MEMX_TRY(examine(model, 0));
+    MEMX_ASSIGN(const uint64_t size, examine(model, 0));
     set_variable(kLlamaModel, model);
+    total += size;
   }
-  return {};
+  return total;
 }
 
 }  // namespace memx::launcher

@@ -65,7 +65,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     MEMX_ASSIGN(EncodedPage encoded, read_->page(page, bench.scratch));
     // A stamp reads the page back, which is quick only from the cache.
     if (to_stamp_.has(page)) stores = Decoder::Stores::kCached;
-    MEMX_TRY(bench.decoder.decode(encoded, out, stores).in(frame_.region.name()));
+    if (!in_place_) MEMX_TRY(bench.decoder.decode(encoded, out, stores).in(frame_.region.name()));
     if (to_stamp_.has(page)) (*stamps_)[page] = loader_.stamper_.stamp(out);
 
     if (!to_cache_.has(page)) return {};
@@ -108,7 +108,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     const Time start = loader_.clock_.now();
     decode(order_.pages, slot_, Decoder::Stores::kStreaming);
     Decoder::finish_streaming();
-    if (frame_.region.image() != nullptr) {
+    if (frame_.region.image() != nullptr && !in_place_) {
       loader_.decode_meter_.add(kFrameSize, loader_.clock_.now() - start);
     }
     if (failed_.none()) return;
@@ -116,11 +116,30 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     give_slot(std::exchange(slot_, nullptr));
   }
 
+  /// Whether the read has left each page as it is to be mapped, as that of a mapped file does.
+  bool has_arrived_in_place() {
+    // A few are copied all the same: that tells what decoding from a pool would cost.
+    constexpr uint32_t kOneIsTimedIn = 16;
+    const bool is_timed = frame_.index % kOneIsTimedIn == 0 || loader_.decode_meter_.rate() <= 0;
+    if (!read_->sources().reads_into_slot() || is_timed) return false;
+    for (const size_t page : order_.pages) {
+      const Result<EncodedPage> read = read_->page(page, Workbench::of_this_thread().scratch);
+      if (!read.ok() || read->codec != Codec::kRaw || read->bytes.size() != kPageSize ||
+          read->bytes.data() != slot_ + page * kPageSize) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   void finish() MEMX_UNLOCKED {
     // Each page that was read then fails with the cause.
     (void)read_->check();
     std::byte* read_slot = nullptr;
-    if (read_->sources().reads_into_slot()) read_slot = std::exchange(slot_, take_slot());
+    in_place_ = has_arrived_in_place();
+    if (read_->sources().reads_into_slot() && !in_place_) {
+      read_slot = std::exchange(slot_, take_slot());
+    }
     charge(order_.pages.bytes() + (read_slot != nullptr ? kFrameSize : 0));
     if (to_cache_.any())
       copies_.emplace(loader_.pool_, Pool::Kind::kCache, node_, to_cache_.count());
@@ -181,6 +200,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   Node node_{};
   /// For a whole frame: where it is decoded.
   std::byte* slot_ = nullptr;
+  bool in_place_ = false;
   bool parks_ = false;
   bool lasting_ = false;
   /// The waiter's page has failed before. After a first failure the thread just faults again.
