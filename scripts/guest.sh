@@ -18,6 +18,20 @@ fill_guest_root() {
   build/dev/tests/guest/make_models "$root/models"
 }
 
+# add_llama_cpp FOLDER: with a model of three times the memory that checks.sh gives it.
+add_llama_cpp() {
+  local root=$1 library
+  install_llama_cpp
+  install_venv
+  build_launcher
+  cp "$LLAMA_CPP/llama-completion" build/dev/tools/memx-run/memx-run "$root/bin"
+  cp build/dev/lib/libmemx_preload.so "$root/lib"
+  libraries_of "$LLAMA_CPP/llama-completion" | while IFS= read -r library; do
+    cp "$library" "$root/lib"
+  done
+  "$VENV/bin/python" -B bench/python/llama_models.py "$root/models/llama.gguf" 24
+}
+
 # make_disk FILE SIZE OPTION...
 make_disk() {
   PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -b 4096 -m 0 "${@:3}" "$1" "$2" >/dev/null
@@ -57,14 +71,14 @@ run_guest() {
   fi
 }
 
-# test_guest [short|server]. A subshell, so that the trap is its own.
+# test_guest [short|server|llama]. A subshell, so that the trap is its own.
 test_guest() (
   local form=${1:-full} seconds=3600 debian scratch
   local programs=(tests/guest/guest_test tools/memx-capsule/memx-capsule)
   case $#:$form in
     0:full) programs+=(tests/pager_test tests/soak/soak) ;;
-    1:short | 1:server) seconds=900 ;;
-    *) die "test-guest takes \"short\", \"server\" or nothing" ;;
+    1:short | 1:server | 1:llama) seconds=900 ;;
+    *) die "test-guest takes \"short\", \"server\", \"llama\" or nothing" ;;
   esac
   [[ $(uname -m) == x86_64 ]] || die "the guest runs this machine's build, which has to be x86-64"
   install_missing "${GUEST_PACKAGES[@]}"
@@ -76,11 +90,12 @@ test_guest() (
   # shellcheck disable=SC2064 # The variable is gone when the trap runs.
   trap "rm -rf $(printf %q "$scratch")" EXIT
   fill_guest_root "$scratch/root" "$debian" "${programs[@]/#/build/dev/}"
+  [[ $form == short || $form == server ]] || add_llama_cpp "$scratch/root"
   make_disk "$scratch/root.img" 3G -d "$scratch/root"
   make_disk "$scratch/small.img" 20M -O ^has_journal
   rm -r "$scratch/root"
 
   mkdir -p "$GUEST_LOGS"
   [[ $form == server ]] || run_guest "$debian"/boot/vmlinuz-* "$scratch" "$form" "$seconds" 2
-  [[ $form == short ]] || run_guest "$debian"/boot/vmlinuz-* "$scratch" server "$seconds" 8
+  [[ $form == short || $form == llama ]] || run_guest "$debian"/boot/vmlinuz-* "$scratch" server "$seconds" 8
 )

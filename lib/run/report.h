@@ -28,6 +28,8 @@ struct Report {
     watch::Text<16> fault_backend;
     uint64_t budget_bytes;
     uint64_t peak_used_bytes;
+    /// By the kernel's count; 0 if that cannot be read.
+    uint64_t peak_resident_bytes;
     uint64_t disk_read_bytes;
     uint64_t faults;
     uint64_t waiting_nanoseconds;

@@ -9,6 +9,7 @@
 
 #include "core/fork_lock.h"
 #include "core/log.h"
+#include "core/sys/peak_memory.h"
 #include "core/sys/thread.h"
 #include "lib/process.h"
 #include "lib/publisher.h"
@@ -50,6 +51,7 @@ class Reporter {
   }
 
   void update(const PagerStats& stats, bool is_final) {
+    const Result<uint64_t> resident = sys::peak_memory();
     const std::lock_guard lock(mutex_);
     follow_fork();
     if (process_ == nullptr || process_->is_final) return;
@@ -58,6 +60,7 @@ class Reporter {
                  .fault_backend = watch::Text<16>(stats.fault_backend),
                  .budget_bytes = stats.budget_bytes,
                  .peak_used_bytes = stats.peak_used_bytes,
+                 .peak_resident_bytes = resident.ok() ? *resident : 0,
                  .disk_read_bytes = stats.disk_read_bytes,
                  .faults = stats.faults,
                  .waiting_nanoseconds = stats.waiting_nanoseconds,

@@ -1,5 +1,5 @@
 # shellcheck shell=dash
-# What runs in the guest. Usage: checks.sh short|full|server
+# What runs in the guest. Usage: checks.sh short|full|server|llama
 failed=0
 
 # check NAME COMMAND...: prints one line, and the command's output only if it fails.
@@ -42,12 +42,31 @@ with_strict_overcommit() {
   echo 0 >/proc/sys/vm/overcommit_memory
 }
 
+# memx-run has no settings, and the report only shows that it was at work.
+# shellcheck disable=SC2317 # check() calls it.
+llama_cpp_under_a_limit() {
+  local group=/sys/fs/cgroup/llama model=/models/llama.gguf limit=$((128 << 20))
+  set -- llama-completion -m "$model" -p a -n 4 -c 256 -b 16 --seed 1 --ignore-eos -no-cnv --no-warmup
+  [ "$(stat -c %s "$model")" -ge $((3 * limit)) ] && "$@" >/tmp/expected || return
+  # Or its pages would be there already, and charged to another group.
+  echo 3 >/proc/sys/vm/drop_caches
+  mkdir "$group" && echo "$limit" >"$group/memory.max" || return
+  (echo 0 >"$group/cgroup.procs" && exec memx-run --report -- "$@") >/tmp/paged || return
+  echo "note: peak $(($(cat "$group/memory.peak") >> 20)) MiB of $((limit >> 20)) MiB"
+  sed -n 's/^  peak  */note: memx took /p' /tmp/output
+  grep -q "^  managed  $model" /tmp/output && grep -qx 'oom 0' "$group/memory.events" &&
+    [ "$(wc -w </tmp/expected)" -gt 4 ] && cmp /tmp/expected /tmp/paged
+}
+
 echo "Linux $(uname -r), nodes $(cat /sys/devices/system/node/online)"
 if [ "$1" = server ]; then
   check_tests auto 'Server.*'
   check_tests signal 'Server.*:-*Quota*'
   exit $failed
 fi
+
+[ "$1" = short ] || check 'llama.cpp runs a model of three times memory.max' llama_cpp_under_a_limit
+[ "$1" != llama ] || exit $failed
 
 check_tests auto 'OldKernel.*'
 check_tests auto 'TwoNodes.*'

@@ -68,6 +68,10 @@ class Report:
         return Report(managed, size("peak RSS of {}"), size("{} read from disk"))
 
 
+def peak_in(status):
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
+
+
 @dataclass
 class Server:
     port: int
@@ -82,6 +86,16 @@ class Server:
         )
         with DIRECT.open(request, timeout=600) as answer:
             return json.load(answer)
+
+    def peak_rss(self):
+        """The sum of the kernel's counts for its processes."""
+        total, pids = 0, [self.process.pid]
+        while pids:
+            folder = Path(f"/proc/{pids.pop()}")
+            total += peak_in((folder / "status").read_text())
+            for children in folder.glob("task/*/children"):
+                pids += children.read_text().split()
+        return total
 
     def is_up(self):
         assert self.process.poll() is None, self.log.read_text()

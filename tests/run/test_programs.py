@@ -3,13 +3,13 @@
 import sys
 
 import pytest
-from launching import MIB, Report, pack, run, serving, under
+from launching import MIB, Report, pack, peak_in, run, serving, under
 
 pytestmark = pytest.mark.slow
 
 BUDGET = 64
-# With a budget that is not used, the report gives the peak of the program alone.
-ALONE = [*under(BUDGET), "env", "-u", "LD_PRELOAD"]
+# Before exit, at which PyTorch's libraries bring in many pages of their own.
+SHOW_PEAK = "print(open('/proc/self/status').read(), file=sys.stderr)"
 PASSIVE = {"OMP_WAIT_POLICY": "passive"}
 GENERATE = """
 import hashlib, sys, torch
@@ -38,12 +38,16 @@ for seed in range(3):
 """
 
 
-def assert_was_paged(errors, errors_alone, weights):
-    report, alone = Report.of(errors), Report.of(errors_alone)
-    size = weights.stat().st_size
+def assert_was_paged(errors, peak, peak_alone, weights):
+    report, size = Report.of(errors), weights.stat().st_size
     assert len(report.managed) == 1 and report.read > size
-    # The model's share of the peak has shrunk to the budget. Python's own moves a little.
-    assert report.peak_rss < alone.peak_rss - size + (BUDGET + 32) * MIB
+    # The model's share of the peak has shrunk to the budget. The rest is for memx's own code.
+    assert peak < peak_alone - size + (BUDGET + 16) * MIB
+
+
+def assert_same(paged, alone, weights):
+    assert paged.stdout == alone.stdout
+    assert_was_paged(paged.stderr, peak_in(paged.stderr), peak_in(alone.stderr), weights)
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +56,12 @@ def capsule(smollm, disk):
 
 
 def test_a_transformers_script_gives_the_same_logits(smollm, capsule):
-    alone = run(*ALONE, sys.executable, "-c", GENERATE, smollm, **PASSIVE)
+    alone = run(sys.executable, "-c", GENERATE + SHOW_PEAK, smollm, **PASSIVE)
     assert "Paris" in alone.stdout
     for model, faults in ((smollm, "signal"), (capsule, "auto")):
-        command = [*under(BUDGET), sys.executable, "-c", GENERATE, model]
+        command = [*under(BUDGET), sys.executable, "-c", GENERATE + SHOW_PEAK, model]
         paged = run(*command, MEMX_FAULTS=faults, **PASSIVE)
-        assert paged.stdout == alone.stdout
-        assert_was_paged(paged.stderr, alone.stderr, smollm / "model.safetensors")
+        assert_same(paged, alone, smollm / "model.safetensors")
 
 
 def test_transformers_serve_gives_the_same_answer(smollm, tmp_path):
@@ -68,12 +71,14 @@ def test_transformers_serve_gives_the_same_answer(smollm, tmp_path):
         question = [{"role": "user", "content": "What is the capital of France?"}]
         body = {"model": str(smollm), "messages": question, "max_tokens": 8, "temperature": 0}
         with serving(command, log, **PASSIVE) as server:
-            return server.ask("/v1/chat/completions", body)["choices"][0]["message"]["content"]
+            (choice,) = server.ask("/v1/chat/completions", body)["choices"]
+            return choice["message"]["content"], server.peak_rss()
 
-    alone, paged = tmp_path / "alone", tmp_path / "paged"
-    expected = answer(ALONE, alone)
-    assert "Paris" in expected and answer(under(BUDGET), paged) == expected
-    assert_was_paged(paged.read_text(), alone.read_text(), smollm / "model.safetensors")
+    log = tmp_path / "log"
+    expected, peak_alone = answer([], log)
+    text, peak = answer(under(BUDGET), log)
+    assert "Paris" in expected and text == expected
+    assert_was_paged(log.read_text(), peak, peak_alone, smollm / "model.safetensors")
 
 
 def write_onnx(path):
@@ -103,9 +108,8 @@ def write_onnx(path):
 
 def test_onnx_runtime_gives_the_same_outputs_from_external_data(disk):
     data = write_onnx(disk / "model.onnx")
-    command = [sys.executable, "-c", INFER, disk / "model.onnx"]
-    alone = run(*ALONE, *command)
+    command = [sys.executable, "-c", INFER + SHOW_PEAK, disk / "model.onnx"]
+    alone = run(*command)
     for faults in ("auto", "signal"):
         paged = run(*under(BUDGET, "--model", data), *command, MEMX_FAULTS=faults)
-        assert paged.stdout == alone.stdout
-        assert_was_paged(paged.stderr, alone.stderr, data)
+        assert_same(paged, alone, data)

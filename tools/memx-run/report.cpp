@@ -39,12 +39,14 @@ std::string describe_files(std::span<const Report::File> entries) {
 }
 
 std::string describe(const Report::Process& process) {
+  const uint64_t peak = process.peak_resident_bytes;
+  const std::string resident = peak > 0 ? "; the whole process had " + format_size(peak) : "";
   return line("process", fmt::format("{} {}, with {}{}", process.pid,
                                      printable(process.name.view()),
                                      printable(process.fault_backend.view()),
                                      process.is_final ? "" : ", as last seen before it ended")) +
-         line("peak", fmt::format("{} of a budget of {}", format_size(process.peak_used_bytes),
-                                  format_size(process.budget_bytes))) +
+         line("peak", fmt::format("{} of a budget of {}{}", format_size(process.peak_used_bytes),
+                                  format_size(process.budget_bytes), resident)) +
          line("stalled", fmt::format("{:.2f} s, in {} faults; {} read from disk",
                                      static_cast<double>(process.waiting_nanoseconds) / 1e9,
                                      process.faults, format_size(process.disk_read_bytes)));
