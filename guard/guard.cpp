@@ -7,6 +7,7 @@
 #include "core/sys/segv.h"
 #include "core/sys/signal_masks.h"
 #include "core/sys/thread.h"
+#include "guard/descriptors.h"
 #include "guard/wrappers.h"
 
 namespace memx::guard {
@@ -14,7 +15,7 @@ namespace {
 
 constinit std::atomic<pid_t> own_process = 0;
 constinit std::atomic<bool> kernel_is_served = false;
-constinit std::atomic<bool> installed = false;
+constinit std::atomic<bool> installed = false, guards_descriptors = false;
 
 // The child's userfaultfd is its own, and has only the rights that its parent had left. Bouncing is
 // right with any.
@@ -34,6 +35,15 @@ bool pager_serves_the_kernel() { return kernel_is_served; }
 int refuse(int error) {
   errno = error;
   return -1;
+}
+
+Status install_for_descriptors() {
+  if (installed || guards_descriptors) return {};
+  if (fork_hook_error != 0) return system_failure(fork_hook_error, "register a fork hook");
+  own_process = sys::process_id();
+  MEMX_TRY(rebind(descriptor_hooks()));
+  guards_descriptors = true;
+  return {};
 }
 
 Status install(const Pager& pager, FindPager find_pager) {

@@ -6,6 +6,7 @@ install_subdir(
   install_tag: 'python-runtime',
   exclude_directories: ['__pycache__', 'runtime/__pycache__'],
 )
+install_data('_memx_tools.py', install_dir: site_packages, install_tag: 'python-runtime')
 
 # A wheel holds no symbolic links, so the library is linked once more, as one file named after its
 # soname. An extension that links to memx then shares this copy, and with it the one budget.

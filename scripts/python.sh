@@ -5,6 +5,5 @@ set -euo pipefail
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 export PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH}
 export MEMX_LIBRARY=$root/build/dev/lib/libmemx_runtime.so
-export PATH=$root/build/dev/tools/memx-run:$PATH
 export PATH=$root/build/dev/tools/memx-capsule:$root/build/dev/tools/memx-top:$root/build/venv/bin:$PATH
 exec "$root/build/venv/bin/python" "$@"

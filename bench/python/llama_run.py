@@ -19,7 +19,9 @@ MIB = 1 << 20
 REAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # Matrices of 4 MiB, as in the benchmark of experts beside the peers.
 EXPERTS = Shape(layers=4, width=1024, inner=2048, experts=16, experts_used=2)
-METER = Path(__file__).parents[2] / "build/dev/bench/libllama_meter.so"
+BUILD = Path(__file__).parents[2] / "build/dev"
+LAUNCHER = str(BUILD / "tools/memx-run/memx-run")
+METER = BUILD / "bench/libllama_meter.so"
 SHORT_PROMPT = "The capital of France is"
 
 
@@ -64,7 +66,7 @@ class Bench:
             meter["METER_DROP"] = str(drops)
             # As memx-run sets it for a model that does not fit.
             meter["OMP_WAIT_POLICY"] = "passive"
-        launcher = [] if setup.budget is None else ["memx-run", f"--budget={setup.budget}", "--"]
+        launcher = [] if setup.budget is None else [LAUNCHER, f"--budget={setup.budget}", "--"]
         command = [*launcher, str(self._programs / "llama-completion"), "-m", str(setup.model)]
         command += ["-p", setup.prompt, "-n", str(setup.tokens), "-c", "1024", "--seed", "1"]
         command += ["-t", str(len(os.sched_getaffinity(0))), "--ignore-eos", "--no-warmup"]
@@ -150,7 +152,9 @@ class Bench:
         model = generate(self._folder / "experts.gguf", EXPERTS)
         capsule = build_capsule(model, self._folder / "experts.memx")
         size = model.stat().st_size
-        print(f"\nA mixture of experts of {size // MIB} MiB in BF16 (generated), in a third of that")
+        print(
+            f"\nA mixture of experts of {size // MIB} MiB in BF16 (generated), in a third of that"
+        )
         paged = Setup(model, size // 3, tokens=100, settling=40)
         best = replace(paged, budget=None, dropped=_unpopular(model, size - size // 3), cached=True)
         runs = self._race({"best": best, "gguf": paged, "capsule": replace(paged, model=capsule)})
@@ -182,7 +186,9 @@ def _unpopular(model: Path, size: int) -> list[tuple[int, int]]:
         if "_exps" in tensor.name:
             each = tensor.n_bytes // EXPERTS.experts
             order = popularity(int(tensor.name.split(".")[1]), EXPERTS.experts)
-            experts += [(-rank, tensor.data_offset + n * each, each) for rank, n in enumerate(order)]
+            experts += [
+                (-rank, tensor.data_offset + n * each, each) for rank, n in enumerate(order)
+            ]
     chosen = sorted(experts)[: size // experts[0][2]]
     # Joined, because the kernel keeps a large folio that a drop covers only in part.
     runs: list[tuple[int, int]] = []

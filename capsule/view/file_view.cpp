@@ -19,11 +19,12 @@ FileView::FileView(std::shared_ptr<const MappableFile> file, uint64_t offset, ui
     const uint64_t start = std::max(tensor.offset, offset);
     const uint64_t end = std::min(tensor.offset + tensor.size, offset + size);
     if (start >= end) continue;
-    tensors_.push_back({.name = tensor.name,
-                        .dtype = tensor.dtype,
-                        .shape = end - start == tensor.size ? tensor.shape : std::vector<uint64_t>(),
-                        .offset = start - offset,
-                        .size = end - start});
+    tensors_.push_back(
+        {.name = tensor.name,
+         .dtype = tensor.dtype,
+         .shape = end - start == tensor.size ? tensor.shape : std::vector<uint64_t>(),
+         .offset = start - offset,
+         .size = end - start});
   }
   use_order_ = UseOrder(tensors_, page_count_);
 }

@@ -15,8 +15,8 @@ constinit std::atomic<bool> has_warned = false;
 
 /// As one does who hashes or copies a file.
 bool reuses_buffer(const void* out) {
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::array<const void*, 4>
-      latest{};
+  [[gnu::tls_model(
+      "initial-exec")]] static constinit thread_local std::array<const void*, 4> latest{};
   if (std::ranges::find(latest, out) != latest.end()) return true;
   std::shift_right(latest.begin(), latest.end(), 1);
   latest.front() = out;

@@ -121,7 +121,8 @@ int run_faccessat(int folder, const char* path, int mode, int flags) {
 int run_access(const char* path, int mode) { return run_faccessat(AT_FDCWD, path, mode, 0); }
 
 char* run_realpath(const char* path, char* out) {
-  char* resolved = libc().realpath(path, out);
+  // Before glibc 2.36, dlsym() finds the old version of realpath(), which takes no null.
+  char* resolved = out != nullptr ? libc().realpath(path, out) : ::canonicalize_file_name(path);
   if (resolved != nullptr || !may_lead_to_capsule(path, errno)) return resolved;
   const int error = use_place(AT_FDCWD, path, errno,
                               [&](const Place& at) { return resolve_place(at, out, resolved); });

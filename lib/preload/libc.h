@@ -18,9 +18,9 @@
 /// Gives a wrapper, which has C linkage, one of the C library's names. The wrapper's own name keeps
 /// it apart from that declaration, with its redirections and its promises about null.
 // NOLINTBEGIN(bugprone-macro-parentheses): these are names.
-#define MEMX_STANDS_FOR(wrapper, name)                                      \
-  extern "C" [[gnu::alias(#wrapper), gnu::visibility("default")]] decltype( \
-      wrapper) exported_##name __asm__(#name)
+#define MEMX_STANDS_FOR(wrapper, name) \
+  extern "C" [[gnu::alias(#wrapper),   \
+               gnu::visibility("default")]] decltype(wrapper) exported_##name __asm__(#name)
 
 // clang-format off
 #define MEMX_FOR_EACH_LIBC_CALL(X) \

@@ -25,7 +25,8 @@ ssize_t read_at(int fd, Parts parts, off_t offset) {
   size_t done = 0;
   for (const iovec& part : parts) {
     size_t size = std::min(part.iov_len, kLongestRead - done);
-    const int error = ask(&Services::read, fd, offset + static_cast<off_t>(done), part.iov_base, &size);
+    const int error =
+        ask(&Services::read, fd, offset + static_cast<off_t>(done), part.iov_base, &size);
     if (error != 0 && done == 0) return refuse(error == kNotOurs ? EBADF : error);
     if (error != 0) break;
     done += size;

@@ -100,8 +100,8 @@ std::optional<Entry> CapsuleTree::find_absent(std::string_view name) const {
 Result<std::shared_ptr<const CapsuleTree>> Capsules::open(int folder, const char* path) {
   constexpr size_t kKept = 4;
   std::error_code unknown;
-  const fs::path base = folder == AT_FDCWD ? fs::current_path(unknown)
-                                           : fs::read_symlink(link_to(folder), unknown);
+  const fs::path base =
+      folder == AT_FDCWD ? fs::current_path(unknown) : fs::read_symlink(link_to(folder), unknown);
   const std::string location = base / path;
 
   const std::lock_guard lock(mutex_);

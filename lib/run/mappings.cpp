@@ -104,8 +104,8 @@ Result<Mappings::Run> Mappings::add_to_shared_area(Pager& pager, const Order& or
     if (area->space->writable() != order.writable) continue;
     if (std::optional<Run> run = add_to(area)) return *std::move(run);
   }
-  const uint64_t size = std::clamp<uint64_t>(order.file->contents().size, order.size,
-                                             kLargestSharedArea);
+  const uint64_t size =
+      std::clamp<uint64_t>(order.file->contents().size, order.size, kLargestSharedArea);
   auto view = std::make_unique<FileView>(order.file, round_up(size, kFrameSize) / kPageSize);
   MEMX_ASSIGN(const auto area, Area::create(pager, order, std::move(view), true));
   return *add_to(area);
@@ -127,7 +127,8 @@ std::vector<Mappings::Run> Mappings::runs_in(MutableBytes range) const {
   auto next = runs_.upper_bound(range.data());
   if (next != runs_.begin()) --next;
   for (; next != runs_.end() && next->first < end_of(range); ++next) {
-    if (Run part = next->second.within(range); !part.bytes.empty()) found.push_back(std::move(part));
+    if (Run part = next->second.within(range); !part.bytes.empty())
+      found.push_back(std::move(part));
   }
   return found;
 }

@@ -26,6 +26,7 @@ struct Report {
     uint64_t pid;
     watch::Text<16> name;
     watch::Text<16> fault_backend;
+    /// The largest that was seen, since it follows the available memory.
     uint64_t budget_bytes;
     uint64_t peak_used_bytes;
     /// By the kernel's count; 0 if that cannot be read.

@@ -23,8 +23,8 @@ Report* open_report() {
   if (path == nullptr) return nullptr;
   // The launcher may have gone, and another process may have its number.
   std::error_code gone;
-  const bool is_report = std::filesystem::read_symlink(path, gone) ==
-                         fmt::format("/memfd:{} (deleted)", kReportName);
+  const bool is_report =
+      std::filesystem::read_symlink(path, gone) == fmt::format("/memfd:{} (deleted)", kReportName);
   const auto file = is_report ? sys::Descriptor::open(path, O_RDWR) : sys::Descriptor();
   void* report =
       ::mmap(nullptr, sizeof(Report), PROT_READ | PROT_WRITE, MAP_SHARED, file.unchecked(), 0);
@@ -58,7 +58,7 @@ class Reporter {
     *process_ = {.pid = static_cast<uint64_t>(pid_),
                  .name = watch::Text<16>(program_invocation_short_name),
                  .fault_backend = watch::Text<16>(stats.fault_backend),
-                 .budget_bytes = stats.budget_bytes,
+                 .budget_bytes = std::max(stats.budget_bytes, process_->budget_bytes),
                  .peak_used_bytes = stats.peak_used_bytes,
                  .peak_resident_bytes = resident.ok() ? *resident : 0,
                  .disk_read_bytes = stats.disk_read_bytes,

@@ -9,6 +9,7 @@
 
 #include "core/fork_lock.h"
 #include "core/log.h"
+#include "guard/descriptors.h"
 #include "guard/guard.h"
 #include "lib/process.h"
 #include "lib/run/mappings.h"
@@ -60,6 +61,7 @@ int serve(const Body& body) noexcept try {
 template <class Use>
 int serve_entry(const Place& place, const Use& use) {
   return serve([&]() -> Result<int> {
+    MEMX_TRY(guard::install_for_descriptors());
     MEMX_ASSIGN(const auto tree, state().capsules.open(place.folder, place.capsule));
     if (tree == nullptr) return kNotOurs;
     const auto entry = place.is_beside ? tree->find_absent(place.inside) : tree->find(place.inside);
@@ -71,6 +73,7 @@ int serve_entry(const Place& place, const Use& use) {
 template <class Use>
 int serve_stand_in(int fd, const Use& use) {
   return serve([&]() -> Result<int> {
+    MEMX_TRY(guard::install_for_descriptors());
     MEMX_ASSIGN(const std::optional<Entry> entry, state().stand_ins.find(fd));
     if (!entry) return kNotOurs;
     return use(*entry);
@@ -171,8 +174,8 @@ int map(const MapRequest& request, void** address) {
     if (file.ok() && *file == nullptr) return kNotOurs;
     const Result<void*> managed = file.ok() ? manage(request, *file) : file.status();
     if (!managed.ok()) {
-      say_once(fmt::format("{} is left to the kernel, outside the budget: {}",
-                           path_of(request.fd), managed.status().message()));
+      say_once(fmt::format("{} is left to the kernel, outside the budget: {}", path_of(request.fd),
+                           managed.status().message()));
       return kNotOurs;
     }
     *address = *managed;

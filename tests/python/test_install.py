@@ -81,5 +81,9 @@ def test_a_wheel_built_from_a_git_url_works_without_the_sources(pip, git_url, tm
     assert run(tool, "verify", "absent", cwd=tmp_path, check=False).returncode == 1
     assert '"processes"' in run("venv/bin/memx-top", "--json", cwd=tmp_path).stdout
     assert "--bytes-only" in run("venv/bin/memx-gpu-check", "--help", cwd=tmp_path).stdout
+    extracted = run(
+        "venv/bin/memx-run", "sha256sum", "model.memx", "model.safetensors", cwd=tmp_path
+    )
+    assert len(set(extracted.stdout.split()[::2])) == 1
     printed = run("venv/bin/python", "-c", PROGRAM, cwd=tmp_path).stdout
     assert int(printed) == sum(range(count))

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+os.environ["PATH"] = f"{ROOT}/build/dev/tools/memx-run:{os.environ['PATH']}"
 MIB = 1 << 20
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Servers are on this machine, whatever proxy the environment names.

@@ -106,7 +106,8 @@ TEST_P(Mapping, OfManySmallPartsTakesNoFrameForEach) {
     }
     EXPECT_LE(run_counters().resident_bytes, 300 * kPageSize + 2 * kFrameSize);
     EXPECT_EQ(run_counters().evicted_bytes, 0U);
-    for (const Bytes part : parts) ASSERT_EQ(::munmap(const_cast<std::byte*>(part.data()), 9000), 0);
+    for (const Bytes part : parts)
+      ASSERT_EQ(::munmap(const_cast<std::byte*>(part.data()), 9000), 0);
     EXPECT_EQ(run_counters().managed_bytes, 0U);
   });
 }
@@ -130,8 +131,8 @@ TEST_P(Mapping, OfOtherFilesIsUntouched) {
 TEST_P(Mapping, CanBeUnmappedTogetherWithItsNeighbours) {
   run([&] {
     const MutableBytes model = map_all(PROT_READ, MAP_SHARED);
-    for (std::byte* next : {model.data() - kKernelPage,
-                            model.data() + round_up(model.size(), kFrameSize)}) {
+    for (std::byte* next :
+         {model.data() - kKernelPage, model.data() + round_up(model.size(), kFrameSize)}) {
       constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
       if (::mmap(next, kKernelPage, PROT_READ, kFlags, -1, 0) != next) continue;
       const auto [first, end] = next < model.data()
@@ -216,8 +217,8 @@ TEST_P(Mapping, OutlivesItsFilesReplacement) {
     const int fd = ::open(link.c_str(), O_RDONLY);
     write_file(dir / "other", "something else");
     ASSERT_EQ(::rename((dir / "other").c_str(), link.c_str()), 0);
-    EXPECT_TRUE(same({map(fd, expected().size(), PROT_READ, MAP_SHARED), expected().size()},
-                     expected()));
+    EXPECT_TRUE(
+        same({map(fd, expected().size(), PROT_READ, MAP_SHARED), expected().size()}, expected()));
     EXPECT_GT(run_counters().managed_bytes, 0U);
   });
 }

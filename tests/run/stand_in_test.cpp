@@ -89,7 +89,8 @@ TEST_F(StandIn, AgreesWithTheFileThroughRandomReadsAndSeeks) {
             [&] { return std::fread(out.data(), 1, size, stream); },
             [&] { return ::fseeko(stream, jump, origin); }};
         const long result = calls[kind]();
-        return std::tuple(result, error_of(result), ::lseek(fd, 0, SEEK_CUR), ::ftello(stream), out);
+        return std::tuple(result, error_of(result), ::lseek(fd, 0, SEEK_CUR), ::ftello(stream),
+                          out);
       };
       ASSERT_TRUE(std::apply(act, both[0]) == std::apply(act, both[1])) << step << ": " << kind;
     }
@@ -168,6 +169,19 @@ TEST_F(StandIn, TakesTheLowestNumberAndTheCallersFlags) {
   });
 }
 
+TEST_F(StandIn, OutlastsAProgramThatClosesAllOtherDescriptors) {
+  run([&] {
+    ASSERT_EQ(::dup2(::open(capsule(), O_RDONLY), STDIN_FILENO), STDIN_FILENO);
+    ::closefrom(STDERR_FILENO + 1);
+    std::vector<std::byte> front(kMiB);
+    ASSERT_EQ(::read(STDIN_FILENO, front.data(), kMiB), ssize_t{kMiB});
+    EXPECT_TRUE(same(front, expected().first(kMiB)));
+    const std::byte* model = map(STDIN_FILENO, kMiB, PROT_READ, MAP_SHARED);
+    ::closefrom(STDERR_FILENO + 1);
+    EXPECT_TRUE(same({model, kMiB}, front));
+  });
+}
+
 TEST_F(StandIn, OfSeveralFilesIsAFolder) {
   const std::string folder = pack_folder();
   run([&] {
@@ -198,11 +212,13 @@ TEST_F(StandIn, OfSeveralFilesIsAFolder) {
 }
 
 TEST_F(StandIn, ServesForWeightsThatAreAbsentBesideIt) {
-  for (const char* name : {"model.memx", "renamed.memx"}) fs::create_hard_link(capsule(), dir / name);
+  for (const char* name : {"model.memx", "renamed.memx"})
+    fs::create_hard_link(capsule(), dir / name);
   run([&] {
     EXPECT_TRUE(same(read_file(dir / "model.safetensors"), expected()));
     EXPECT_EQ(fs::file_size(dir / "renamed.safetensors"), expected().size());
-    for (const char* name : {"model.gguf", "other.safetensors", "model-00001-of-00002.safetensors"}) {
+    for (const char* name :
+         {"model.gguf", "other.safetensors", "model-00001-of-00002.safetensors"}) {
       EXPECT_EQ(error_of(::open((dir / name).c_str(), O_RDONLY)), ENOENT) << name;
     }
     write_file(dir / "model.safetensors", "real");

@@ -46,7 +46,9 @@ def digest(path):
 
 def start(*command, **options):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(list(map(str, command)), env=environment(), text=True, **pipes | options)
+    return subprocess.Popen(
+        list(map(str, command)), env=environment(), text=True, **pipes | options
+    )
 
 
 def state_of(pid):
@@ -71,7 +73,9 @@ def test_another_kind_of_file_is_managed_only_if_it_is_named(disk):
     data.write_bytes(random.Random(2).randbytes(64 * MIB))
     unnamed = run(*under(16), *PYTHON, HASH_MAPPED, data)
     assert "--model" in unnamed.stderr and Report.of(unnamed.stderr).peak_rss > 64 * MIB
-    named = run(*under(16, "--model", data.name), "env", "-C/", *PYTHON, HASH_MAPPED, data, cwd=disk)
+    named = run(
+        *under(16, "--model", data.name), "env", "-C/", *PYTHON, HASH_MAPPED, data, cwd=disk
+    )
     assert named.stdout == unnamed.stdout and Report.of(named.stderr).peak_rss < 48 * MIB
 
 

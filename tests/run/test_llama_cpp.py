@@ -117,7 +117,18 @@ def test_without_mapping_it_runs_and_is_told_why_nothing_is_paged(generated):
 
 def serve_four(model, log, *launcher, **variables):
     """Returns the probabilities for four prompts in one batch, and the texts of four clients."""
-    command = [*launcher, program("llama-server"), "-m", model, "-c", "1024", "-b", "16", "-np", "4"]
+    command = [
+        *launcher,
+        program("llama-server"),
+        "-m",
+        model,
+        "-c",
+        "1024",
+        "-b",
+        "16",
+        "-np",
+        "4",
+    ]
     prompts = ["1, 2, 3,", "a b c d", "10 20 30", "x x x x"]
     common = {"n_predict": 4, "temperature": 0, "cache_prompt": False, "ignore_eos": True}
     with serving([*command, "--no-warmup"], log, **variables) as server:

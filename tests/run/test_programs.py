@@ -93,7 +93,10 @@ def write_onnx(path):
     for n, (rows, columns) in enumerate(zip(widths, widths[1:], strict=False)):
         matrix = chance.standard_normal((rows, columns), np.float32) / np.float32(rows**0.5)
         bias = chance.standard_normal(columns, np.float32) / 10
-        weights += [numpy_helper.from_array(matrix, f"w{n}"), numpy_helper.from_array(bias, f"b{n}")]
+        weights += [
+            numpy_helper.from_array(matrix, f"w{n}"),
+            numpy_helper.from_array(bias, f"b{n}"),
+        ]
         nodes.append(helper.make_node("Gemm", [f"x{n}", f"w{n}", f"b{n}"], [f"y{n}"]))
         nodes.append(helper.make_node("Tanh", [f"y{n}"], [f"x{n + 1}"]))
     ends = [

@@ -62,7 +62,8 @@ The exit status is the command's, or 125 if memx-run fails, 126 if the command c
   if (start < words.size() && std::string_view(words[start]) == "--") ++start;
   request.command.assign(argv + start, argv + argc);
   if (!request.command.empty()) return request;
-  log(LogLevel::kError, "there is no command to run; usage: memx-run [OPTION..] -- COMMAND [ARG..]");
+  log(LogLevel::kError,
+      "there is no command to run; usage: memx-run [OPTION..] -- COMMAND [ARG..]");
   return kOwnFailure;
 }
 

@@ -84,7 +84,8 @@ void configure_llama_cpp() {
     set_variable(name, value);
     changes += fmt::format(" {}={}", name, value);
   };
-  if (!is_any_set({"LLAMA_ARG_LOAD_MODE", "LLAMA_ARG_MMAP", "LLAMA_ARG_NO_MMAP", "LLAMA_ARG_DIO"})) {
+  if (!is_any_set(
+          {"LLAMA_ARG_LOAD_MODE", "LLAMA_ARG_MMAP", "LLAMA_ARG_NO_MMAP", "LLAMA_ARG_DIO"})) {
     set("LLAMA_ARG_LOAD_MODE", "mmap");
     // Its name in older builds.
     set("LLAMA_ARG_MMAP", "1");
@@ -92,7 +93,8 @@ void configure_llama_cpp() {
   // Repacking copies quantised weights into ordinary memory.
   if (!is_any_set({"LLAMA_ARG_REPACK", "LLAMA_ARG_NO_REPACK"})) set("LLAMA_ARG_REPACK", "0");
   if (changes.empty()) return;
-  log(LogLevel::kWarning, fmt::format("set{}, so that llama.cpp leaves its weights mapped", changes));
+  log(LogLevel::kWarning,
+      fmt::format("set{}, so that llama.cpp leaves its weights mapped", changes));
 }
 
 // A thread that spins until another has its pages takes the core that would bring them.

@@ -17,8 +17,9 @@ Status launch(Request request) {
   const std::optional<Obstacle> obstacle = find_obstacle(request.command.front());
   // It runs all the same: it may only start the program that matters.
   if (obstacle) {
-    log(LogLevel::kWarning, obstacle->reason + ". Its mappings are outside the budget, and no "
-                                               "capsule can stand in for its files");
+    log(LogLevel::kWarning, obstacle->reason +
+                                ". Its mappings are outside the budget, and no "
+                                "capsule can stand in for its files");
   }
   if (!obstacle || !obstacle->forbids_preloading) MEMX_TRY(preload_library());
   configure_llama_cpp();

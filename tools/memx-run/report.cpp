@@ -35,16 +35,17 @@ std::string describe_files(std::span<const Report::File> entries) {
   }
   if (!text.empty()) return text;
   return line("managed", "nothing: no GGUF or safetensors file, and no capsule, was mapped.") +
-         line("", "Name another kind of file with --model. What is read, not mapped, is not paged.");
+         line("",
+              "Name another kind of file with --model. What is read, not mapped, is not paged.");
 }
 
 std::string describe(const Report::Process& process) {
   const uint64_t peak = process.peak_resident_bytes;
   const std::string resident = peak > 0 ? "; the whole process had " + format_size(peak) : "";
-  return line("process", fmt::format("{} {}, with {}{}", process.pid,
-                                     printable(process.name.view()),
-                                     printable(process.fault_backend.view()),
-                                     process.is_final ? "" : ", as last seen before it ended")) +
+  return line("process",
+              fmt::format("{} {}, with {}{}", process.pid, printable(process.name.view()),
+                          printable(process.fault_backend.view()),
+                          process.is_final ? "" : ", as last seen before it ended")) +
          line("peak", fmt::format("{} of a budget of {}{}", format_size(process.peak_used_bytes),
                                   format_size(process.budget_bytes), resident)) +
          line("stalled", fmt::format("{:.2f} s, in {} faults; {} read from disk",

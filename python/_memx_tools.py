@@ -1,9 +1,11 @@
-"""Console scripts for the programs that the package carries."""
+"""Console scripts for the programs that the package carries.
+
+They stand outside it, because importing it takes far longer than they take to start.
+"""
 
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 
@@ -11,7 +13,7 @@ def _become(program: str) -> NoReturn:
     # Python ignores these signals, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(Path(__file__).with_name(program), [program, *sys.argv[1:]])
+    os.execv(os.path.join(os.path.dirname(__file__), "memx", program), [program, *sys.argv[1:]])
 
 
 def capsule() -> NoReturn:
