@@ -10,7 +10,8 @@ namespace memx::run {
 
 /// The path in /proc of the launcher's file in memory, which holds one Report and has that name.
 inline constexpr const char* kReportVariable = "MEMX_RUN_REPORT";
-inline constexpr const char* kReportName = "memx-run-report-" MEMX_VERSION;
+/// A change to Report needs a new number here.
+inline constexpr const char* kReportName = "memx-run-report-1";
 
 /// Starts as zeros. An entry is written only by the process that has taken it.
 struct Report {

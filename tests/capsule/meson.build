@@ -11,6 +11,7 @@ suites += {
       'pending_file_test.cpp',
       'safetensors_test.cpp',
       'source_test.cpp',
+      'use_order_test.cpp',
       'writer_test.cpp',
     ),
     'dependencies': [capsule_dep, declare_dependency(link_args: '-Wl,--wrap=access')],

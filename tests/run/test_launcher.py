@@ -246,6 +246,8 @@ def test_a_static_or_go_program_is_named_as_such_and_still_runs(tmp_path):
     mark = '__attribute__((section(".go.buildinfo"))) char mark[] = "Go";'
     go = compile_program(tmp_path / "go", more=mark)
     assert "Go program" in run("memx-run", go, status=7).stderr
+    musl = compile_program(tmp_path / "other", "-Wl,--dynamic-linker=/absent/ld-musl-x86_64.so.1")
+    assert "uses musl" in run("memx-run", musl, status=127).stderr
     plain = compile_program(tmp_path / "plain")
     assert "outside the budget" not in run("memx-run", plain, status=7).stderr
 
