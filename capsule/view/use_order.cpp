@@ -49,7 +49,8 @@ UseOrder::UseOrder(std::span<const Tensor> tensors, uint64_t page_count) {
 
   std::vector<size_t> in_use(parts_.size());
   std::iota(in_use.begin(), in_use.end(), size_t{0});
-  std::ranges::stable_sort(in_use, {}, [&](size_t at) -> const std::string& { return keys[at]; });
+  std::ranges::sort(in_use, {},
+                    [&](size_t at) { return std::pair(std::string_view(keys[at]), at); });
   again_.resize(end / kFrameSize);
   std::optional<size_t> last_stack;
   for (size_t turn = 0; turn < in_use.size(); ++turn) {

@@ -43,7 +43,7 @@ bool PlaceFinder::is_file(std::string_view start, std::string_view end) {
 const Place* PlaceFinder::find_above(std::string_view path) {
   for (size_t end = 1; end <= path.size(); ++end) {
     if (end < path.size() && path[end] != '/') continue;
-    const std::string_view start(path.data(), end);
+    const std::string_view start(path.begin(), path.begin() + end);
     if (is_name_of_capsule(start) && is_file(start)) {
       place_.inside = path.data() + end;
       return &place_;
@@ -53,7 +53,7 @@ const Place* PlaceFinder::find_above(std::string_view path) {
 }
 
 const Place* PlaceFinder::find_beside(std::string_view path) {
-  const std::string_view stem(path.data(), path.rfind('.'));
+  const std::string_view stem(path.begin(), path.begin() + path.rfind('.'));
   place_.inside = path.data() + (path.rfind('/') + 1);
   place_.is_beside = true;
   const bool found =

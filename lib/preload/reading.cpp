@@ -7,7 +7,7 @@
 #include "lib/preload/models.h"
 #include "lib/preload/runtime.h"
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): how the C library reports an overflow.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the C library's.
 extern "C" [[noreturn]] void __chk_fail();
 
 namespace memx::preload {

@@ -29,7 +29,7 @@ Result<std::shared_ptr<const MappableFile>> PlainFiles::open(int fd, bool is_nam
   std::optional<std::vector<Tensor>> tensors = find_tensors(Contents::of(file, stamp.size));
   if (!tensors && !is_named) return std::shared_ptr<const MappableFile>();
   const std::string path = path_of(fd);
-  MEMX_ASSIGN(const std::shared_ptr<const MappableFile> opened,
+  MEMX_ASSIGN(std::shared_ptr<const MappableFile> opened,
               FileOnDisk::open({path, file.is_at(path) ? path : link_to(fd), stamp},
                                std::move(tensors).value_or(std::vector<Tensor>())));
   known_.push_back({stamp, opened});

@@ -80,11 +80,7 @@ class RunTest : public testing::TestWithParam<std::tuple<const char*, bool>> {
 
   void SetUp() override {
     run_sample();
-    const auto maps = [&] {
-      ::mmap(nullptr, 1, PROT_READ, MAP_SHARED, open_model(), 0);
-      ::_exit(run_counters().managed_bytes > 0 ? 0 : 1);
-    };
-    if (backend().starts_with("uffd") && outcome(maps) != 0 && !has_userfaultfd()) {
+    if (backend().starts_with("uffd") && !has_userfaultfd()) {
       GTEST_SKIP() << backend() << " is not available here";
     }
   }
@@ -100,7 +96,7 @@ class RunTest : public testing::TestWithParam<std::tuple<const char*, bool>> {
   int outcome(const std::function<void()>& body) const {
     ::chmod(dir.path().c_str(), 0777);
     return outcome_of(spawn([&] {
-      ::setenv("MEMX_FAULTS", backend().data(), 1);
+      ::setenv("MEMX_FAULTS", std::get<0>(GetParam()), 1);
       ::setenv("MEMX_BUDGET", std::to_string(kBudget).c_str(), 1);
       ::setenv("MEMX_SPILL_DIR", dir.path().c_str(), 1);
       if (backend() == "uffd" && ::geteuid() == 0) become_nobody();

@@ -19,7 +19,7 @@ std::optional<std::string> search_path(const std::string& command) {
   if (command.find('/') != command.npos) return command;
   const char* folders = std::getenv("PATH");
   for (const std::string_view folder : text::split(folders ? folders : "/bin:/usr/bin", ":")) {
-    const std::string path = fmt::format("{}/{}", folder, command);
+    std::string path = fmt::format("{}/{}", folder, command);
     struct stat facts{};
     if (::stat(path.c_str(), &facts) == 0 && S_ISREG(facts.st_mode) &&
         ::access(path.c_str(), X_OK) == 0) {
