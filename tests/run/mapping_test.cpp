@@ -223,6 +223,25 @@ TEST_P(Mapping, OutlivesItsFilesReplacement) {
   });
 }
 
+TEST_P(Mapping, OfAFileThatIsOverwrittenEndsInSigbusAndNoMixture) {
+  const std::string copy = dir / (is_capsule() ? "copy.memx" : "copy");
+  std::filesystem::create_hard_link(path(), dir / "raw");
+  std::filesystem::copy_file(dir / "raw", dir / "new");
+  const std::vector<std::byte> other = random_bytes(std::filesystem::file_size(dir / "new"), 1);
+  std::filesystem::rename(dir / "new", copy);
+  ::chmod(copy.c_str(), 0666);
+  const auto reads_twice = [&] {
+    const size_t size = expected().size();
+    const Bytes model(map(::open(copy.c_str(), O_RDONLY), size, PROT_READ, MAP_SHARED), size);
+    ASSERT_TRUE(same(model, expected()));
+    const int writer = ::open(copy.c_str(), O_WRONLY);
+    ASSERT_EQ(::write(writer, other.data(), other.size()), std::ssize(other));
+    ::close(writer);
+    EXPECT_TRUE(same(model, expected()));
+  };
+  EXPECT_EQ(outcome(reads_twice), -SIGBUS);
+}
+
 /// Does each random call to memx's mappings and to the kernel's own of the same file.
 class Twins {
  public:
