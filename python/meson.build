@@ -6,6 +6,7 @@ install_subdir(
   install_tag: 'python-runtime',
   exclude_directories: ['__pycache__', 'runtime/__pycache__'],
 )
+install_data('_memx_tools.py', install_dir: site_packages, install_tag: 'python-runtime')
 
 # A wheel holds no symbolic links, so the library is linked once more, as one file named after its
 # soname. An extension that links to memx then shares this copy, and with it the one budget.
@@ -45,6 +46,24 @@ executable(
   'memx-top',
   objects: memx_top.extract_all_objects(recursive: true),
   dependencies: top_needs,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_tag: 'python-runtime',
+)
+
+shared_library(
+  'memx_preload',
+  objects: memx_preload.extract_all_objects(recursive: true),
+  dependencies: preload_needs,
+  install: true,
+  install_dir: site_packages / 'memx',
+  install_tag: 'python-runtime',
+)
+
+executable(
+  'memx-run',
+  objects: memx_run.extract_all_objects(recursive: true),
+  dependencies: capsule_dep,
   install: true,
   install_dir: site_packages / 'memx',
   install_tag: 'python-runtime',
