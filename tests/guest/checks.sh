@@ -46,16 +46,18 @@ with_strict_overcommit() {
 # shellcheck disable=SC2317 # check() calls it.
 llama_cpp_under_a_limit() {
   local group=/sys/fs/cgroup/llama model=/models/llama.gguf limit=$((128 << 20))
-  set -- llama-completion -m "$model" -p a -n 4 -c 256 -b 16 --seed 1 --ignore-eos -no-cnv --no-warmup
-  [ "$(stat -c %s "$model")" -ge $((3 * limit)) ] && "$@" >/tmp/expected || return
+  # The saved state has the tokens and the KV cache. llama.cpp may lose the end of what it prints.
+  set -- llama-completion -m "$model" -p a -n 4 -c 256 -b 16 --seed 1 --ignore-eos -no-cnv \
+    --no-warmup --prompt-cache-all --prompt-cache
+  [ "$(stat -c %s "$model")" -ge $((3 * limit)) ] && "$@" /tmp/expected || return
   # Or its pages would be there already, and charged to another group.
   echo 3 >/proc/sys/vm/drop_caches
   mkdir "$group" && echo "$limit" >"$group/memory.max" || return
-  (echo 0 >"$group/cgroup.procs" && exec memx-run --report -- "$@") >/tmp/paged || return
+  (echo 0 >"$group/cgroup.procs" && exec memx-run --report -- "$@" /tmp/paged) || return
   echo "note: peak $(($(cat "$group/memory.peak") >> 20)) MiB of $((limit >> 20)) MiB"
   sed -n 's/^  peak  */note: memx took /p' /tmp/output
   grep -q "^  managed  $model" /tmp/output && grep -qx 'oom 0' "$group/memory.events" &&
-    [ "$(wc -w </tmp/expected)" -gt 4 ] && cmp /tmp/expected /tmp/paged
+    [ -s /tmp/expected ] && cmp /tmp/expected /tmp/paged
 }
 
 echo "Linux $(uname -r), nodes $(cat /sys/devices/system/node/online)"

@@ -1,7 +1,11 @@
 """llama.cpp as it is packaged, with and without memx-run."""
 
 import functools
+import hashlib
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from launching import MIB, ROOT, Report, pack, run, serving, under
@@ -19,10 +23,23 @@ def program(name):
     return PROGRAMS / name
 
 
-def complete(model, *launcher, more=(), **variables):
+class Completion(NamedTuple):
+    # The tokens and every bit of the KV cache. Not the printed text, whose end llama.cpp sometimes
+    # loses by exiting before its logger has written it.
+    state: bytes
+    stderr: str
+
+
+def complete(model, *launcher, **variables):
     options = ["-p", "One, two,", "-n", "8", "-c", "256", "-b", "16", "--seed", "1", "--ignore-eos"]
-    command = [program("llama-completion"), "-m", model, *options, "-no-cnv", "--no-warmup", *more]
-    return run(*launcher, *command, **variables)
+    command = [program("llama-completion"), "-m", model, *options, "-no-cnv", "--no-warmup"]
+    with tempfile.TemporaryDirectory() as folder:
+        state = Path(folder) / "state"
+        result = run(
+            *launcher, *command, "--prompt-cache", state, "--prompt-cache-all", **variables
+        )
+        assert state.stat().st_size > 50_000
+        return Completion(hashlib.sha256(state.read_bytes()).digest(), result.stderr)
 
 
 @functools.cache
@@ -66,12 +83,11 @@ def capsule_of(model):
     return pack(model, model.with_name(f"{model.stem}-packed.memx"))
 
 
-def test_a_file_and_its_capsule_give_the_same_text_in_a_third_of_the_memory(generated):
+def test_a_file_and_its_capsule_give_the_same_tokens_in_a_third_of_the_memory(generated):
     alone = complete_alone(generated)
-    assert len(set(alone.stdout.split())) > 4
     for model in (generated, capsule_of(generated)):
         paged = complete(model, *under(BUDGET))
-        assert paged.stdout == alone.stdout
+        assert paged.state == alone.state
         assert_was_paged(paged.stderr, alone.stderr, generated)
 
 
@@ -83,7 +99,7 @@ def test_completion_is_identical(request, kind, faults):
     alone = complete_alone(model)
     for path in (model, capsule_of(model)):
         paged = complete(path, *under(BUDGET), MEMX_FAULTS=faults)
-        assert paged.stdout == alone.stdout
+        assert paged.state == alone.state
         assert_was_paged(paged.stderr, alone.stderr, model)
 
 
@@ -96,7 +112,7 @@ def test_a_split_model_runs_from_its_parts_and_from_one_capsule(generated, disk)
 
     def check(path):
         paged = complete(path, *under(BUDGET))
-        assert paged.stdout == alone.stdout and len(Report.of(paged.stderr).managed) == len(parts)
+        assert paged.state == alone.state and len(Report.of(paged.stderr).managed) == len(parts)
         assert_was_paged(paged.stderr, alone.stderr, generated)
 
     check(parts[0])
@@ -111,7 +127,7 @@ def test_a_split_model_runs_from_its_parts_and_from_one_capsule(generated, disk)
 def test_without_mapping_it_runs_and_is_told_why_nothing_is_paged(generated):
     for model in (generated, capsule_of(generated)):
         result = complete(model, *under(BUDGET), LLAMA_ARG_MMAP="0", LLAMA_ARG_LOAD_MODE="none")
-        assert result.stdout == complete_alone(generated).stdout
+        assert result.state == complete_alone(generated).state
         assert "into ordinary memory" in result.stderr and not Report.of(result.stderr).managed
 
 
