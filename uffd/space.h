@@ -56,7 +56,7 @@ class Space {
   void allocate(PageRange pages, Hint hint);
   /// Takes back exactly one allocation, with its memory, stored copies, pins and holds.
   void free(PageRange pages);
-  /// Makes pages of a heap untouched again. EINVAL, with nothing changed, if one is held.
+  /// Makes pages zeros again, or as the image has them. EINVAL, with no change, if one is held.
   Status zero(PageRange pages);
   /// Fills an untouched, allocated page from its encoding, which the caller has checked.
   Status adopt(uint64_t page, EncodedPage encoded, Origin origin);
