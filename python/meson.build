@@ -4,7 +4,15 @@ install_subdir(
   'memx',
   install_dir: site_packages,
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', 'runtime/__pycache__'],
+  exclude_directories: [
+    '__pycache__',
+    '_cuda/__pycache__',
+    '_hf/__pycache__',
+    '_memory/__pycache__',
+    '_native/__pycache__',
+    '_torch/__pycache__',
+    'runtime/__pycache__',
+  ],
 )
 install_data('_memx_tools.py', install_dir: site_packages, install_tag: 'python-runtime')
 

@@ -12,8 +12,10 @@ namespace {
 /// `result` is that of the C library's call, and `facts` has what that found.
 int correct(int folder, const char* path, int result, struct stat& facts) {
   if (result == 0 && !S_ISREG(facts.st_mode)) return kNotOurs;
-  if (result != 0 || !run::is_stand_in(facts)) {
-    return ask_about(folder, path, result == 0 ? 0 : errno, &Services::describe, &facts);
+  if (result != 0) return ask_about(folder, path, errno, &Services::describe, &facts);
+  if (!run::is_stand_in(facts)) {
+    // A capsule that is damaged or half written is still there, to be listed, replaced or removed.
+    return ask_about(folder, path, 0, &Services::describe, &facts) == 0 ? 0 : kNotOurs;
   }
   if (path == nullptr || *path == '\0') return ask(&Services::describe_stand_in, folder, &facts);
   const int fd = libc().openat(folder, path, O_PATH | O_CLOEXEC);

@@ -52,7 +52,8 @@ void* run_mmap(void* hint, size_t size, int protection, int flags, int fd, off_t
     if (call != libc().mmap) return call(hint, size, protection, flags, fd, offset);
   }
   const FileKind kind = (flags & MAP_ANONYMOUS) != 0 ? FileKind::kOther : kind_for_program(fd);
-  if (kind != FileKind::kOther && can_succeed(size, protection, flags, fd, offset)) {
+  if (kind != FileKind::kOther && !may_share_parents_memory() &&
+      can_succeed(size, protection, flags, fd, offset)) {
     const run::MapRequest request{size, protection, flags, fd, offset, kind == FileKind::kNamed};
     void* address = nullptr;
     const int error = ask(&Services::map, request, &address);

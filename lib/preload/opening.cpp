@@ -1,6 +1,9 @@
 // Opening a capsule for reading gives a stand-in for the file that it was built from.
+#include <stdio_ext.h>
+
 #include <cstdarg>
 #include <cstring>
+#include <utility>
 
 #include "lib/preload/models.h"
 #include "lib/preload/places.h"
@@ -8,15 +11,27 @@
 namespace memx::preload {
 namespace {
 
-/// A link in /proc or /dev opens what a descriptor has open.
-bool may_reopen(std::string_view path) {
-  return path.starts_with("/proc/") || path.starts_with("/dev/");
+/// A link in /proc or /dev leads to what a descriptor has open. Keeps errno.
+bool is_link_to_stand_in(int folder, const char* path) {
+  const KeepErrno keep_errno;
+  const std::string_view text = path != nullptr ? path : "";
+  struct stat facts{};
+  return (text.starts_with("/proc/") || text.starts_with("/dev/")) &&
+         libc().fstatat(folder, path, &facts, 0) == 0 && run::is_stand_in(facts);
+}
+
+int reopen(int folder, const char* link, int& stand_in) {
+  const int found = libc().openat(folder, link, O_PATH | O_CLOEXEC);
+  if (found < 0) return errno;
+  const int error = ask(&Services::reopen, found, &stand_in);
+  ::close(found);
+  return error;
 }
 
 /// `opened` is what the C library has made of the path. Gives 0 or an errno, or kNotOurs.
 int find_stand_in(int folder, const char* path, int opened, int& stand_in) {
-  if (opened >= 0 && may_reopen(path) && is_stand_in(opened)) {
-    return ask(&Services::reopen, opened, &stand_in);
+  if ((opened >= 0 || errno == EACCES) && is_link_to_stand_in(folder, path)) {
+    return reopen(folder, path, stand_in);
   }
   return ask_about(folder, path, opened >= 0 ? 0 : errno, &Services::open, &stand_in);
 }
@@ -73,11 +88,20 @@ FILE* stream_over(int stand_in) {
   return stream;
 }
 
+/// While `stdin` is a stream over a stand-in.
+constinit FILE* replaced_stdin = nullptr;
+
 // A shell may have opened a capsule as standard input.
 [[gnu::constructor]] void follow_standard_input() {
   if (FILE* stream = is_stand_in(STDIN_FILENO) ? stream_over(STDIN_FILENO) : nullptr) {
-    stdin = stream;
+    replaced_stdin = std::exchange(stdin, stream);
   }
+}
+
+FILE* refuse_freopen(const char* path) {
+  warn({path, ": freopen() cannot lead to or from a capsule; extract it, or use fopen()"});
+  errno = ENOTSUP;
+  return nullptr;
 }
 
 }  // namespace
@@ -131,13 +155,23 @@ FILE* run_fdopen(int fd, const char* mode) {
 
 // A stream cannot change how it reads, and must not give the capsule's own bytes.
 FILE* run_freopen(const char* path, const char* mode, FILE* stream) {
-  struct stat facts{};
-  if (!only_reads(mode) || ask_about(AT_FDCWD, path, 0, &Services::describe, &facts) == kNotOurs) {
-    return libc().freopen(path, mode, stream);
+  const bool is_over_stand_in = is_stand_in(stream->_fileno);
+  if (is_over_stand_in && path == nullptr) {
+    return only_reads(mode) ? stream : refuse_freopen("a stream");
   }
-  warn({path, ": a capsule cannot stand in for freopen(); extract it, or use fopen()"});
-  errno = ENOTSUP;
-  return nullptr;
+  struct stat facts{};
+  if (only_reads(mode) && (is_link_to_stand_in(AT_FDCWD, path) ||
+                           ask_about(AT_FDCWD, path, 0, &Services::describe, &facts) != kNotOurs)) {
+    return refuse_freopen(path);
+  }
+  // The C library's freopen() crashes on a stream from fopencookie().
+  if (stream == stdin && replaced_stdin != nullptr) {
+    ::__fpurge(stream);
+    stream = stdin = std::exchange(replaced_stdin, nullptr);
+  } else if (is_over_stand_in) {
+    return refuse_freopen(path);
+  }
+  return libc().freopen(path, mode, stream);
 }
 
 }  // extern "C"

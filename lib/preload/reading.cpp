@@ -115,7 +115,7 @@ size_t run_fread(void* out, size_t size, size_t count, FILE* stream) {
   return done;
 }
 
-// The kernel's file is all holes, and may be longer to have room for its note.
+// The kernel's file is empty.
 off_t run_lseek(int fd, off_t offset, int origin) {
   const bool needs_size = origin == SEEK_END || origin == SEEK_DATA || origin == SEEK_HOLE;
   if (!needs_size || !is_stand_in(fd)) return libc().lseek(fd, offset, origin);

@@ -18,6 +18,15 @@ constinit std::atomic<const Services*> the_services = nullptr;
 constinit std::atomic<bool> began_to_load = false, has_failed = false;
 constinit std::atomic<bool> was_there_before = false;
 
+constinit std::atomic<pid_t> owner_of_memory = 0;
+
+void claim_memory() { owner_of_memory = ::getpid(); }
+
+[[gnu::constructor]] void follow_forks() {
+  claim_memory();
+  ::pthread_atfork(nullptr, nullptr, claim_memory);
+}
+
 const Services* give_up(const char* cause) {
   if (!has_failed.exchange(true)) warn({"models are not managed in this process: ", cause});
   return nullptr;
@@ -36,6 +45,8 @@ InsideMemx::~InsideMemx() {
 }
 
 bool InsideMemx::now() { return depth > 0; }
+
+bool may_share_parents_memory() { return owner_of_memory != 0 && owner_of_memory != ::getpid(); }
 
 const Services* loaded_services() { return the_services; }
 

@@ -26,6 +26,10 @@ class InsideMemx {
   int cancel_state_ = 0;
 };
 
+/// As after vfork(). What the library did there would be in the parent's memory, but with the
+/// child's descriptors.
+bool may_share_parents_memory();
+
 /// Null until it has been loaded. Async-signal-safe.
 const Services* loaded_services();
 /// Null if that fails, which is said once. Inside an InsideMemx.
@@ -33,16 +37,20 @@ const Services* load_services();
 /// Whether the program had loaded the library by itself. Inside an InsideMemx.
 bool program_uses_memx();
 
+/// One line on standard error, as the library writes its warnings.
+void warn(std::initializer_list<const char*> parts);
+
 /// Gives what the service does, or kNotOurs.
 template <class Service, class... Arguments>
 int ask(Service Services::* service, const Arguments&... arguments) {
   if (InsideMemx::now()) return kNotOurs;
   const InsideMemx inside;
+  if (may_share_parents_memory()) {
+    warn({"a capsule cannot stand in between vfork() and exec(); open it before"});
+    return ENOTSUP;
+  }
   const Services* services = load_services();
   return services != nullptr ? (services->*service)(arguments...) : kNotOurs;
 }
-
-/// One line on standard error, as the library writes its warnings.
-void warn(std::initializer_list<const char*> parts);
 
 }  // namespace memx::preload

@@ -106,7 +106,8 @@ Result<std::shared_ptr<const CapsuleTree>> Capsules::open(int folder, const char
 
   const std::lock_guard lock(mutex_);
   struct stat facts{};
-  if (::stat(location.c_str(), &facts) != 0) return std::shared_ptr<const CapsuleTree>();
+  if (::stat(location.c_str(), &facts) != 0 || facts.st_size == 0)
+    return std::shared_ptr<const CapsuleTree>();
   for (const std::shared_ptr<const CapsuleTree>& tree : latest_) {
     if (tree->capsule().path() == location && tree->identity() == CapsuleTree::identity_of(facts)) {
       return tree;

@@ -43,10 +43,10 @@ class CapsuleTree : public std::enable_shared_from_this<CapsuleTree> {
   std::optional<Entry> find(std::string_view inside) const;
   /// What stands in for a file of that name that is absent from the capsule's folder.
   std::optional<Entry> find_absent(std::string_view name) const;
-
- private:
+  /// `file` is one of the capsule's.
   Entry entry_of(const StoredFile& file) const;
 
+ private:
   const std::shared_ptr<const Capsule> capsule_;
   const struct stat facts_;
   mutable std::mutex mutex_;

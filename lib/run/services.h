@@ -17,7 +17,7 @@ inline constexpr std::string_view kCapsuleSuffix = ".memx";
 
 /// A *stand-in* is a descriptor of a file that lies in a capsule. The kernel sees a file in memory
 /// with this mode and no links.
-inline constexpr mode_t kStandInMode = S_IFREG | S_ISVTX | 0666;
+inline constexpr mode_t kStandInMode = S_IFREG | S_ISVTX;
 inline bool is_stand_in(const struct stat& facts) {
   return facts.st_mode == kStandInMode && facts.st_nlink == 0;
 }

@@ -4,36 +4,52 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <climits>
 #include <filesystem>
 
-#include "core/text.h"
+#include "capsule/printable.h"
+#include "core/checksum.h"
 #include "lib/run/plain_files.h"
 #include "lib/run/services.h"
 
 namespace memx::run {
 namespace {
 
-constexpr std::string_view kNoteMark = "memx-run";
-constexpr std::string_view kNul("\0", 1);
+constexpr std::string_view kMark = "memx-run:";
+/// The kernel's limit for a file in memory.
+constexpr size_t kLongestName = 249;
 
-std::string note_for(const Entry& file) {
-  return fmt::format("{1}{0}{2}{0}{3}{0}/{4}{0}", kNul, kNoteMark, file.tree->capsule().path(),
-                     file.tree->identity(), file.path);
+/// Changes with the file and with the capsule's version.
+std::string tag_of(const CapsuleTree& tree, std::string_view inside) {
+  const std::string both = fmt::format("{}/{}", tree.identity(), inside);
+  return fmt::format("{:016x}", checksum(as_bytes(std::span(both))));
+}
+
+std::string name_for(const Entry& file) {
+  std::string name =
+      fmt::format("{}{}{}", kMark, tag_of(*file.tree, file.path), file.tree->capsule().path());
+  name.resize(std::min(name.size(), kLongestName));
+  return name;
+}
+
+/// What follows the mark in its name.
+std::optional<std::string> note_of(int fd) {
+  constexpr std::string_view kBefore = "/memfd:", kAfter = " (deleted)";
+  std::error_code unknown;
+  const std::string link = std::filesystem::read_symlink(link_to(fd), unknown);
+  const std::string start = fmt::format("{}{}", kBefore, kMark);
+  if (!link.starts_with(start) || !link.ends_with(kAfter)) return std::nullopt;
+  return link.substr(start.size(), link.size() - start.size() - kAfter.size());
 }
 
 // The mode O_ACCMODE is Linux's for a descriptor that can neither read nor write.
-bool prepare(int fd, std::string_view note, uint64_t size) {
+bool prepare(int fd) {
   constexpr int kSeals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
-  if (::ftruncate(fd, static_cast<off_t>(size)) != 0 ||
-      ::pwrite(fd, note.data(), note.size(), 0) != std::ssize(note) ||
-      ::fchmod(fd, kStandInMode & ~S_IFMT) != 0 || ::fcntl(fd, F_ADD_SEALS, kSeals) != 0) {
-    return false;
-  }
+  if (::fcntl(fd, F_ADD_SEALS, kSeals) != 0) return false;
   const int blind = ::open(link_to(fd).c_str(), O_ACCMODE | O_CLOEXEC);
   if (blind < 0) return false;
   // In place, so that the program gets the lowest number that was free.
-  const bool replaced = ::dup3(blind, fd, O_CLOEXEC) == fd;
+  const bool replaced =
+      ::fchmod(fd, kStandInMode & ~S_IFMT) == 0 && ::dup3(blind, fd, O_CLOEXEC) == fd;
   ::close(blind);
   return replaced;
 }
@@ -60,11 +76,11 @@ void StandIns::remember(const struct stat& facts, const Entry& file) {
 }
 
 Result<int> StandIns::open(const Entry& file) {
-  const std::string note = note_for(file);
+  const std::string name = name_for(file);
   const std::lock_guard lock(mutex_);
-  const int fd = ::memfd_create("memx-stand-in", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  const int fd = ::memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING);
   struct stat facts{};
-  if (fd < 0 || !prepare(fd, note, file.file->contents().size) || ::fstat(fd, &facts) != 0) {
+  if (fd < 0 || !prepare(fd) || ::fstat(fd, &facts) != 0) {
     const int error = errno;
     if (fd >= 0) ::close(fd);
     return system_failure(error, "cannot make a descriptor, which takes memfd_create and /proc")
@@ -82,20 +98,25 @@ Result<std::optional<Entry>> StandIns::find(int fd) {
     return std::optional(known->second);
   }
 
-  MEMX_ASSIGN(const sys::File file, sys::File::open(link_to(fd), sys::File::Caching::kBuffered));
-  std::string note(3 * PATH_MAX, '\0');
-  MEMX_TRY(file.read_some(0, as_writable_bytes(std::span(note))).status());
-  const std::vector<std::string_view> fields = text::split(note, kNul);
-  if (fields.size() != 4 || fields[0] != kNoteMark) return std::optional<Entry>();
-  const std::string capsule(fields[1]);
-  MEMX_ASSIGN(const auto tree, capsules_.open(AT_FDCWD, capsule.c_str()));
-  const bool is_same = tree != nullptr && tree->identity() == fields[2];
-  std::optional<Entry> entry = is_same ? tree->find(fields[3]) : std::nullopt;
-  if (!entry || entry->is_folder()) {
-    return fail(ESTALE, "{}: has been moved or replaced since another process opened it", capsule);
+  const std::optional<std::string> note = note_of(fd);
+  const size_t end_of_tag = note ? note->find('/') : std::string::npos;
+  if (!note || end_of_tag == std::string::npos) return std::optional<Entry>();
+  const std::string tag = note->substr(0, end_of_tag), capsule = note->substr(end_of_tag);
+  if (kMark.size() + note->size() == kLongestName) {
+    return fail(ENAMETOOLONG, "{}...: the path is too long for its descriptor to be inherited",
+                printable(capsule));
   }
-  remember(facts, *entry);
-  return entry;
+  MEMX_ASSIGN(const auto tree, capsules_.open(AT_FDCWD, capsule.c_str()));
+  if (tree != nullptr) {
+    for (const StoredFile& stored : tree->capsule().files()) {
+      if (tag_of(*tree, stored.path) != tag) continue;
+      const Entry entry = tree->entry_of(stored);
+      remember(facts, entry);
+      return std::optional(entry);
+    }
+  }
+  return fail(ESTALE, "{}: has been moved or replaced since another process opened it",
+              printable(capsule));
 }
 
 }  // namespace memx::run

@@ -5,10 +5,10 @@
 
 namespace memx::run {
 
-/// A stand-in is an empty file in memory with the right size, so the kernel keeps its position and
-/// follows it through dup, fork and exec. It is open for neither reading nor writing: a call that
-/// memx does not see fails, and never gives wrong bytes. The file begins with a note that says what
-/// it stands for, which any process can look up.
+/// A stand-in is an empty file in memory, so the kernel keeps its position and follows it through
+/// dup, fork and exec. It is open for neither reading nor writing, and has no permissions: a call
+/// that memx does not see fails, and never gives wrong bytes. Its name says what it stands for,
+/// which any process can look up.
 ///
 /// Thread-safe inside a NoFork.
 class StandIns {

@@ -1,4 +1,5 @@
 #include <dirent.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/uio.h>
 
@@ -25,7 +26,7 @@ class StandIn : public testing::Test {
   static Bytes expected() { return run_sample().bytes; }
   static const char* capsule() { return run_sample().capsule.c_str(); }
 
-  /// With a file that is shorter than a stand-in's note, and one that is empty.
+  /// With a short file and an empty one.
   std::string pack_folder() const {
     fs::create_directories(dir / "source/sub");
     write_generated_model(dir / "source/model.safetensors", {{"w", 70'000}});
@@ -109,7 +110,45 @@ TEST_F(StandIn, ServesStreamsAndTheirDescriptors) {
     EXPECT_TRUE(same({map(fd, kMiB, PROT_READ, MAP_SHARED), kMiB}, expected().first(kMiB)));
     EXPECT_EQ(std::fclose(stream), 0);
     EXPECT_EQ(error_of(::fcntl(fd, F_GETFD)), EBADF);
+  });
+}
+
+TEST_F(StandIn, RefusesFreopenAndLeavesTheStreamAsItWas) {
+  run([&] {
+    FILE* stream = std::fopen(capsule(), "r");
+    const std::string link = fmt::format("/dev/fd/{}", ::fileno(stream));
     EXPECT_EQ(std::freopen(capsule(), "r", stdin), nullptr);
+    EXPECT_EQ(std::freopen(link.c_str(), "r", stdin), nullptr);
+    EXPECT_EQ(std::freopen("/dev/null", "r", stream), nullptr);
+    EXPECT_EQ(std::freopen(nullptr, "rb", stream), stream);
+    EXPECT_EQ(std::fgetc(stream), std::to_integer<int>(expected()[0]));
+    EXPECT_EQ(std::fclose(stream), 0);
+  });
+}
+
+TEST_F(StandIn, HasNoBytesForAReaderThatGoesPastMemx) {
+  run([&] {
+    const rlimit no_files{0, 0};
+    ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &no_files), 0);
+    const std::string link = fmt::format("/proc/self/fd/{}", ::open(capsule(), O_RDONLY));
+    const auto open_directly = [&] { return ::syscall(SYS_openat, 0, link.c_str(), O_RDONLY); };
+    // Only root gets a descriptor.
+    char byte = 0;
+    EXPECT_LE(::syscall(SYS_read, open_directly(), &byte, 1), 0);
+    if (::geteuid() == 0 && ::setuid(65534) == 0) ::prctl(PR_SET_DUMPABLE, 1);
+    EXPECT_EQ(error_of(open_directly()), EACCES);
+    EXPECT_TRUE(same(read_file(link), expected()));
+  });
+}
+
+TEST_F(StandIn, IsRefusedToAChildOfVforkAndStillServesItsParent) {
+  run([&] {
+    // NOLINTBEGIN(clang-analyzer-*,bugprone-unsafe-functions): what the program under test does.
+    const pid_t child = ::vfork();
+    if (child == 0) ::_exit(error_of(::open(capsule(), O_RDONLY)));
+    // NOLINTEND(clang-analyzer-*,bugprone-unsafe-functions)
+    EXPECT_EQ(outcome_of(child), ENOTSUP);
+    EXPECT_TRUE(same(read_file(capsule()), expected()));
   });
 }
 
@@ -229,7 +268,9 @@ TEST_F(StandIn, ServesForWeightsThatAreAbsentBesideIt) {
 TEST_F(StandIn, IsNotForFilesThatOnlyHaveTheSuffix) {
   fs::create_directory(dir / "folder.memx");
   write_file(dir / "folder.memx/text.memx", "just text");
+  write_file(dir / "empty.memx", "");
   run([&] {
+    EXPECT_TRUE(read_file(dir / "empty.memx").empty());
     EXPECT_EQ(read_file(dir / "folder.memx/text.memx").size(), 9U);
     EXPECT_EQ(error_of(::open((dir / "folder.memx/text.memx/x").c_str(), O_RDONLY)), ENOTDIR);
   });
@@ -243,6 +284,7 @@ TEST_F(StandIn, ThatIsDamagedGivesAnErrorOrSigbusAndNoWrongByte) {
   write_file(dir / "damaged.memx", bytes);
   run([&] {
     EXPECT_EQ(error_of(::open((dir / "cut.memx").c_str(), O_RDONLY)), EIO);
+    EXPECT_EQ(fs::file_size(dir / "cut.memx"), bytes.size() / 2);
     const int fd = ::open((dir / "damaged.memx").c_str(), O_RDONLY);
     std::vector<std::byte> out(expected().size());
     EXPECT_EQ(error_of(::read(fd, out.data(), out.size())), EIO);

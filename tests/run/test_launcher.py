@@ -1,5 +1,6 @@
 """The command memx-run, on small programs."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -8,6 +9,7 @@ import random
 import select
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -101,6 +103,41 @@ def test_a_capsule_of_another_name_stands_in_if_it_is_an_argument(model, capsule
     assert run("memx-run", "sha256sum", other).stdout.split()[0] == digest(model)
 
 
+def test_a_capsule_stands_in_behind_a_link_that_the_program_resolves(model, capsule):
+    os.link(capsule, capsule.with_name("0a1b2c"))
+    link = capsule.with_name("link.memx")
+    link.symlink_to("0a1b2c")
+    result = run("memx-run", "sh", "-c", 'sha256sum <"$(realpath "$0")"', link)
+    assert result.stdout.split()[0] == digest(model)
+
+
+def test_a_program_can_reopen_its_standard_input_when_that_is_a_capsule(capsule, tmp_path):
+    (tmp_path / "lines").write_text("a\na\nb\n")
+    result = run("memx-run", "sh", "-c", 'uniq lines <"$0"', capsule, cwd=tmp_path)
+    assert result.stdout == "a\nb\n"
+
+
+def test_a_path_too_long_to_be_inherited_is_named_and_otherwise_works(model, capsule):
+    far = capsule.with_name("x" * 240 + ".memx")
+    os.link(capsule, far)
+    assert run("memx-run", "sha256sum", far).stdout.split()[0] == digest(model)
+    said = run("memx-run", "sh", "-c", 'sha256sum <"$0"', far, status=1).stderr
+    assert "too long for its descriptor to be inherited" in said
+
+
+def test_only_an_option_for_a_model_is_led_into_a_capsule_of_several_files(disk):
+    folder = disk / "several"
+    folder.mkdir()
+    name = b"w"
+    tensor = struct.pack("<Q1sIQIQ", len(name), name, 1, 8, 0, 0)
+    header = b"GGUF" + struct.pack("<IQQ", 3, 1, 0) + tensor
+    (folder / "model.gguf").write_bytes(header.ljust(64, b"\0") + bytes(32))
+    (folder / "README.md").write_text("text")
+    several = pack(folder, disk / "several.memx")
+    words = run("memx-run", "echo", several, "-m", several, f"--model={several}").stdout.split()
+    assert words == [str(several), "-m", f"{several}/model.gguf", f"--model={several}/model.gguf"]
+
+
 def test_a_program_that_uses_memx_gets_the_capsule_itself(capsule):
     run("memx-run", "memx-capsule", "verify", capsule)
 
@@ -174,6 +211,29 @@ def test_the_command_has_the_terminal_and_one_interrupt_from_it(options):
     os.write(ours, b"\x03")
     assert b"again None" in read_line()
     assert process.wait(60) == 0
+
+
+def test_the_terminal_reaches_a_command_that_has_left_the_process_group():
+    program = "import os, time; os.setpgid(0, 0); print('ready', flush=True); time.sleep(600)"
+    ours, theirs = pty.openpty()
+    process = start("setsid", "--ctty", "memx-run", "--report", *PYTHON, program, stdin=theirs)
+    assert process.stdout.readline() == "ready\n"
+    os.write(ours, b"\x03")
+    assert process.wait(60) == -signal.SIGINT
+
+
+def test_the_job_stops_when_the_command_stops_itself_on_request():
+    program = (
+        "import os, signal, time;"
+        "signal.signal(signal.SIGTSTP, lambda *_: os.kill(os.getpid(), signal.SIGSTOP));"
+        "print(flush=True); time.sleep(600)"
+    )
+    process = start("memx-run", "--report", *PYTHON, program, process_group=0)
+    process.stdout.readline()
+    process.send_signal(signal.SIGTSTP)
+    wait_until(lambda: state_of(process.pid) == "T")
+    process.kill()
+    process.communicate(timeout=30)
 
 
 def test_memx_top_sees_the_command_and_a_killed_one_is_reported(model):
@@ -252,6 +312,11 @@ def test_a_static_or_go_program_is_named_as_such_and_still_runs(tmp_path):
     assert "outside the budget" not in run("memx-run", plain, status=7).stderr
 
 
+def test_a_program_with_address_sanitizer_starts(tmp_path):
+    program = compile_program(tmp_path / "sanitized", "-fsanitize=address")
+    run("memx-run", program, status=7, ASAN_OPTIONS="detect_leaks=0")
+
+
 def test_a_setuid_program_is_named_as_such(disk):
     program = compile_program(disk / "setuid")
     try:
@@ -277,6 +342,35 @@ def test_a_model_that_is_open_for_writing_is_left_to_the_kernel_and_changed(mode
     edit = "import mmap, sys; f = open(sys.argv[1], 'r+b'); mmap.mmap(f.fileno(), 0)[-2:] = b'ok'"
     assert "opened it for writing" in run("memx-run", *PYTHON, edit, copy).stderr
     assert copy.read_bytes() == model.read_bytes()[:-2] + b"ok"
+
+
+def test_a_model_that_has_a_writer_is_left_to_the_kernel_and_shows_the_writes(model, disk):
+    program = """
+import mmap, os, sys
+writer = os.open(sys.argv[1], os.O_WRONLY)
+mapped = mmap.mmap(os.open(sys.argv[1], os.O_RDONLY), 0, prot=mmap.PROT_READ)
+before = mapped[-2:]
+os.pwrite(writer, b"ok", len(mapped) - 2)
+print(mapped[-2:].decode())
+"""
+    result = run("memx-run", *PYTHON, program, shutil.copy(model, disk / "written"))
+    assert result.stdout == "ok\n" and "opened it for writing" in result.stderr
+
+
+def test_mapping_a_model_keeps_the_programs_lock_on_it(model):
+    program = """
+import fcntl, mmap, sys
+file = open(sys.argv[1], "rb")
+fcntl.lockf(file, fcntl.LOCK_SH)
+mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+print(flush=True)
+input()
+"""
+    process = start("memx-run", *PYTHON, program, model)
+    process.stdout.readline()
+    with model.open("r+b") as file, pytest.raises(BlockingIOError):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    assert "record lock" in process.communicate("\n", 60)[1]
 
 
 def test_it_works_from_a_folder_with_spaces_and_beside_another_preload(model, tmp_path):

@@ -75,6 +75,8 @@ Status preload_library() {
   const bool has_spaces = path.find(' ') != path.npos;
   if (has_spaces) append_to_list("LD_LIBRARY_PATH", library.parent_path());
   append_to_list("LD_PRELOAD", has_spaces ? kPreload : path);
+  // A program built with AddressSanitizer would refuse to start behind a preloaded library.
+  append_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
   return {};
 }
 

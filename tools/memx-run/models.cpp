@@ -42,8 +42,14 @@ std::string first_gguf_part(const Capsule& capsule) {
   return first;
 }
 
+/// As llama.cpp's -m, --model, -md, --model-draft and --mmproj. To `rm` or `cp`, a capsule is
+/// whole.
+bool is_option_for_model(std::string_view word) {
+  return word.starts_with("-m") || word.starts_with("--m");
+}
+
 /// `word` is a path from `start` on, if it is one at all. Returns the size of its model.
-Result<uint64_t> examine(std::string& word, size_t start) {
+Result<uint64_t> examine(std::string& word, size_t start, bool is_for_llama_cpp) {
   const std::string path = word.substr(start);
   // Opening a device or a pipe may have effects, and so may reading /proc, whose files look empty.
   std::error_code error;
@@ -56,11 +62,14 @@ Result<uint64_t> examine(std::string& word, size_t start) {
   }
   if (kind != Kind::kCapsule) return 0U;
 
-  if (!path.ends_with(run::kCapsuleSuffix)) MEMX_TRY(add_named(path));
+  // A program may resolve links first, and a hub's cache keeps files under their hashes.
+  for (const std::string& name : {path, fs::canonical(path, error).string()}) {
+    if (!name.empty() && !name.ends_with(run::kCapsuleSuffix)) MEMX_TRY(add_named(name));
+  }
   const auto capsule = Capsule::open(path);
   // The command meets a damaged one itself, if it opens it at all.
   if (!capsule.ok()) return 0U;
-  if (const std::string part = first_gguf_part(**capsule); !part.empty()) {
+  if (const std::string part = first_gguf_part(**capsule); is_for_llama_cpp && !part.empty()) {
     word += '/' + part;
     log(LogLevel::kWarning, fmt::format("{} has several files, so the command gets {}",
                                         printable(path), printable(word.substr(start))));
@@ -79,14 +88,17 @@ Result<uint64_t> announce_models(const std::vector<std::string>& named,
     MEMX_TRY(add_named(path));
     total += file->stamp.size;
   }
-  for (std::string& word : std::span(command).subspan(1)) {
-    MEMX_ASSIGN(const uint64_t size, examine(word, word.starts_with('-') ? word.find('=') + 1 : 0));
+  for (size_t index = 1; index < command.size(); ++index) {
+    std::string& word = command[index];
+    const size_t start = word.starts_with('-') ? word.find('=') + 1 : 0;
+    const bool follows_option = is_option_for_model(start > 0 ? word : command[index - 1]);
+    MEMX_ASSIGN(const uint64_t size, examine(word, start, follows_option));
     total += size;
   }
   constexpr const char* kLlamaModel = "LLAMA_ARG_MODEL";
   if (const char* value = std::getenv(kLlamaModel)) {
     std::string model = value;
-    MEMX_ASSIGN(const uint64_t size, examine(model, 0));
+    MEMX_ASSIGN(const uint64_t size, examine(model, 0, true));
     set_variable(kLlamaModel, model);
     total += size;
   }

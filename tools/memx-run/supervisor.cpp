@@ -19,6 +19,7 @@ bool is_for_child(const siginfo_t& signal, pid_t child) {
   // Sent by a process. The child's own were meant for its parent or for the whole group.
   if (signal.si_code <= SI_USER) return signal.si_pid != child;
   if (signal.si_signo == SIGCHLD) return false;
+  if (::getpgid(child) != ::getpgrp()) return true;
   // An alarm that was set before exec, and a hang-up, which only a session's leader gets. The
   // terminal's other signals go to the whole group, and so have reached the child.
   const bool leads = ::getsid(0) == ::getpid();
@@ -69,10 +70,12 @@ Result<Ending> supervise(const std::vector<std::string>& command) {
     become(command);
   }
 
+  bool was_asked_to_stop = false;
   for (;;) {
     siginfo_t signal{};
     if (::sigwaitinfo(&all, &signal) < 0) continue;
     if (is_for_child(signal, child)) ::kill(child, signal.si_signo);
+    was_asked_to_stop |= signal.si_signo == SIGTSTP;
     int status = 0;
     rusage usage{};
     if (::wait4(child, &status, WNOHANG | WUNTRACED, &usage) != child) continue;
@@ -81,8 +84,9 @@ Result<Ending> supervise(const std::vector<std::string>& command) {
                     std::chrono::steady_clock::now() - start};
     }
     // The shell watches this process to learn that its job has stopped. Whoever sends SIGSTOP to
-    // the child alone will continue it alone.
-    if (WSTOPSIG(status) != SIGSTOP) take_default_action(WSTOPSIG(status));
+    // the child alone will continue it alone, but a child may also answer ^Z with that signal.
+    if (WSTOPSIG(status) != SIGSTOP || was_asked_to_stop) take_default_action(WSTOPSIG(status));
+    was_asked_to_stop = false;
   }
 }
 
