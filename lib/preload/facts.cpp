@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "lib/preload/models.h"
 #include "lib/preload/places.h"
 
 namespace memx::preload {
@@ -113,6 +114,7 @@ int run_statx(int folder, const char* path, int flags, unsigned mask, struct sta
 int run_faccessat(int folder, const char* path, int mode, int flags) {
   const int result = libc().faccessat(folder, path, mode, flags);
   if (result == 0) return 0;
+  if (errno == EACCES && mode == R_OK && leads_to_stand_in(folder, path)) return 0;
   struct stat facts{};
   const int error = ask_about(folder, path, errno, &Services::describe, &facts);
   if (error != 0) return answer(result, error);
@@ -121,6 +123,9 @@ int run_faccessat(int folder, const char* path, int mode, int flags) {
 }
 
 int run_access(const char* path, int mode) { return run_faccessat(AT_FDCWD, path, mode, 0); }
+int run_eaccess(const char* path, int mode) {
+  return run_faccessat(AT_FDCWD, path, mode, AT_EACCESS);
+}
 
 char* run_realpath(const char* path, char* out) {
   // Before glibc 2.36, dlsym() finds the old version of realpath(), which takes no null.
@@ -145,6 +150,8 @@ MEMX_STANDS_FOR(run_lstat, lstat64);
 MEMX_STANDS_FOR(run_statx, statx);
 MEMX_STANDS_FOR(run_faccessat, faccessat);
 MEMX_STANDS_FOR(run_access, access);
+MEMX_STANDS_FOR(run_eaccess, eaccess);
+MEMX_STANDS_FOR(run_eaccess, euidaccess);
 MEMX_STANDS_FOR(run_realpath, realpath);
 // NOLINTBEGIN(bugprone-reserved-identifier): the C library's names.
 MEMX_STANDS_FOR(run_old_fstatat, __fxstatat);

@@ -11,27 +11,42 @@
 namespace memx::preload {
 namespace {
 
-constinit std::atomic<const char*> kept_names = nullptr;
+/// The paths in a variable of the environment.
+class Names {
+ public:
+  constexpr explicit Names(const char* variable) : variable_(variable) {}
 
-// Programs that set their title write over the environment.
-[[gnu::constructor]] void keep_names() {
-  const char* names = std::getenv(run::kNamedFilesVariable);
-  kept_names = names != nullptr ? ::strdup(names) : "";
-}
-
-template <class Test>
-bool any_named(const Test& test) {
-  const char* next = kept_names;
-  if (next == nullptr) next = std::getenv(run::kNamedFilesVariable);
-  while (const char* end = next != nullptr ? std::strchr(next, '\n') : nullptr) {
-    if (test(std::string_view(next, end))) return true;
-    next = end + 1;
+  /// Programs that set their title write over the environment.
+  void keep() {
+    const char* names = std::getenv(variable_);
+    kept_ = names != nullptr ? ::strdup(names) : "";
   }
-  return false;
+
+  template <class Test>
+  bool any(const Test& test) const {
+    const char* next = kept_;
+    if (next == nullptr) next = std::getenv(variable_);
+    while (const char* end = next != nullptr ? std::strchr(next, '\n') : nullptr) {
+      if (test(std::string_view(next, end))) return true;
+      next = end + 1;
+    }
+    return false;
+  }
+
+ private:
+  const char* variable_;
+  std::atomic<const char*> kept_ = nullptr;
+};
+
+constinit Names named_files(run::kNamedFilesVariable), named_capsules(run::kNamedCapsulesVariable);
+
+[[gnu::constructor]] void keep_names() {
+  named_files.keep();
+  named_capsules.keep();
 }
 
 bool is_named(const struct stat& facts) {
-  return any_named([&](std::string_view named) {
+  return named_files.any([&](std::string_view named) {
     std::array<char, PATH_MAX> path{};
     std::memcpy(path.data(), named.data(), std::min(named.size(), path.size() - 1));
     struct stat other{};
@@ -77,9 +92,16 @@ bool is_stand_in(int fd) {
   return libc().fstat(fd, &facts) == 0 && run::is_stand_in(facts);
 }
 
+bool leads_to_stand_in(int folder, const char* path) {
+  const KeepErrno keep_errno;
+  struct stat facts{};
+  return libc().fstatat(folder, path, &facts, 0) == 0 && run::is_stand_in(facts);
+}
+
 bool is_name_of_capsule(std::string_view path) {
-  return path.ends_with(run::kCapsuleSuffix) ||
-         any_named([&](std::string_view named) { return last_part(named) == last_part(path); });
+  return path.ends_with(run::kCapsuleSuffix) || named_capsules.any([&](std::string_view named) {
+    return last_part(named) == last_part(path);
+  });
 }
 
 }  // namespace memx::preload

@@ -20,6 +20,8 @@ enum class FileKind {
 FileKind kind_of(int fd, struct stat& facts);
 /// Keeps errno.
 bool is_stand_in(int fd);
+/// As /dev/stdin may. Keeps errno.
+bool leads_to_stand_in(int folder, const char* path);
 
 /// Whether the last part of a path may be a capsule. Names decide, because to look into each file
 /// that a program examines would end that program's locks on it.

@@ -11,15 +11,6 @@
 namespace memx::preload {
 namespace {
 
-/// A link in /proc or /dev leads to what a descriptor has open. Keeps errno.
-bool is_link_to_stand_in(int folder, const char* path) {
-  const KeepErrno keep_errno;
-  const std::string_view text = path != nullptr ? path : "";
-  struct stat facts{};
-  return (text.starts_with("/proc/") || text.starts_with("/dev/")) &&
-         libc().fstatat(folder, path, &facts, 0) == 0 && run::is_stand_in(facts);
-}
-
 int reopen(int folder, const char* link, int& stand_in) {
   const int found = libc().openat(folder, link, O_PATH | O_CLOEXEC);
   if (found < 0) return errno;
@@ -30,7 +21,9 @@ int reopen(int folder, const char* link, int& stand_in) {
 
 /// `opened` is what the C library has made of the path. Gives 0 or an errno, or kNotOurs.
 int find_stand_in(int folder, const char* path, int opened, int& stand_in) {
-  if ((opened >= 0 || errno == EACCES) && is_link_to_stand_in(folder, path)) {
+  // Only root can open a stand-in again.
+  if (opened >= 0 && is_stand_in(opened)) return ask(&Services::reopen, opened, &stand_in);
+  if (opened < 0 && errno == EACCES && leads_to_stand_in(folder, path)) {
     return reopen(folder, path, stand_in);
   }
   return ask_about(folder, path, opened >= 0 ? 0 : errno, &Services::open, &stand_in);
@@ -160,7 +153,7 @@ FILE* run_freopen(const char* path, const char* mode, FILE* stream) {
     return only_reads(mode) ? stream : refuse_freopen("a stream");
   }
   struct stat facts{};
-  if (only_reads(mode) && (is_link_to_stand_in(AT_FDCWD, path) ||
+  if (only_reads(mode) && (leads_to_stand_in(AT_FDCWD, path) ||
                            ask_about(AT_FDCWD, path, 0, &Services::describe, &facts) != kNotOurs)) {
     return refuse_freopen(path);
   }

@@ -1,6 +1,7 @@
 // The kernel refuses to read a stand-in, so only a call that has failed needs a second look.
 #include <algorithm>
 #include <climits>
+#include <cstdarg>
 #include <span>
 
 #include "lib/preload/copies.h"
@@ -130,6 +131,21 @@ off_t run_lseek(int fd, off_t offset, int origin) {
   return libc().lseek(fd, origin == SEEK_DATA ? offset : facts.st_size, SEEK_SET);
 }
 
+// C++ streams ask in this way how much is left.
+int run_ioctl(int fd, unsigned long request, ...) {
+  va_list rest;
+  va_start(rest, request);
+  void* const argument = va_arg(rest, void*);
+  va_end(rest);
+  const int result = libc().ioctl(fd, request, argument);
+  if (result != 0 || request != FIONREAD || !is_stand_in(fd)) return result;
+  struct stat facts{};
+  if (::fstat(fd, &facts) != 0) return -1;
+  const off_t left = facts.st_size - libc().lseek(fd, 0, SEEK_CUR);
+  *static_cast<int*>(argument) = static_cast<int>(std::clamp<off_t>(left, 0, INT_MAX));
+  return 0;
+}
+
 ssize_t run_sendfile(int target, int source, off_t* offset, size_t size) {
   return or_unsupported(libc().sendfile(target, source, offset, size), source, EINVAL);
 }
@@ -158,6 +174,7 @@ MEMX_STANDS_FOR(run_preadv2, preadv64v2);
 MEMX_STANDS_FOR(run_fread, fread);
 MEMX_STANDS_FOR(run_lseek, lseek);
 MEMX_STANDS_FOR(run_lseek, lseek64);
+MEMX_STANDS_FOR(run_ioctl, ioctl);
 MEMX_STANDS_FOR(run_sendfile, sendfile);
 MEMX_STANDS_FOR(run_sendfile, sendfile64);
 MEMX_STANDS_FOR(run_splice, splice);

@@ -46,7 +46,7 @@ int ask(Service Services::* service, const Arguments&... arguments) {
   if (InsideMemx::now()) return kNotOurs;
   const InsideMemx inside;
   if (may_share_parents_memory()) {
-    warn({"a capsule cannot stand in between vfork() and exec(); open it before"});
+    warn({"a capsule cannot stand in in a child of vfork(), _Fork() or clone() before its exec()"});
     return ENOTSUP;
   }
   const Services* services = load_services();

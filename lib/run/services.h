@@ -12,7 +12,8 @@ namespace memx::run {
 
 /// The files that the user has named, as absolute paths with a newline after each.
 inline constexpr const char* kNamedFilesVariable = "MEMX_RUN_MODELS";
-/// With any other name, a capsule stands in only if the user has named it.
+/// Likewise the capsules among the arguments that lack the suffix. No others stand in.
+inline constexpr const char* kNamedCapsulesVariable = "MEMX_RUN_CAPSULES";
 inline constexpr std::string_view kCapsuleSuffix = ".memx";
 
 /// A *stand-in* is a descriptor of a file that lies in a capsule. The kernel sees a file in memory

@@ -42,6 +42,19 @@ def _config_folder(config: StrPath, options: dict[str, Any]) -> Path:
     return folder
 
 
+def _fetch_weights(name: str, subfolder: str, options: dict[str, Any]) -> Path:
+    """A repository's folder, with its settings and the first kind of weights that it has."""
+    kinds = ["model*.safetensors*", "pytorch_model*.bin*", "adapter_*"]
+    if options.get("use_safetensors") is False:
+        del kinds[0]
+    for kind in [options["gguf_file"]] if options.get("gguf_file") else kinds:
+        patterns = [os.path.join(subfolder, each) for each in (kind, *stand_in.SETTINGS)]
+        path = hub.fetch(name, patterns, **_hub_options(options))
+        if any((path / subfolder).glob(kind)):
+            break
+    return path
+
+
 def _stand_in_for(name: str, writable: bool, options: dict[str, Any]) -> StandIn | None:
     """None if transformers can load `name` as it is. Moves a config that is a path into it."""
     path, subfolder, config = Path(name), options.get("subfolder", ""), options.get("config")
@@ -60,8 +73,7 @@ def _stand_in_for(name: str, writable: bool, options: dict[str, Any]) -> StandIn
     elif config_is_path or (config and is_local and not stand_in.is_described(path / subfolder)):
         # An Auto class passes over such a path, and generation needs a config in the folder.
         if not is_local:
-            weights = os.path.join(subfolder, "model*.safetensors*")
-            path = hub.fetch(name, [weights], **_hub_options(options))
+            path = _fetch_weights(name, subfolder, options)
         folder = StandIn(name)
         folder.link((path / subfolder).iterdir(), subfolder)
     else:
@@ -76,7 +88,7 @@ def _stand_in_for(name: str, writable: bool, options: dict[str, Any]) -> StandIn
                 f"{path / subfolder}: has no {CONFIG}. Put the model's beside its weights, build "
                 "the capsule from the whole folder, or pass config= with its folder or hub name",
             )
-        config.save_pretrained(folder.path / subfolder)
+        config.to_json_file(folder.folder(subfolder) / CONFIG)
     return folder
 
 

@@ -225,6 +225,36 @@ def test_a_config_from_elsewhere_brings_its_generation_settings_and_takes_option
         assert (model.name_or_path, model.generation_config.max_length) == (str(source), 77)
 
 
+def test_a_subfolder_outside_the_model_is_refused_and_left_as_it_was(tmp_path):
+    for name in ("part", "other"):
+        small_model().save_pretrained(tmp_path / name)
+    before = {file: file.read_bytes() for file in tmp_path.glob("*/*")}
+    for subfolder in (tmp_path / "part", "../" * 20 + str(tmp_path / "part")):
+        with pytest.raises(memx.Error, match="leads out of the model's folder"):
+            memx.from_pretrained(tmp_path, subfolder=subfolder, config=tmp_path / "other")
+    assert {file: file.read_bytes() for file in tmp_path.glob("*/*")} == before
+
+
+def test_a_hub_model_with_a_config_from_elsewhere_gets_the_weights_that_it_has(
+    tmp_path, monkeypatch
+):
+    original, remote, cache = small_model(), tmp_path / "remote", tmp_path / "cache"
+    original.config.save_pretrained(tmp_path / "config")
+    transformers.GenerationConfig(max_length=77).save_pretrained(remote)
+    torch.save(original.state_dict(), remote / "pytorch_model.bin")
+    cache.mkdir()
+
+    def download(_, allow_patterns):
+        for file in (file for pattern in allow_patterns for file in remote.glob(pattern)):
+            shutil.copy(file, cache)
+        return cache
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    model = memx.from_pretrained("org/name", config=tmp_path / "config")
+    assert torch.equal(logits_of(model), logits_of(original))
+    assert model.generation_config.max_length == 77
+
+
 def test_weights_that_have_no_config_with_them(tmp_path):
     original, folder = small_model(), tmp_path / "model"
     original.save_pretrained(folder)

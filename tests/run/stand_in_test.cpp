@@ -103,6 +103,10 @@ TEST_F(StandIn, ServesStreamsAndTheirDescriptors) {
     std::vector<char> bytes(expected().size());
     EXPECT_TRUE(std::ifstream(capsule(), std::ios::binary).read(bytes.data(), std::ssize(bytes)));
     EXPECT_TRUE(same(as_bytes(std::span(bytes)), expected()));
+    std::ifstream whole(capsule(), std::ios::binary);
+    std::streamsize total = 0;
+    while (const std::streamsize count = whole.readsome(bytes.data(), kMiB)) total += count;
+    EXPECT_EQ(total, std::ssize(expected()));
 
     FILE* stream = ::fdopen(::open(capsule(), O_RDONLY), "r");
     EXPECT_EQ(std::fgetc(stream), std::to_integer<int>(expected()[0]));
@@ -138,6 +142,7 @@ TEST_F(StandIn, HasNoBytesForAReaderThatGoesPastMemx) {
     if (::geteuid() == 0 && ::setuid(65534) == 0) ::prctl(PR_SET_DUMPABLE, 1);
     EXPECT_EQ(error_of(open_directly()), EACCES);
     EXPECT_TRUE(same(read_file(link), expected()));
+    EXPECT_EQ(::eaccess(link.c_str(), R_OK), 0);
   });
 }
 

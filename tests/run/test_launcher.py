@@ -87,6 +87,7 @@ def test_another_kind_of_file_is_managed_only_if_it_is_named(disk):
         "sha256sum <$0",
         "cat $0 | sha256sum",
         "cat /dev/stdin <$0 | sha256sum",
+        "cd /dev; sha256sum stdin <$0",
         "cp $0 copy && sha256sum <copy && rm -f copy",
         "exec 5<$0; head -c 9 <&5 >front; cat front - <&5 | sha256sum",
     ],
@@ -359,14 +360,15 @@ print(mapped[-2:].decode())
 
 def test_mapping_a_model_keeps_the_programs_lock_on_it(model):
     program = """
-import fcntl, mmap, sys
+import fcntl, mmap, os, sys
 file = open(sys.argv[1], "rb")
 fcntl.lockf(file, fcntl.LOCK_SH)
 mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+os.stat(sys.argv[1])
 print(flush=True)
 input()
 """
-    process = start("memx-run", *PYTHON, program, model)
+    process = start("memx-run", "--model", model, *PYTHON, program, model)
     process.stdout.readline()
     with model.open("r+b") as file, pytest.raises(BlockingIOError):
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -17,16 +17,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Status add_named(const std::string& path) {
+Status add_to_list(const char* variable, const std::string& path) {
   std::error_code error;
   const std::string absolute = fs::absolute(path, error);
   if (error) return system_failure(error.value(), "cannot find").in(path);
   if (absolute.find('\n') != absolute.npos) {
     return fail(EINVAL, "{}: has a newline in its path; name a link to it", printable(absolute));
   }
-  const char* earlier = std::getenv(run::kNamedFilesVariable);
-  set_variable(run::kNamedFilesVariable,
-               fmt::format("{}{}\n", earlier != nullptr ? earlier : "", absolute));
+  const char* earlier = std::getenv(variable);
+  set_variable(variable, fmt::format("{}{}\n", earlier != nullptr ? earlier : "", absolute));
+  return {};
+}
+
+// A program may resolve links first, and a hub's cache keeps files under their hashes.
+Status announce_capsule(const std::string& path) {
+  std::error_code unknown;
+  for (const std::string& name : {path, fs::canonical(path, unknown).string()}) {
+    if (name.empty() || name.ends_with(run::kCapsuleSuffix)) continue;
+    MEMX_TRY(add_to_list(run::kNamedCapsulesVariable, name));
+  }
   return {};
 }
 
@@ -62,10 +71,7 @@ Result<uint64_t> examine(std::string& word, size_t start, bool is_for_llama_cpp)
   }
   if (kind != Kind::kCapsule) return 0U;
 
-  // A program may resolve links first, and a hub's cache keeps files under their hashes.
-  for (const std::string& name : {path, fs::canonical(path, error).string()}) {
-    if (!name.empty() && !name.ends_with(run::kCapsuleSuffix)) MEMX_TRY(add_named(name));
-  }
+  MEMX_TRY(announce_capsule(path));
   const auto capsule = Capsule::open(path);
   // The command meets a damaged one itself, if it opens it at all.
   if (!capsule.ok()) return 0U;
@@ -85,7 +91,8 @@ Result<uint64_t> announce_models(const std::vector<std::string>& named,
   for (const std::string& path : named) {
     const Result<FoundFile> file = FoundFile::open(path);
     MEMX_TRY(file.status().in("--model"));
-    MEMX_TRY(add_named(path));
+    MEMX_TRY(file->kind == Kind::kCapsule ? announce_capsule(path)
+                                          : add_to_list(run::kNamedFilesVariable, path));
     total += file->stamp.size;
   }
   for (size_t index = 1; index < command.size(); ++index) {

@@ -62,7 +62,10 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
 
   Status decode_page(size_t page, PageOut out, Decoder::Stores stores) {
     Workbench& bench = Workbench::of_this_thread();
-    MEMX_ASSIGN(EncodedPage encoded, read_->page(page, bench.scratch));
+    EncodedPage encoded{Codec::kRaw, out};
+    if (!in_place_) {
+      MEMX_ASSIGN(encoded, read_->page(page, bench.scratch));
+    }
     // A stamp reads the page back, which is quick only from the cache.
     if (to_stamp_.has(page)) stores = Decoder::Stores::kCached;
     if (!in_place_) MEMX_TRY(bench.decoder.decode(encoded, out, stores).in(frame_.region.name()));

@@ -42,11 +42,23 @@ class StandIn:
         self.path = Path(parent, Path(model).absolute().stem or "model")
         self.path.mkdir()
 
+    def folder(self, subfolder: str) -> Path:
+        """Makes it. Files are replaced there, so it must never be one of the user's."""
+        folder = self.path / subfolder
+        if not folder.resolve().is_relative_to(self.path.resolve()):
+            raise Error(
+                errno.EINVAL,
+                f"subfolder={os.fspath(subfolder)!r} leads out of the model's folder; "
+                "give that folder as the model instead",
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
     def link(self, files: Iterable[Path], subfolder: str) -> None:
         """In place of any that have these names."""
+        folder = self.folder(subfolder)
         for file in files:
-            path = self.path / subfolder / file.name
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path = folder / file.name
             path.unlink(missing_ok=True)
             path.symlink_to(file.absolute())
 
@@ -56,7 +68,7 @@ class Unpacked(StandIn):
 
     def __init__(self, checkpoint: Checkpoint, subfolder: str = "") -> None:
         super().__init__(checkpoint.path)
-        self._inside = self.path / subfolder
+        self._inside = self.folder(subfolder)
         self.checkpoint = checkpoint
         self.placeholders: dict[Path, File] = {}
         for file in checkpoint.files:
