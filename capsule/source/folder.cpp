@@ -95,6 +95,22 @@ FolderFile look_at(const std::string& location, std::string path, fs::file_type 
   return file;
 }
 
+// Builds no tree, whose destructor would allocate and so end a process that is out of memory.
+std::string string_in(const std::string& object, std::string_view key) {
+  using Json = nlohmann::json;
+  std::string found;
+  bool is_next = false;
+  const auto look = [&](int depth, Json::parse_event_t event, const Json& item) {
+    if (depth == 1 && item.is_string()) {
+      const auto& text = item.get_ref<const std::string&>();
+      if (event == Json::parse_event_t::value && is_next) found = text;
+      is_next = event == Json::parse_event_t::key && text == key;
+    }
+    return depth == 0 && event != Json::parse_event_t::array_start;
+  };
+  return Json::parse(object, look, false).is_object() ? found : "";
+}
+
 // Null unless config.json names one of this level's files. Whoever reads a broken one says so.
 const FolderFile* named_by_config(const FolderListing& listing) {
   constexpr uint64_t kLargestConfig = 16 * kMiB;
@@ -102,10 +118,8 @@ const FolderFile* named_by_config(const FolderListing& listing) {
   if (file == nullptr || !file->problem.ok() || file->stamp.size > kLargestConfig) return nullptr;
   const Result<std::string> text = text::read(listing.root + file->path);
   if (!text.ok()) return nullptr;
-  const auto config = nlohmann::json::parse(*text, nullptr, false);
-  const auto name = config.find("transformers_weights");
-  if (name == config.end() || !name->is_string()) return nullptr;
-  return listing.find(text::lower_case(name->get<std::string>()));
+  const std::string name = string_in(*text, "transformers_weights");
+  return name.empty() ? nullptr : listing.find(text::lower_case(name));
 }
 
 }  // namespace

@@ -73,7 +73,9 @@ class Diffusers:
 
         unet = diffusers.UNet2DModel(
             sample_size=8,
-            block_out_channels=(320, 320) if is_large else (32, 32),
+            # Deep and narrow: a convolution copies its weight, and malloc keeps a few such copies.
+            block_out_channels=(192, 192) if is_large else (32, 32),
+            layers_per_block=5 if is_large else 2,
             down_block_types=("DownBlock2D", "AttnDownBlock2D"),
             up_block_types=("AttnUpBlock2D", "UpBlock2D"),
         )

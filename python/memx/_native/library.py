@@ -14,7 +14,7 @@ Report = TypeVar("Report")
 StrPath = str | os.PathLike[str]
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-PATH = Path(os.environ.get("MEMX_LIBRARY") or Path(__file__).with_name("libmemx_runtime.so.0"))
+PATH = Path(os.environ.get("MEMX_LIBRARY") or Path(__file__).parents[1] / "libmemx_runtime.so.0")
 
 
 class Error(OSError):
