@@ -9,6 +9,9 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
+#include <latch>
+#include <memory>
 #include <system_error>
 
 namespace memx::sys {
@@ -28,7 +31,15 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
   std::thread thread;
   int error = 0;
   try {
-    thread = std::thread([run = std::move(body)] {
+    // Once the addresses are used up, glibc cannot give a thread an arena, and maps a page for each
+    // of its allocations. So under `ulimit -v` a thread has its arena before the program goes on.
+    const auto has_arena = address_limit() ? std::make_shared<std::latch>(1) : nullptr;
+    thread = std::thread([run = std::move(body), has_arena] {
+      if (has_arena) {
+        void* volatile first = std::malloc(1);
+        std::free(first);
+        has_arena->count_down();
+      }
       // Only an exception that is caught somewhere unwinds, and so reaches this destructor.
       MustFinish::unless_out_of_memory([&] {
         const MustFinish must_finish;
@@ -36,6 +47,7 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
       });
     });
     pthread_setname_np(thread.native_handle(), name);
+    if (has_arena) has_arena->wait();
   } catch (const std::system_error& refusal) {
     error = refusal.code().value();
   } catch (const std::bad_alloc&) {
