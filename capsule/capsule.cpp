@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "capsule/provenance.h"
 #include "core/checksum.h"
 
 namespace memx {
@@ -60,6 +61,15 @@ Status Capsule::locate(PageRange pages, std::vector<Piece>& pieces) const {
     }
   }
   return {};
+}
+
+// Whatever happens to the file, a page that passes its checks is the one that this header means.
+bool Capsule::describe(Provenance& provenance) const {
+  const Result<sys::FileStamp> stamp = file_.stamp();
+  if (!stamp.ok()) return false;
+  provenance.add(*stamp);
+  provenance.add(header_.checksum);
+  return true;
 }
 
 const Attributes& Capsule::attributes(size_t tensor) const {

@@ -33,6 +33,7 @@ class Capsule final : public Image {
     index_.fetch(pages, fetch);
   }
   void limit_index(size_t bytes) const override { index_.set_capacity(bytes); }
+  bool describe(Provenance& provenance) const override;
 
   /// Of the tensor at that position in tensors().
   const Attributes& attributes(size_t tensor) const;

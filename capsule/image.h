@@ -11,6 +11,7 @@
 namespace memx {
 
 class IndexFetch;
+class Provenance;
 
 struct Tensor {
   std::string name;
@@ -54,6 +55,9 @@ class Image {
   /// For after reads of pieces, which began no earlier than `begun`: EIO if one without a checksum
   /// may be from another version of its file than those before. Passes over other files' reads.
   virtual Status check_reads(std::span<const Transfer>, Time /*begun*/) const { return {}; }
+
+  /// Adds its files, and whatever else decides its pages. False if they may yet change.
+  virtual bool describe(Provenance&) const { return false; }
 };
 
 /// Opens a capsule, or anything that Source::open() takes, for direct I/O.

@@ -15,6 +15,7 @@ capsule_sources = files(
   'packing.cpp',
   'page_reader.cpp',
   'printable.cpp',
+  'provenance.cpp',
   'stored_contents.cpp',
   'tensor.cpp',
   'verify.cpp',

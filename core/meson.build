@@ -10,6 +10,7 @@ core_sources = files(
 )
 subdir('sys')
 subdir('codec')
+subdir('commons')
 subdir('host')
 subdir('io')
 subdir('multiply')

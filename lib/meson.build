@@ -23,6 +23,8 @@ export_map = meson.current_source_dir() / 'exports.map'
 lib_link_args = [
   # The pager's threads and fork hooks outlive any dlclose.
   '-Wl,-z,nodelete',
+  # Processes share pages only if their libraries have the same hash.
+  '-Wl,--build-id',
   # The library's own calls must be bound before the guard redefines the C library's functions.
   '-Wl,-z,now',
   '-Wl,--version-script=' + export_map,

@@ -34,7 +34,9 @@ memx_counters_t counters_from(const memx::PagerStats& stats) {
           .read_ahead_frames = stats.read_ahead_frames,
           .read_ahead_hits = stats.read_ahead_hits,
           .overdrafts = stats.overdrafts,
-          .pinned_bytes = stats.pinned_bytes};
+          .pinned_bytes = stats.pinned_bytes,
+          .shared_bytes = stats.shared_bytes,
+          .proportional_bytes = stats.proportional_bytes};
 }
 
 memx_counters_t counters_before_start() {

@@ -47,6 +47,8 @@ void copy_stats(const PagerStats& stats, watch::Totals& totals) {
   totals.buffer_bytes = stats.buffer_bytes;
   totals.bookkeeping_bytes = stats.bookkeeping_bytes;
   totals.pinned_bytes = stats.pinned_bytes;
+  totals.shared_bytes = stats.shared_bytes;
+  totals.proportional_bytes = stats.proportional_bytes;
   totals.held_bytes = stats.held_bytes;
   totals.spilled_bytes = stats.pool.spilled_bytes;
   totals.multiplied_bytes = stats.multiplied_bytes;

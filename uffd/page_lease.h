@@ -28,7 +28,8 @@ class PageLease {
 
   /// A resident page comes as Codec::kRaw. One in the buffer is checked on each call: EIO if it is
   /// damaged. `scratch` is written, and then shown, only for a page whose tensors lie apart in a
-  /// plain file. Any other bytes are valid for as long as the lease.
+  /// plain file, or that comes from another process. Any other bytes are valid for as long as the
+  /// lease.
   Result<EncodedPage> page(uint64_t page, PageOut scratch) const;
 
  private:

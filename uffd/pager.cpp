@@ -171,6 +171,7 @@ PagerStats Pager::stats() const {
   stats.io_engine = parts.disk.engine().kind() == IoEngine::Kind::kUring ? "uring" : "pread";
   stats.disk_read_bytes = parts.disk.bytes_read();
   stats.disk_written_bytes = parts.spill.bytes_written();
+  const Commons::Usage commons = parts.sharer.usage();
 
   const Lock lock(parts.table.mutex());
   parts.allotment.divide();
@@ -184,6 +185,8 @@ PagerStats Pager::stats() const {
   stats.used_bytes = stats.resident_bytes + stats.pool_bytes + stats.buffer_bytes +
                      stats.bookkeeping_bytes + stats.pinned_bytes;
   stats.peak_used_bytes = std::max(budget.peak(), stats.used_bytes);
+  stats.shared_bytes = std::min(commons.shared, stats.used_bytes);
+  stats.proportional_bytes = left_after(stats.used_bytes, commons.saved);
   stats.held_bytes = parts.accounts.held_bytes();
   for (const auto& [start, region] : parts.table.regions()) {
     stats.managed_bytes += region->managed_bytes();

@@ -23,6 +23,10 @@ struct PagerStats {
   uint64_t used_bytes, peak_used_bytes;
   uint64_t resident_bytes, pool_bytes, buffer_bytes, bookkeeping_bytes, pinned_bytes;
   uint64_t held_bytes;
+  /// The part of `used` that is in the commons of models that other processes have open too.
+  uint64_t shared_bytes;
+  /// `used`, with only this process's part of that.
+  uint64_t proportional_bytes;
   /// Open models and live allocations, at their plain size.
   uint64_t managed_bytes;
 

@@ -25,8 +25,19 @@ void allow_collapse(const FrameTable& table, FaultBackend& backend, bool allowed
   }
 }
 
-void restore_protection(FrameMoves& moves, Frame& frame) MEMX_LOCKED {
-  moves.write_protect(frame, frame.watched(), true);
+/// Calls `action(bytes)` for each lent frame, and returns the first failure.
+template <class Action>
+Status for_each_loan(const FrameTable& table, Action action) MEMX_LOCKED {
+  Status status;
+  table.for_each_frame([&](const Frame& frame) MEMX_LOCKED {
+    if (status.ok() && frame.loan() != nullptr) status = action(frame.bytes());
+  });
+  return status;
+}
+
+void restore_protection(FaultBackend& backend, FrameMoves& moves, Frame& frame) MEMX_LOCKED {
+  const bool all = !frame.region.writable() && backend.tells_writes() && frame.loan() == nullptr;
+  moves.write_protect(frame, all ? frame.present() : frame.watched(), true);
   // Kernels differ in whether a child gets the marks.
   moves.discard(frame, frame.forget_poison(), frame.present());
 }
@@ -45,12 +56,19 @@ void Pager::before_fork() {
   parts.table.for_each_frame([&](Frame& frame) MEMX_LOCKED { parts.moves.settle(lock, frame); });
   finish_work(lock, parts.table, parts.workers);
 
+  // The child gets a seat of its own, and no part in this one's room.
+  parts.sharer.trim();
   parts.table.for_each_frame([](Frame& frame) MEMX_LOCKED { frame.share_with_child(); });
   parts.slots.before_fork();
   parts.buffers.trim();
   parts.spill.before_fork();
   allow_collapse(parts.table, *parts.backend, false);
+  parts.sharer.for_each_commons(&Commons::before_fork);
   inheritance_ = parts.backend->before_fork();
+  // With userfaultfd, that has given whole regions.
+  if (inheritance_.ok() && uses_signals()) {
+    inheritance_ = for_each_loan(parts.table, sys::give_to_children);
+  }
   lock.keep_across_fork();
 }
 
@@ -58,6 +76,8 @@ void Pager::after_fork_in_parent() {
   Wiring& parts = *parts_;
   const Lock lock(parts.table.mutex(), std::adopt_lock);
   parts.backend->after_fork_in_parent();
+  if (uses_signals()) (void)for_each_loan(parts.table, sys::keep_from_children);
+  parts.sharer.for_each_commons(&Commons::after_fork_in_parent);
   allow_collapse(parts.table, *parts.backend, true);
   parts.spill.after_fork_in_parent();
   parts.workers.resume();
@@ -74,15 +94,18 @@ Status Pager::after_fork_in_child() {
   parts.prefetcher.forget_thread();
   parts.disk.after_fork_in_child();
   parts.spill.after_fork_in_child();
+  parts.sharer.for_each_commons(&Commons::after_fork_in_child);
   parts.queue.clear();
   parts.counters = {};
   parts.budget.restart_peak();
 
   MEMX_TRY(inheritance_);
   MEMX_TRY(parts.backend->after_fork_in_child());
+  MEMX_TRY(for_each_loan(parts.table,
+                         [&](MutableBytes frame) { return parts.backend->inherit_lent(frame); }));
   allow_collapse(parts.table, *parts.backend, true);
-  parts.table.for_each_frame([&](Frame& frame)
-                                 MEMX_LOCKED { restore_protection(parts.moves, frame); });
+  parts.table.for_each_frame(
+      [&](Frame& frame) MEMX_LOCKED { restore_protection(*parts.backend, parts.moves, frame); });
   return {};
 }
 

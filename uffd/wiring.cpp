@@ -7,6 +7,8 @@ Pager::Wiring::Wiring(std::unique_ptr<FaultBackend> fault_backend, const Setting
     : clock(its_clock),
       wanted_threads(settings.threads),
       numa(std::move(nodes)),
+      shares(settings.share),
+      limited_cgroup(probe.limited_group()),
       backend(std::move(fault_backend)),
       governor(budget, std::move(probe), clock),
       disk(settings.io, clock) {}

@@ -32,6 +32,8 @@ struct Pager::Wiring final : private FrameTable::Listener {
   const unsigned wanted_threads;
   const unsigned cores = usable_cores();
   const Numa numa;
+  const bool shares;
+  const uint64_t limited_cgroup;
   const std::unique_ptr<FaultBackend> backend;
 
   // table/
@@ -54,21 +56,24 @@ struct Pager::Wiring final : private FrameTable::Listener {
   Disk disk;
   WorkerPool workers{*backend, numa, cores, clock};
   DecoderPace pace{cores, budget, table, readers, workers};
-  FrameMoves moves{table, *backend, slots, pool, accounts, residency};
+  Sharer sharer{shares, limited_cgroup, budget, pool, numa};
+  Lender lender{*backend, slots, residency, stamper};
+  FrameMoves moves{table, *backend, slots, pool, accounts, residency, lender};
   const PageRead::Means reading{buffers, spill, disk, workers};
-  Loader loader{table,   *backend, budget,  slots, pool, accounts,
-                reading, moves,    stamper, numa,  clock};
-  Packer packer{table, budget, pool, accounts, reading, numa, clock};
+  Loader loader{table, *backend, budget, slots,   pool, accounts, reading,
+                moves, lender,   sharer, stamper, numa, clock};
+  Packer packer{table, budget, pool, accounts, reading, sharer, numa, clock};
   Deliveries deliveries{table.mutex(), pool, reading};
-  Evictor evictor{table,    *backend, governor, slots,    pool,
-                  accounts, moves,    stamper,  counters, clock};
+  Evictor evictor{table, *backend, governor, slots,   pool,     accounts,
+                  moves, lender,   sharer,   stamper, counters, clock};
 
   // reclaim/
   Alarm alarm{clock};
   Allotment allotment{budget,   governor,  table, readers,
                       accounts, residency, disk,  loader.decode_meter(),
                       packer,   pace,      clock};
-  Recycler recycler{slots, buffers, accounts, residency, evictor, allotment, numa.node_count()};
+  Recycler recycler{slots,   buffers, accounts,  residency,
+                    evictor, sharer,  allotment, numa.node_count()};
   Spiller spiller{pool, spill, alarm, clock};
   Victims victims{table, slots, accounts, residency, spiller};
   MapRelief map_relief{table, backend->mappings(), recycler, clock};
@@ -96,8 +101,8 @@ struct Pager::Wiring final : private FrameTable::Listener {
   Keeper keeper{table.mutex(), alarm, upkeep,   sweep,   map_relief,
                 reclaimer,     queue, refusals, backlog, clock};
   Eraser eraser{table, accounts, residency, moves, sweep};
-  Mapper mapper{cores,      table,    *backend, readers, accounts,
-                deliveries, recycler, alarm,    eraser,  clock};
+  Mapper mapper{cores,    table, *backend, readers, accounts, deliveries,
+                recycler, alarm, eraser,   lender,  sharer,   clock};
   Allocations allocations{numa,       budget,    pool,  accounts, recycler,
                           map_relief, reclaimer, alarm, eraser};
   Holds holds{budget, accounts, residency, moves, allotment, map_relief, sweep, queue, fetcher};

@@ -21,6 +21,11 @@ void JoinedImage::append(std::unique_ptr<Image> image, std::vector<Tensor> tenso
   page_count_ += parts_.back().image->page_count();
 }
 
+bool JoinedImage::describe(Provenance& provenance) const {
+  return std::ranges::all_of(parts_,
+                             [&](const Part& part) { return part.image->describe(provenance); });
+}
+
 uint64_t JoinedImage::stored_bytes() const {
   uint64_t total = 0;
   for (const Part& part : parts_) total += part.image->stored_bytes();

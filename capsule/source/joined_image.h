@@ -23,6 +23,7 @@ class JoinedImage final : public Image {
   void fetch_index(PageRange pages, IndexFetch& fetch) const override;
   void limit_index(size_t bytes) const override;
   Status check_reads(std::span<const Transfer> reads, Time begun) const override;
+  bool describe(Provenance& provenance) const override;
 
  private:
   struct Part {

@@ -78,6 +78,7 @@ Result<std::unique_ptr<PlainFile>> PlainFile::open(const SourceFile& source, uin
   }
   MEMX_ASSIGN(const sys::FileStamp now, plain->file_.stamp());
   if (now != source.stamp) return changed_meanwhile(source.location);
+  plain->first_samples_ = plain->seen_.total();
   return plain;
 }
 
@@ -113,6 +114,20 @@ Status PlainFile::read(uint64_t offset, MutableBytes out) {
 Status PlainFile::check() {
   const std::lock_guard lock(mutex_);
   return follow_stamp();
+}
+
+std::vector<SeenBlocks::Record> PlainFile::records_of(uint64_t place) {
+  const std::lock_guard lock(mutex_);
+  return seen_.records_of(place);
+}
+
+bool PlainFile::accept(const SeenBlocks::Record& record) {
+  const std::lock_guard lock(mutex_);
+  if (acceptances_ > 0 || refused_) return false;
+  const size_t before = seen_.footprint();
+  seen_.add(record);
+  records_size_ += seen_.footprint() - before;
+  return true;
 }
 
 Status PlainFile::changed() const {

@@ -35,9 +35,20 @@ class PlainFile {
   /// How often it has taken new times after comparing.
   uint64_t acceptances() const { return acceptances_; }
 
+  /// These two name the version that was opened.
+  const sys::FileStamp& first_stamp() const { return first_stamp_; }
+  uint64_t first_samples() const { return first_samples_; }
+  std::vector<SeenBlocks::Record> records_of(uint64_t place);
+  /// Takes another process's record of that version. False if the file may be another by now.
+  bool accept(const SeenBlocks::Record& record);
+
  private:
   PlainFile(sys::File file, sys::FileStamp stamp, std::atomic<size_t>& records_size)
-      : file_(std::move(file)), size_(stamp.size), records_size_(records_size), accepted_(stamp) {}
+      : file_(std::move(file)),
+        size_(stamp.size),
+        first_stamp_(stamp),
+        records_size_(records_size),
+        accepted_(stamp) {}
 
   Status changed() const;
 
@@ -51,6 +62,8 @@ class PlainFile {
   /// Where it was at first, whatever happens to the working folder and to links.
   std::string real_path_;
   const uint64_t size_;
+  const sys::FileStamp first_stamp_;
+  uint64_t first_samples_ = 0;
   std::atomic<size_t>& records_size_;
   std::atomic<uint64_t> acceptances_ = 0;
 

@@ -1,5 +1,6 @@
 #include "capsule/source/plain_image.h"
 
+#include "capsule/provenance.h"
 #include "capsule/tensor.h"
 #include "core/sys/descriptor_limit.h"
 
@@ -77,6 +78,25 @@ Status PlainImage::check_reads(std::span<const Transfer> reads, Time begun) cons
     MEMX_TRY(check_others(found->second));
   }
   return {};
+}
+
+bool PlainImage::describe(Provenance& provenance) const {
+  // By their order among the files with tensors, since a folder's other files make no difference.
+  std::vector<uint64_t> numbers;
+  uint64_t count = 0;
+  for (const std::unique_ptr<PlainFile>& plain : files_) {
+    numbers.push_back(count);
+    if (!plain) continue;
+    provenance.add(*plain);
+    ++count;
+  }
+  for (const Extent& extent : layout_.extents) {
+    for (const uint64_t number :
+         {numbers[extent.file], extent.file_offset, extent.size, extent.offset}) {
+      provenance.add(number);
+    }
+  }
+  return true;
 }
 
 Status PlainImage::read(size_t position, uint64_t offset, MutableBytes out) const {

@@ -20,6 +20,7 @@ class PlainImage final : public Image {
   size_t records_size() const override { return records_size_; }
   Status locate(PageRange pages, std::vector<Piece>& pieces) const override;
   Status check_reads(std::span<const Transfer> reads, Time begun) const override;
+  bool describe(Provenance& provenance) const override;
 
   /// By its position in the source. Null for a file without tensors.
   const PlainFile* file(size_t position) const { return files_[position].get(); }

@@ -1,5 +1,7 @@
 #include "capsule/view/file_on_disk.h"
 
+#include "capsule/provenance.h"
+
 namespace memx {
 
 Result<std::unique_ptr<FileOnDisk>> FileOnDisk::open(const SourceFile& file,
@@ -21,6 +23,11 @@ Status FileOnDisk::locate(Slice slice, uint64_t page, std::vector<Piece>& pieces
                     .size = static_cast<uint32_t>(slice.size),
                     .checksum = std::nullopt});
   return {};
+}
+
+bool FileOnDisk::describe(Provenance& provenance) const {
+  provenance.add(*file_);
+  return true;
 }
 
 Status FileOnDisk::check_reads(std::span<const Transfer> reads, Image::Time begun) const {

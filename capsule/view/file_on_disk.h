@@ -17,6 +17,7 @@ class FileOnDisk final : public MappableFile {
   size_t records_size() const override { return records_size_; }
   Status locate(Slice slice, uint64_t page, std::vector<Piece>& pieces) const override;
   Status check_reads(std::span<const Transfer> reads, Image::Time begun) const override;
+  bool describe(Provenance& provenance) const override;
 
  private:
   explicit FileOnDisk(std::vector<Tensor> tensors) : tensors_(std::move(tensors)) {}

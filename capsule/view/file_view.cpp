@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "capsule/provenance.h"
 #include "capsule/tensor.h"
 #include "capsule/view/packed_file.h"
 
@@ -37,6 +38,16 @@ std::optional<PageRange> FileView::add_window(uint64_t offset, uint64_t size) {
   windows_.push_back({pages.first, {offset, in_file}});
   pages_taken_ = pages.end();
   return pages;
+}
+
+bool FileView::describe(Provenance& provenance) const {
+  const std::lock_guard lock(mutex_);
+  if (pages_taken_ < page_count_) return false;
+  for (const Window& window : windows_) {
+    provenance.add(window.bytes.offset);
+    provenance.add(window.bytes.size);
+  }
+  return file_->describe(provenance);
 }
 
 MappableFile::Slice FileView::slice_of(uint64_t page) const {

@@ -38,6 +38,7 @@ class FileView final : public Image {
   Status check_reads(std::span<const Transfer> reads, Time begun) const override {
     return file_->check_reads(reads, begun);
   }
+  bool describe(Provenance& provenance) const override;
 
   /// Whether a page is made of its pieces by splice(), and not by PageBatch.
   bool is_spliced() const { return packed_ != nullptr; }

@@ -32,6 +32,7 @@ class MappableFile {
   virtual void fetch_index(Slice, IndexFetch&) const {}
   virtual void limit_index(size_t /*bytes*/) const {}
   virtual Status check_reads(std::span<const Transfer>, Image::Time /*begun*/) const { return {}; }
+  virtual bool describe(Provenance&) const { return false; }
 };
 
 /// The tensors of a sound safetensors file, or of any GGUF file as far as they can be told.

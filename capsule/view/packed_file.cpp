@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "capsule/provenance.h"
 #include "capsule/stored_contents.h"
 
 namespace memx {
@@ -25,6 +26,11 @@ const std::vector<Tensor>& PackedFile::tensors() const {
   std::call_once(tensors_found_,
                  [this] { tensors_ = find_tensors(contents_).value_or(std::vector<Tensor>()); });
   return tensors_;
+}
+
+bool PackedFile::describe(Provenance& provenance) const {
+  provenance.add(file_.path);
+  return capsule_->describe(provenance);
 }
 
 double PackedFile::stored_share() const {

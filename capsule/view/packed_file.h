@@ -24,6 +24,7 @@ class PackedFile final : public MappableFile {
   Status locate(Slice slice, uint64_t page, std::vector<Piece>& pieces) const override;
   void fetch_index(Slice slice, IndexFetch& fetch) const override;
   void limit_index(size_t bytes) const override { capsule_->limit_index(bytes); }
+  bool describe(Provenance& provenance) const override;
 
   /// Writes the page that shows the slice. `reads` have brought its pieces.
   Status splice(Slice slice, std::span<const Transfer> reads, Splicer& splicer, PageOut out) const;

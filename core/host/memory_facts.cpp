@@ -1,5 +1,7 @@
 #include "core/host/memory_facts.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -102,6 +104,22 @@ Result<MemoryFacts> MemoryProbe::read() const {
     facts.counts_mappings = true;
   }
   return facts;
+}
+
+uint64_t MemoryProbe::limited_group() const {
+  if (!cgroups_.ok()) return 0;
+  for (const auto* folders : {&cgroups_->v1, &cgroups_->v2}) {
+    for (const std::string& folder : *folders) {
+      for (const char* name : {"memory.limit_in_bytes", "memory.max", "memory.high"}) {
+        const Result<uint64_t> limit = read_number(folder, name, kUnlimited);
+        struct stat group{};
+        if (limit.ok() && *limit < kUnlimited / 4 && ::stat(folder.c_str(), &group) == 0) {
+          return group.st_ino;
+        }
+      }
+    }
+  }
+  return 0;
 }
 
 uint64_t headroom(MemoryFacts facts) {

@@ -22,6 +22,8 @@ class MemoryProbe {
   explicit MemoryProbe(std::string root = "/");
 
   Result<MemoryFacts> read() const;
+  /// Names the nearest cgroup that has a limit on memory: its inode, or 0 if there is none.
+  uint64_t limited_group() const;
 
  private:
   std::string root_;

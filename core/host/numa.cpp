@@ -77,6 +77,12 @@ void Numa::run_apart_from(pid_t tid, Node node) const {
   if (!cpus.empty()) sys::run_on_cpus(cpus);
 }
 
+std::optional<int> Numa::only_node() const {
+  const auto has_cpus = [](const Member& node) { return !node.allowed_cpus.empty(); };
+  if (std::ranges::count_if(nodes_, has_cpus) != 1) return std::nullopt;
+  return std::ranges::find_if(nodes_, has_cpus)->kernel_id;
+}
+
 unsigned Numa::cores_of(Node node) const {
   return static_cast<unsigned>(member(node).allowed_cpus.size());
 }

@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <optional>
+
 #include "core/sys/placement.h"
 
 namespace memx {
@@ -43,6 +45,9 @@ class Numa {
   /// The same on any number of nodes, and if it leaves any, without the CPU that the thread `tid`
   /// last ran on; 0 names no thread.
   void run_apart_from(pid_t tid, Node node) const;
+
+  /// The kernel's number of the one node that has all the allowed CPUs, if there is one.
+  std::optional<int> only_node() const;
 
   /// How many CPUs run_on() gives. 0 for a node that has only memory.
   unsigned cores_of(Node node) const;

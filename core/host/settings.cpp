@@ -143,6 +143,10 @@ Status set_guard(Settings& settings, std::string_view value) {
   return choose(settings.guard, Settings().guard, value, {{"on", true}, {"off", false}});
 }
 
+Status set_share(Settings& settings, std::string_view value) {
+  return choose(settings.share, Settings().share, value, {{"on", true}, {"off", false}});
+}
+
 struct Field {
   std::string_view name;
   const char* variable;
@@ -154,7 +158,7 @@ constexpr Field kFields[] = {
     {"budget", "MEMX_BUDGET", set_budget},    {"spill_dir", "MEMX_SPILL_DIR", set_spill_dir},
     {"faults", "MEMX_FAULTS", set_faults},    {"io", "MEMX_IO", set_io},
     {"threads", "MEMX_THREADS", set_threads}, {"log", "MEMX_LOG", set_log},
-    {"guard", "MEMX_GUARD", set_guard},
+    {"guard", "MEMX_GUARD", set_guard},       {"share", "MEMX_SHARE", set_share},
 };
 
 Status assign(Settings& settings, const Field& field, std::string_view label,

@@ -26,6 +26,8 @@ struct Settings {
   LogLevel log = LogLevel::kWarning;
   /// Whether the C library's calls are wrapped.
   bool guard = true;
+  /// Whether models' pages are shared with the user's other processes.
+  bool share = true;
 
   /// Sets the field called `name`; an empty value or "auto" gives the default. A percentage is of
   /// MemoryFacts::limit. A failure changes nothing and lists what is accepted.

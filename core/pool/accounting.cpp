@@ -36,7 +36,7 @@ Pool::Stats Pool::stats() const {
   const MutexLock lock(mutex_);
   Stats stats{};
   stats.owned_segment_bytes = store(Kind::kOwned).segments_held * kFrameSize;
-  stats.cache_segment_bytes = store(Kind::kCache).segments_held * kFrameSize;
+  stats.cache_segment_bytes = cache_segment_bytes_;
   stats.table_bytes = count_table_bytes();
   stats.owned_bytes = store(Kind::kOwned).page_bytes;
   stats.cache_bytes = store(Kind::kCache).page_bytes;
@@ -84,6 +84,7 @@ void Pool::audit_segment(SegmentId id) const {
     return;
   }
   MEMX_CHECK(segment.disk_leases == 0 && (!segment.empty() || segment.memory_pins > 0));
+  if (segment.loan != nullptr) return;
   MEMX_CHECK(stores_[segment.lane % 2].by_age.at(segment.serial) == id);
   if (segment.state == Segment::State::kSliding) return;
   MEMX_CHECK(end <= segment.used);
@@ -102,6 +103,7 @@ void Pool::audit() const {
   uint64_t outgoing = 0;
   uint64_t reports = 0;
   uint64_t spilled_bytes = 0;
+  uint64_t loan_bytes = 0;
   segments_.for_each([&](SegmentId id) {
     mutex_.assume_held();
     audit_segment(id);
@@ -109,6 +111,11 @@ void Pool::audit() const {
     uint64_t count = 0;
     for (BlobId blob = segment.first; blob != BlobId::kNone; blob = blobs_[blob].next) ++count;
     pages += count;
+    if (segment.loan != nullptr) {
+      loan_bytes += segment.loan->cost();
+      stores[segment.lane % 2].page_bytes += segment.page_bytes;
+      return;
+    }
     if (segment.memory != nullptr) ++stores[segment.lane % 2].segments_held;
     if (segment.awaits_report) ++reports;
     if (segment.state == Segment::State::kOutgoing) ++outgoing;
@@ -123,7 +130,7 @@ void Pool::audit() const {
     if (is_owned(segment)) indexed += count;
   });
 
-  MEMX_CHECK(table_bytes_ == count_table_bytes());
+  MEMX_CHECK(table_bytes_ == count_table_bytes() && loan_bytes == loan_bytes_);
   MEMX_CHECK(pages == blobs_.size() && indexed == duplicates_.size());
   MEMX_CHECK(outgoing == outgoing_segments_ && spilled_bytes == spilled_bytes_);
   MEMX_CHECK(unspilled == stores_[0].by_age.size() + stores_[1].by_age.size());

@@ -1,6 +1,7 @@
 // Storing, reading and releasing pages.
 #include "core/pool/pool.h"
 
+#include "core/must_finish.h"
 #include "core/pool/batch.h"
 
 namespace memx {
@@ -35,6 +36,27 @@ std::optional<Pool::Stored> Pool::put(EncodedPage page, Kind kind, Node node) {
   Batch batch(*this, kind, node, 1);
   if (!batch.add(page)) return std::nullopt;
   return batch.finish().front();
+}
+
+std::vector<Pool::Stored> Pool::borrow(std::span<const EncodedPage> pages, Loan& loan) {
+  const MustFinish must_finish;
+  std::vector<Stored> stored;
+  Segment segment;
+  segment.memory = const_cast<std::byte*>(pages.front().bytes.data());
+  segment.loan = &loan;
+  segment.used = kFrameSize;
+  segment.lane = static_cast<uint16_t>(lane_index({}, Kind::kCache));
+
+  const MutexLock lock(mutex_);
+  const SegmentId id = segments_.add(segment);
+  loan_bytes_ += loan.cost();
+  for (const auto& [codec, bytes] : pages) {
+    const auto size = static_cast<uint32_t>(bytes.size());
+    stored.push_back({blobs_.add({.codec = codec, .size = size & 0x7fff}), false, codec, size});
+    link(stored.back().id, id, static_cast<uint32_t>(bytes.data() - segment.memory));
+  }
+  publish_sizes();
+  return stored;
 }
 
 uint64_t Pool::release(std::span<const BlobId> ids) {
@@ -164,7 +186,7 @@ void Pool::link(BlobId id, SegmentId segment_id, uint32_t offset, BlobId before)
   segment.live += blob.footprint();
   segment.page_bytes += blob.size;
   segment.holes.reset();
-  lanes_[segment.lane].live += blob.footprint();
+  if (segment.loan == nullptr) lanes_[segment.lane].live += blob.footprint();
   store_of(segment).page_bytes += blob.size;
 }
 
@@ -181,7 +203,7 @@ void Pool::unlink(BlobId id) {
     segment.unreported += blob.footprint();
     spilled_bytes_ -= blob.size;
   } else {
-    lanes_[segment.lane].live -= blob.footprint();
+    if (segment.loan == nullptr) lanes_[segment.lane].live -= blob.footprint();
     store_of(segment).page_bytes -= blob.size;
   }
 }
@@ -226,6 +248,13 @@ bool Pool::settle(SegmentId id) {
   const bool spilled = segment.state == Segment::State::kSpilled;
   const bool frees_memory =
       segment.memory != nullptr && segment.memory_pins == 0 && (spilled || segment.empty());
+  if (frees_memory && segment.loan != nullptr) {
+    loan_bytes_ -= segment.loan->cost();
+    segment.loan->end();
+    segments_.remove(id);
+    publish_sizes();
+    return true;
+  }
   if (frees_memory) {
     source_.return_segment(std::exchange(segment.memory, nullptr), node_of(segment));
     --store_of(segment).segments_held;

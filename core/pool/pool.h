@@ -137,6 +137,10 @@ class Pool {
   /// equals one in memory on the same node, byte for byte when encoded, shares that copy.
   std::optional<Stored> put(EncodedPage page, Kind kind, Node node);
 
+  /// Enters copies of a file's pages where they lie, each with one reference. They ascend, from the
+  /// first on at multiples of Blob::kAlignment, and within kFrameSize.
+  std::vector<Stored> borrow(std::span<const EncodedPage> pages, Loan& loan);
+
   /// Drops one reference from each, skipping kNone. Empty segments go back to the source. Returns
   /// the sum of the pages' sizes.
   uint64_t release(std::span<const BlobId> ids);
@@ -168,7 +172,7 @@ class Pool {
   bool has_dead_disk_space() const;
   /// Takes no lock: the memory held beside the segments.
   uint64_t table_bytes() const { return table_bytes_; }
-  /// Takes no lock: whole segments of Kind::kCache.
+  /// Takes no lock: whole segments of Kind::kCache, and loans.
   uint64_t cache_segment_bytes() const { return cache_segment_bytes_; }
   /// Cheap: owned segments in memory, open ones too, that are not being spilled.
   uint64_t spillable_segments() const;
@@ -237,7 +241,7 @@ class Pool {
   uint64_t count_table_bytes() const MEMX_REQUIRES(mutex_);
   void publish_sizes() MEMX_REQUIRES(mutex_) {
     table_bytes_ = count_table_bytes();
-    cache_segment_bytes_ = store(Kind::kCache).segments_held * kFrameSize;
+    cache_segment_bytes_ = store(Kind::kCache).segments_held * kFrameSize + loan_bytes_;
   }
   void audit_segment(SegmentId id) const MEMX_REQUIRES(mutex_);
 
@@ -262,6 +266,7 @@ class Pool {
   uint64_t outgoing_segments_ MEMX_GUARDED_BY(mutex_) = 0;
   /// Segments in memory, counted once for each lease that pins them.
   uint64_t leased_segments_ MEMX_GUARDED_BY(mutex_) = 0;
+  uint64_t loan_bytes_ MEMX_GUARDED_BY(mutex_) = 0;
   uint64_t spilled_bytes_ MEMX_GUARDED_BY(mutex_) = 0;
   uint64_t released_copies_ MEMX_GUARDED_BY(mutex_) = 0;
   uint64_t released_bytes_ MEMX_GUARDED_BY(mutex_) = 0;

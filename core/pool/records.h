@@ -49,6 +49,18 @@ struct Blob {
 static_assert(sizeof(Blob) == 32, "most of the bookkeeping for each page");
 static_assert(kFrameSize / Blob::kAlignment == 1 << 17 && kPageSize < 1 << 15);
 
+/// Memory that is not the pool's, with pages that the pool only reads.
+class Loan {
+ public:
+  /// What it takes from the budget.
+  virtual uint64_t cost() const = 0;
+  /// Its last page has gone. Called with the pool's lock held, so it must not call the pool.
+  virtual void end() = 0;
+
+ protected:
+  ~Loan() = default;
+};
+
 /// kFrameSize bytes of pages, in memory or in an extent. Once spilled, pages keep their offsets.
 ///   page_bytes <= live <= used <= kFrameSize
 ///   writers <= memory_pins, and memory is null exactly if it is spilled and memory_pins == 0
@@ -77,6 +89,8 @@ struct Segment {
   }
 
   std::byte* memory = nullptr;
+  /// If set, `memory` is its and may be shorter. The segment is then in no lane, and never moves.
+  Loan* loan = nullptr;
   uint64_t serial = 0;
   BlobId first = BlobId::kNone;
   BlobId last = BlobId::kNone;

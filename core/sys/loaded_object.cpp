@@ -38,6 +38,13 @@ void LoadedObject::wait_for_loader() {
   ::dladdr(nullptr, &place);
 }
 
+void LoadedObject::for_each_note_segment(const std::function<void(Bytes)>& visit) const {
+  for (const Elf64_Phdr& segment : segments()) {
+    if (segment.p_type != PT_NOTE) continue;
+    visit({reinterpret_cast<const std::byte*>(base() + segment.p_vaddr), segment.p_memsz});
+  }
+}
+
 bool LoadedObject::contains(const void* address) const {
   return std::ranges::any_of(segments(), [&](const Elf64_Phdr& segment) {
     return segment.p_type == PT_LOAD &&

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/status.h"
+#include "core/units.h"
 
 namespace memx::sys {
 
@@ -23,6 +24,8 @@ class LoadedObject {
   const char* name() const { return info_.dlpi_name; }
   uintptr_t base() const { return info_.dlpi_addr; }
   bool contains(const void* address) const;
+  /// The linker's notes, among them the hash of its code.
+  void for_each_note_segment(const std::function<void(Bytes)>& visit) const;
 
   /// Shows each version of a function that it exports, and whether new programs get that one.
   void for_each_definition(

@@ -12,6 +12,9 @@
 namespace memx::sys {
 namespace {
 
+// Newer than the headers of some supported systems.
+constexpr int kPopulateRead = 22, kCollapse = 25;
+
 bool advise(MutableBytes range, int advice) {
   return ::madvise(range.data(), range.size(), advice) == 0;
 }
@@ -57,6 +60,10 @@ Status open_access(MutableBytes range) {
   return mapping_failure(range.size());
 }
 
+bool set_readable(MutableBytes range, bool readable) {
+  return ::mprotect(range.data(), range.size(), readable ? PROT_READ : PROT_NONE) == 0;
+}
+
 void discard(MutableBytes range) {
   for (Patience patience; !advise(range, MADV_DONTNEED);) {
     const int error = errno;
@@ -92,6 +99,10 @@ void unlock(MutableBytes range) { ::munlock(range.data(), range.size()); }
 void use_huge_pages(MutableBytes range, bool huge) {
   advise(range, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
+
+void populate(MutableBytes range) { advise(range, kPopulateRead); }
+
+bool collapse(MutableBytes frame) { return advise(frame, kCollapse); }
 
 void keep_from_core_dumps(MutableBytes range) { advise(range, MADV_DONTDUMP); }
 

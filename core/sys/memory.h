@@ -27,6 +27,8 @@ class Mapping {
   std::byte* data() const { return bytes_.data(); }
   size_t size() const { return bytes_.size(); }
   MutableBytes bytes() const { return bytes_; }
+  /// For addresses that have been moved away, or that a forked child did not get.
+  void forget() { bytes_ = {}; }
 
  private:
   explicit Mapping(MutableBytes bytes) : bytes_(bytes) {}
@@ -37,6 +39,9 @@ size_t kernel_page_size();
 
 /// Makes a range that was mapped with Access::kNone readable and writable.
 Status open_access(MutableBytes range);
+
+/// Makes a range read-only or inaccessible. False if the kernel has no room for another mapping.
+bool set_readable(MutableBytes range, bool readable);
 
 /// Gives the memory back to the kernel, also if it is locked. The range then reads as zeros.
 void discard(MutableBytes range);
@@ -50,6 +55,12 @@ void unlock(MutableBytes range);
 
 /// Backs the range with huge pages where the kernel has them, or never.
 void use_huge_pages(MutableBytes range, bool huge);
+
+/// Maps the pages of a readable range now.
+void populate(MutableBytes range);
+/// Makes an aligned frame one huge page, mapped as such. False before Linux 6.1, or if there is
+/// none.
+bool collapse(MutableBytes frame);
 
 /// A dump visits every page of a mapping, present or not, which takes a minute for a terabyte.
 /// Mappings merge only if they agree in this.

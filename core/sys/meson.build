@@ -15,6 +15,7 @@ core_sources += files(
   'loaded_object.cpp',
   'mapping_limits.cpp',
   'memory.cpp',
+  'memory_file.cpp',
   'patience.cpp',
   'peak_memory.cpp',
   'pending_file.cpp',

@@ -95,6 +95,23 @@ bool can_transplant() {
 
 bool transplant(std::byte* to, MutableBytes from) { return remap(to, from, MREMAP_DONTUNMAP); }
 
+bool move_mapping(std::byte* to, Mapping from) {
+  if (!remap(to, from.bytes(), 0)) return false;
+  from.forget();
+  return true;
+}
+
+bool replace_by_copy(MutableBytes frame, std::byte* slot) {
+  if (slot == nullptr) {
+    publish_copy(frame.data(), frame, Protection::kReadWrite);
+    return false;
+  }
+  std::memcpy(slot, frame.data(), frame.size());
+  if (transplant(frame.data(), {slot, frame.size()})) return true;
+  publish_copy(frame.data(), {slot, frame.size()}, Protection::kReadWrite);
+  return false;
+}
+
 BackDoor BackDoor::open() {
   BackDoor door;
   door.memory_ = Descriptor::open("/proc/self/mem", O_WRONLY);

@@ -7,7 +7,7 @@
 
 #include "core/status.h"
 #include "core/sys/descriptor.h"
-#include "core/units.h"
+#include "core/sys/memory.h"
 
 namespace memx::sys {
 
@@ -26,6 +26,11 @@ bool can_transplant();
 /// Replaces `to` with the pages and protection of `from`, which lies in one mapping and is left
 /// empty. After a failure `from` is as it was, and `to` has no pages or is as it was.
 bool transplant(std::byte* to, MutableBytes from);
+/// Puts a whole mapping in the place of what is at `to`, in one step.
+bool move_mapping(std::byte* to, Mapping from);
+/// Replaces a frame that nothing writes by a writable copy, in one step. Returns whether that is
+/// the page of `slot`, which may be null.
+bool replace_by_copy(MutableBytes frame, std::byte* slot);
 
 /// Writes to inaccessible addresses, as a debugger does. Pages that are filled in place and then
 /// opened join their neighbours' mapping. Thread-safe; not for a forked child.

@@ -29,6 +29,8 @@ constexpr unsigned long kMoveIoctl = _IOWR(0xAA, 0x05, MoveRequest);
 constexpr unsigned long kPoisonIoctl = _IOWR(0xAA, 0x08, PoisonRequest);
 constexpr unsigned long kDeviceNewIoctl = _IO(0xAA, 0x00);
 constexpr uint64_t kMoveDontWake = 1;
+/// Minor faults and write protection on shared memory.
+constexpr uint64_t kFileFeatures = uint64_t{1} << 10 | uint64_t{1} << 12;
 constexpr uint64_t kPoisonFeature = uint64_t{1} << 14;
 constexpr uint64_t kMoveFeature = uint64_t{1} << 16;
 
@@ -84,11 +86,12 @@ Result<uint64_t> enable(const Descriptor& descriptor, uint64_t features) {
 
 }  // namespace
 
-Userfault::Userfault(Descriptor descriptor, Access access, bool can_move, bool can_poison)
-    : descriptor_(std::move(descriptor)),
-      access_(access),
-      can_move_(can_move),
-      can_poison_(can_poison) {}
+Userfault::Userfault(Descriptor descriptor, Access access, uint64_t offered)
+    : descriptor_(std::move(descriptor)), access_(access), offered_(offered) {}
+
+bool Userfault::can_move() const { return (offered_ & kMoveFeature) != 0; }
+
+bool Userfault::can_watch_files() const { return (offered_ & kFileFeatures) == kFileFeatures; }
 
 Result<Userfault> Userfault::open() {
   MEMX_ASSIGN(const Opened probe, new_descriptor());
@@ -104,8 +107,7 @@ Result<Userfault> Userfault::open() {
   MEMX_ASSIGN(Opened opened, new_descriptor());
   const uint64_t wanted = kNeeded | (offered & (kMoveFeature | kPoisonFeature));
   MEMX_TRY(enable(opened.descriptor, wanted).status());
-  return Userfault(std::move(opened.descriptor), opened.access, (offered & kMoveFeature) != 0,
-                   (offered & kPoisonFeature) != 0);
+  return Userfault(std::move(opened.descriptor), opened.access, offered);
 }
 
 Status Userfault::reopen() {
@@ -120,13 +122,26 @@ bool Userfault::ask(unsigned long request, void* argument) const {
   return false;
 }
 
-Status Userfault::watch(MutableBytes range, bool trap_missing) const {
-  uffdio_register request{
-      .range = range_of(range),
-      .mode = UFFDIO_REGISTER_MODE_WP | (trap_missing ? UFFDIO_REGISTER_MODE_MISSING : 0),
-      .ioctls = 0};
+Status Userfault::register_range(MutableBytes range, uint64_t mode) const {
+  uffdio_register request{.range = range_of(range), .mode = mode, .ioctls = 0};
   if (ask(UFFDIO_REGISTER, &request)) return {};
   return system_failure(errno, "UFFDIO_REGISTER");
+}
+
+Status Userfault::watch(MutableBytes range, bool trap_missing) const {
+  return register_range(
+      range, UFFDIO_REGISTER_MODE_WP | (trap_missing ? UFFDIO_REGISTER_MODE_MISSING : 0));
+}
+
+Status Userfault::trap_minor(MutableBytes range) const {
+  return register_range(range, UFFDIO_REGISTER_MODE_MINOR);
+}
+
+void Userfault::ignore(MutableBytes range) const {
+  uffdio_range request = range_of(range);
+  for (Patience patience; !ask(UFFDIO_UNREGISTER, &request);) {
+    wait_or_die(patience, "UFFDIO_UNREGISTER");
+  }
 }
 
 size_t Userfault::read_faults(std::span<Fault> faults) const {
@@ -139,8 +154,10 @@ size_t Userfault::read_faults(std::span<Fault> faults) const {
   for (size_t i = 0; i < count; ++i) {
     MEMX_CHECK(messages[i].event == UFFD_EVENT_PAGEFAULT);
     const auto& fault = messages[i].arg.pagefault;
+    const bool minor = (fault.flags & UFFD_PAGEFAULT_FLAG_MINOR) != 0;
+    const uint64_t write = minor ? UFFD_PAGEFAULT_FLAG_WRITE : UFFD_PAGEFAULT_FLAG_WP;
     faults[i] = {reinterpret_cast<std::byte*>(fault.address), static_cast<pid_t>(fault.feat.ptid),
-                 (fault.flags & UFFD_PAGEFAULT_FLAG_WP) != 0};
+                 (fault.flags & write) != 0, minor};
   }
   return count;
 }
@@ -198,7 +215,7 @@ void Userfault::wake(MutableBytes range) const {
 
 bool Userfault::poison(MutableBytes range, pid_t thread) const {
   PoisonRequest request{range_of(range), 0, 0};
-  if (can_poison_ && ask(kPoisonIoctl, &request)) return true;
+  if ((offered_ & kPoisonFeature) != 0 && ask(kPoisonIoctl, &request)) return true;
   send_bus_error(thread);
   return request.updated > 0;
 }
@@ -208,7 +225,7 @@ bool Userfault::poison(MutableBytes range, pid_t thread) const {
 void Userfault::refuse(MutableBytes range, pid_t thread) const {
   PoisonRequest request{range_of(range), 0, 0};
   interrupt_access(thread, range.data(), [&] {
-    if (can_poison_) ask(kPoisonIoctl, &request);
+    if ((offered_ & kPoisonFeature) != 0) ask(kPoisonIoctl, &request);
   });
   if (request.updated > 0) discard(range);
   wake(range);

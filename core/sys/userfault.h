@@ -15,6 +15,8 @@ struct Fault {
   pid_t thread;
   /// The page is there, and the thread tried to write to it.
   bool write_protected;
+  /// The page is a file's and in memory, but not mapped.
+  bool minor = false;
 };
 
 /// Thread-safe. Only wake(), poison() and refuse() wake anyone.
@@ -28,10 +30,17 @@ class Userfault {
 
   const Descriptor& descriptor() const { return descriptor_; }
   Access access() const { return access_; }
-  bool can_move() const { return can_move_; }
+  bool can_move() const;
+  /// Whether watch() and trap_minor() take mappings of a memfd, as from Linux 5.19.
+  bool can_watch_files() const;
 
   /// Makes a range write-protectable and a destination for move(), and perhaps traps missing pages.
   Status watch(MutableBytes range, bool trap_missing) const;
+  /// In place of that, for a mapping of a memfd: traps touches of what is not mapped. A write to a
+  /// huge page of a private mapping is one, since the kernel unmaps the page before it copies.
+  Status trap_minor(MutableBytes range) const;
+  /// Undoes either, and wakes the threads that wait there.
+  void ignore(MutableBytes range) const;
   /// Returns how many it read; fewer than would fit means that none is left.
   size_t read_faults(std::span<Fault> faults) const;
 
@@ -51,14 +60,15 @@ class Userfault {
   Status reopen();
 
  private:
-  Userfault(Descriptor descriptor, Access access, bool can_move, bool can_poison);
+  Userfault(Descriptor descriptor, Access access, uint64_t offered);
+  Status register_range(MutableBytes range, uint64_t mode) const;
   /// An ioctl. False, with errno, if it fails.
   bool ask(unsigned long request, void* argument) const;
 
   Descriptor descriptor_;
   Access access_;
-  bool can_move_;
-  bool can_poison_;
+  /// The kernel's features.
+  uint64_t offered_;
 };
 
 }  // namespace memx::sys

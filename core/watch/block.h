@@ -21,9 +21,9 @@ struct Header {
   uint64_t checksum;
 };
 
-inline constexpr uint32_t kVersion = 2;
+inline constexpr uint32_t kVersion = 3;
 // Any change to these layouts needs a new version.
-static_assert(sizeof(Header) == 32 && sizeof(Totals) == 3432 && sizeof(Area) == 904);
+static_assert(sizeof(Header) == 32 && sizeof(Totals) == 3448 && sizeof(Area) == 904);
 
 inline constexpr size_t kBlockSize = sizeof(Header) + sizeof(Totals) + kMostAreas * sizeof(Area);
 

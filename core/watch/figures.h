@@ -149,6 +149,8 @@ struct Totals {
   uint64_t bookkeeping_bytes = 0;
   uint64_t held_bytes = 0;
   uint64_t pinned_bytes = 0;
+  uint64_t shared_bytes = 0;
+  uint64_t proportional_bytes = 0;
   uint64_t spilled_bytes = 0;
   /// Dead bytes between the pool's pages.
   uint64_t pool_hole_bytes = 0;

@@ -263,6 +263,7 @@ int memx_release(const void* data, size_t size);
  *   io         MEMX_IO         uring, pread
  *   threads    MEMX_THREADS    the number of fault handlers
  *   guard      MEMX_GUARD      on, off: whether the C library's calls are wrapped
+ *   share      MEMX_SHARE      on, off: whether the user's processes share a model's pages
  *
  * The variables are read when memx starts, at the first model or allocation. A call wins over its
  * variable. The budget covers all of memx's memory in the process, and none of the application's;
@@ -315,6 +316,12 @@ typedef struct memx_counters {
   uint64_t overdrafts;        /* loads that went over the budget, as nothing could be evicted */
 
   uint64_t pinned_bytes; /* now: host memory that is locked for a GPU */
+
+  /* Now: the part of used_bytes that lies in memory which other processes have open too; and
+   * used_bytes with only this process's part of that, so that a sum over processes counts it once.
+   * The others' figures in it are up to a second old. */
+  uint64_t shared_bytes;
+  uint64_t proportional_bytes;
 } memx_counters_t;
 
 /* The whole process's counters. Does not start memx: until then numbers are 0 and names empty. */

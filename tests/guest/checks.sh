@@ -77,6 +77,7 @@ check_tests auto MemoryLimit.KillsAProcessThatUsesPlainMemory
 check_tests auto MemoryLimit.OneProcessReadsACapsule
 check_tests auto MemoryLimit.OneProcessReadsInAContainer
 check_tests auto MemoryLimit.FourProcessesReadACapsule
+check_tests auto 'MemoryLimit.WorkersShare*'
 check_tests auto 'MemoryLimit.WithTheDiskFullAWriter*'
 with_strict_overcommit check_tests uffd-copy 'StrictOvercommit.Userfaultfd*'
 with_strict_overcommit check 'doctor names strict overcommit' \
@@ -85,6 +86,7 @@ with_strict_overcommit check 'doctor names strict overcommit' \
 
 check_tests auto 'MemoryLimit.FourProcesses*:-*ReadACapsule'
 check_tests auto MemoryLimit.WithTheDiskFullFourWritersEndBySigbus
+check_tests signal 'MemoryLimit.WorkersShare*'
 check_tests signal MemoryLimit.FourProcessesWriteAndReadBack
 check_tests signal MemoryLimit.WithTheDiskFullFourWritersEndBySigbus
 check_tests signal 'OldKernel.RaisesSigbus*'

@@ -10,6 +10,7 @@
 
 #include "tests/guest/fixtures.h"
 #include "tests/support/bus_errors.h"
+#include "tests/support/commons.h"
 #include "tests/support/seccomp.h"
 
 namespace memx::test {
@@ -21,6 +22,13 @@ void enter_container() {
   ASSERT_EQ(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
   ASSERT_EQ(::mount("dev", "/dev", "tmpfs", 0, nullptr), 0);
   refuse_like_docker();
+}
+
+void end_worker(pid_t worker) {
+  ::kill(worker, SIGKILL);
+  int status = 0;
+  ::waitpid(worker, &status, 0);
+  EXPECT_EQ(status, SIGKILL);
 }
 
 class MemoryLimit : public testing::Test {
@@ -131,6 +139,38 @@ TEST_F(MemoryLimit, FourProcessesReadInAContainer) { expect_all_to_read_in_a_con
 
 TEST_F(MemoryLimit, FourProcessesReadASafetensorsFile) {
   expect_all_to_read(4, "/models/large.safetensors");
+}
+
+TEST_F(MemoryLimit, WorkersShareWhileOthersComeAndAreKilled) {
+  const auto read = [] {
+    const OpenModel model = open_model("/models/large.safetensors");
+    expect_right_bytes(model, "/models/large.sums");
+    EXPECT_GT(counters().shared_bytes, 0U);
+    EXPECT_EQ(counters().overdrafts, 0U);
+  };
+  const std::string done = fmt::format("/tmp/done-{}", ::getpid());
+  expect_all_to_finish(2, [&](size_t number) {
+    if (number == 0) {
+      read();
+      return write_file(done, "");
+    }
+    // Stopped until the next has started, so that the reader always has company.
+    std::optional<pid_t> stopped;
+    for (unsigned turn = 0; !std::filesystem::exists(done); ++turn) {
+      const pid_t worker = ::fork();
+      if (worker == 0) {
+        const OpenModel model = open_model("/models/large.safetensors");
+        while (!HasFailure()) expect_right_bytes(model, "/models/large.sums");
+        ::_exit(1);
+      }
+      ASSERT_TRUE(eventually([&] { return commons_bytes(worker) > 0; }));
+      ::usleep(turn % 4 * 100'000);
+      ::kill(worker, SIGSTOP);
+      if (stopped) end_worker(*stopped);
+      stopped = worker;
+    }
+    if (stopped) end_worker(*stopped);
+  });
 }
 
 TEST_F(MemoryLimit, FourProcessesWriteAndReadBack) {

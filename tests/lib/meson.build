@@ -39,6 +39,7 @@ suites += {
     },
   },
 }
+suites += {'workers': {'sources': files('workers_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}
 suites += {'limits': {'sources': files('limits_test.cpp'), 'dependencies': [memx_dep, capsule_dep]}}
 suites += {
   'changed_file': {'sources': files('changed_file_test.cpp'), 'dependencies': [memx_dep, capsule_dep]},

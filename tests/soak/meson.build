@@ -10,7 +10,16 @@ audited_lib = shared_library(
 
 soak = executable(
   'soak',
-  files('block.cpp', 'child.cpp', 'habits.cpp', 'ledger.cpp', 'main.cpp', 'worker.cpp', 'world.cpp'),
+  files(
+    'block.cpp',
+    'child.cpp',
+    'habits.cpp',
+    'ledger.cpp',
+    'main.cpp',
+    'neighbours.cpp',
+    'worker.cpp',
+    'world.cpp',
+  ),
   include_directories: public_include,
   link_with: audited_lib,
   dependencies: [capsule_dep, support_dep],

@@ -39,11 +39,16 @@ World::World(Random& random)
   test::write_file(dir / "palette", palette);
   palette_file = sys::Descriptor(::open((dir / "palette").c_str(), O_RDONLY | O_CLOEXEC));
 
-  shared_model = model_block(write_models(dir / "shared", kSharedModelSize), weights, 0);
+  const std::vector<std::string> shared = write_models(dir / "shared", kSharedModelSize);
+  const std::vector<std::string> writable = write_models(dir / "writable", kWritableModelSize);
+  neighbours.emplace(std::vector{shared[0], shared[1], writable[0], writable[1]}, weights,
+                     random());
+
+  shared_model = model_block(shared, weights, 0);
   shared_model->renew(random);
   require(memx_runtime_context_create("soak", &context), "context_create");
-  blocks.push_back(model_block(write_models(dir / "writable", kWritableModelSize),
-                               Bytes(weights).first(kWritableModelSize), MEMX_MODEL_WRITABLE));
+  blocks.push_back(
+      model_block(writable, Bytes(weights).first(kWritableModelSize), MEMX_MODEL_WRITABLE));
   // The small ones share frames, so that threads meet there.
   for (const auto& [count, capacity] : {std::pair{8, 12 * kMiB}, {8, 2 * kMiB}, {8, 100 * kKiB}}) {
     for (int i = 0; i < count; ++i) blocks.push_back(heap_block(context, capacity));

@@ -1,9 +1,12 @@
 // The memory and the files that the soak's workers share.
 #pragma once
 
+#include <optional>
+
 #include "core/sys/descriptor.h"
 #include "tests/soak/block.h"
 #include "tests/soak/ledger.h"
+#include "tests/soak/neighbours.h"
 #include "tests/support/scratch_dir.h"
 
 namespace memx::soak {
@@ -31,6 +34,8 @@ struct World {
   std::vector<std::byte> weights;
   /// One for each worker. malloc would keep an amount of freed ones that looks like drift.
   std::vector<std::vector<std::byte>> buffers{kWorkers, std::vector<std::byte>(kLongestRange)};
+
+  std::optional<Neighbours> neighbours;
 
   memx_runtime_context_t* context = nullptr;
   /// Read-only, so any number of workers use it without a claim.

@@ -26,6 +26,7 @@ suites += {
       'lease_test.cpp',
       'model_test.cpp',
       'server_test.cpp',
+      'sharing_test.cpp',
       'shortage_test.cpp',
       'stress_test.cpp',
       'supply_test.cpp',

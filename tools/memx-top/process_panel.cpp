@@ -65,6 +65,12 @@ void add_memory(Lines& lines, const watch::Totals& totals, int width) {
                                  over ? Style::kBad : Style::kLabel),
                            fmt::format("{} used, peak {}", size_text(totals.used_bytes),
                                        size_text(totals.peak_used_bytes))));
+  if (totals.shared_bytes > 0) {
+    lines.push_back(
+        rows.row("Shared", strong(size_text(totals.shared_bytes)),
+                 meter(totals.shared_bytes, totals.used_bytes, rows.picture_width(), Style::kLabel),
+                 fmt::format("counts as {} used", size_text(totals.proportional_bytes))));
+  }
   const std::optional<double> ratio = compression_ratio(totals.split);
   lines.push_back(rows.row("Logical", strong(size_text(totals.managed_bytes)),
                            split_bar(parts_of(totals), rows.picture_width()),

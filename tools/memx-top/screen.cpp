@@ -41,7 +41,7 @@ Line title(const Sample& sample) {
   uint64_t used = 0;
   uint64_t managed = 0;
   for (const Process& process : sample.processes) {
-    used += process.figures.totals.used_bytes;
+    used += process.figures.totals.proportional_bytes;
     managed += process.figures.totals.managed_bytes;
   }
   const size_t count = sample.processes.size();

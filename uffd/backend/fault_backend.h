@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/host/settings.h"
+#include "core/sys/memory.h"
 #include "core/sys/userfault.h"
 #include "uffd/backend/map_count.h"
 
@@ -41,7 +42,7 @@ class FaultBackend {
   virtual size_t read_faults(std::span<Fault> faults) = 0;
 
   /// Traps touches of missing pages in a fresh, inaccessible mapping, until retire().
-  virtual Status serve(MutableBytes region, bool writable) = 0;
+  virtual Status serve(MutableBytes region) = 0;
   virtual void retire(MutableBytes region) = 0;
   /// Prepares a fresh mapping, which must outlive all use of the back end, for moves.
   virtual Status stage(MutableBytes slots) = 0;
@@ -65,7 +66,19 @@ class FaultBackend {
   /// Gives `thread` SIGBUS, and leaves the missing range as it was.
   virtual void refuse(MutableBytes range, pid_t thread) = 0;
 
-  // Nothing else may run meanwhile. Of write protection, a child keeps that of read-only regions.
+  /// Whether a frame can be *lent*: be a mapping of a memfd, where a write is a fault.
+  virtual bool lends() = 0;
+  /// Puts that mapping, not yet accessible, at a frame that has no pages. False if it cannot.
+  virtual bool lend(MutableBytes frame, sys::Mapping file) = 0;
+  /// For a lent frame, after a Fault::minor that is no write.
+  virtual void watch_lent(MutableBytes /*frame*/) {}
+  /// For a lent frame in a forked child, which need not map it before it is used.
+  virtual Status inherit_lent(MutableBytes frame) = 0;
+  /// Replaces a lent frame by a private copy, which no thread can tell. Returns whether that is the
+  /// page of `slot`, which may be null.
+  virtual bool take_back(MutableBytes frame, std::byte* slot, bool writable) = 0;
+
+  // Nothing else may run meanwhile. If tells_writes(), a child has no write protection.
   virtual Status before_fork() = 0;
   virtual void after_fork_in_parent() = 0;
   virtual Status after_fork_in_child() = 0;

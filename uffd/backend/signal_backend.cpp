@@ -35,7 +35,7 @@ class SignalBackend final : public FaultBackend {
   const sys::Descriptor& descriptor() const override { return mailbox_.descriptor(); }
   size_t read_faults(std::span<Fault> faults) override { return mailbox_.take(faults); }
 
-  Status serve(MutableBytes region, bool /*writable*/) override {
+  Status serve(MutableBytes region) override {
     MEMX_TRY(sys::catch_faults(on_fault));
     // Or filling one page would take the memory of a frame.
     sys::use_huge_pages(region, false);
@@ -102,6 +102,23 @@ class SignalBackend final : public FaultBackend {
     return false;
   }
   void refuse(MutableBytes range, pid_t thread) override { mailbox_.refuse(range, thread); }
+
+  bool lends() override { return !crowded(); }
+
+  bool lend(MutableBytes frame, sys::Mapping file) override {
+    mappings_.note_change();
+    return sys::set_readable(file.bytes(), true) &&
+           sys::move_mapping(frame.data(), std::move(file));
+  }
+
+  Status inherit_lent(MutableBytes frame) override { return sys::keep_from_children(frame); }
+
+  bool take_back(MutableBytes frame, std::byte* slot, bool writable) override {
+    const bool moved = sys::replace_by_copy(frame, moves_ ? slot : nullptr);
+    if (!writable) sys::protect(frame, Protection::kRead);
+    mappings_.note_change();
+    return moved;
+  }
 
   Status before_fork() override { return {}; }
   void after_fork_in_parent() override {}

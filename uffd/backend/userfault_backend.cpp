@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "core/log.h"
 #include "core/mutex.h"
 #include "core/sys/anchor.h"
-#include "core/sys/memory.h"
+#include "core/sys/patience.h"
+#include "core/sys/remap.h"
 
 namespace memx {
 namespace {
@@ -25,10 +27,10 @@ class UserfaultBackend final : public FaultBackend {
   const sys::Descriptor& descriptor() const override { return kernel_.descriptor(); }
   size_t read_faults(std::span<Fault> faults) override { return kernel_.read_faults(faults); }
 
-  Status serve(MutableBytes region, bool writable) override {
+  Status serve(MutableBytes region) override {
     // Otherwise a fault leaves a page table behind, which splits the huge page that is moved in.
     sys::use_huge_pages(region, moves_);
-    const Range range{region, writable ? Use::kWritable : Use::kReadOnly};
+    const Range range{region, Use::kServed};
     MEMX_TRY(watch(range));
     MEMX_TRY(sys::open_access(region));
     remember(range);
@@ -65,6 +67,35 @@ class UserfaultBackend final : public FaultBackend {
   bool poison(MutableBytes range, pid_t thread) override { return kernel_.poison(range, thread); }
   void refuse(MutableBytes range, pid_t thread) override { kernel_.refuse(range, thread); }
 
+  bool lends() override { return kernel_.can_watch_files(); }
+
+  // The registration is lost with the old mapping. What is written before the new one is made, the
+  // kernel copies by itself, and take_back() finds it.
+  bool lend(MutableBytes frame, sys::Mapping file) override {
+    if (!sys::open_access(file.bytes()).ok() || !sys::move_mapping(frame.data(), std::move(file))) {
+      return false;
+    }
+    trap_writes(frame);
+    return true;
+  }
+
+  void watch_lent(MutableBytes frame) override {
+    kernel_.ignore(frame);
+    trap_writes(frame);
+  }
+
+  Status inherit_lent(MutableBytes frame) override { return kernel_.trap_minor(frame); }
+
+  // The copy has every page, so nothing can read as zeros before it is registered.
+  bool take_back(MutableBytes frame, std::byte* slot, bool writable) override {
+    protect_lent(frame);
+    const bool moved = sys::replace_by_copy(frame, moves_ ? slot : nullptr);
+    sys::use_huge_pages(frame, moves_);
+    insist([&] { return watch({frame, Use::kServed}); });
+    if (!writable) kernel_.write_protect(frame, true);
+    return moved;
+  }
+
   Status before_fork() override {
     const MutexLock lock(mutex_);
     for (const auto& [start, range] : ranges_) MEMX_TRY(sys::give_to_children(range.bytes));
@@ -81,10 +112,7 @@ class UserfaultBackend final : public FaultBackend {
     const MutexLock lock(mutex_);
     anchor_.reset();
     MEMX_TRY(kernel_.reopen());
-    for (const auto& [start, range] : ranges_) {
-      MEMX_TRY(watch(range));
-      if (range.use == Use::kReadOnly) kernel_.write_protect(range.bytes, true);
-    }
+    for (const auto& [start, range] : ranges_) MEMX_TRY(watch(range));
     const auto is_served = [](const auto& entry) { return entry.second.use != Use::kSlots; };
     return std::ranges::any_of(ranges_, is_served) ? keep_open(sys::Anchor::Duty::kWatch)
                                                    : Status();
@@ -101,11 +129,31 @@ class UserfaultBackend final : public FaultBackend {
   }
 
  private:
-  enum class Use { kReadOnly, kWritable, kSlots };
+  enum class Use { kServed, kSlots };
   struct Range {
     MutableBytes bytes;
     Use use;
   };
+
+  /// There is no caller to tell, and going on would show wrong bytes.
+  template <class Attempt>
+  static void insist(Attempt attempt) {
+    sys::Patience patience;
+    for (Status status = attempt(); !status.ok(); status = attempt()) {
+      if (!patience.wait()) die(status.message());
+    }
+  }
+
+  // Write protection would split the huge page's mapping, and reads would be slower.
+  void trap_writes(MutableBytes frame) {
+    sys::populate(frame);
+    if (!sys::collapse(frame) || !kernel_.trap_minor(frame).ok()) protect_lent(frame);
+  }
+
+  void protect_lent(MutableBytes frame) {
+    insist([&] { return kernel_.watch(frame, false); });
+    kernel_.write_protect(frame, true);
+  }
 
   // Once its last descriptor is closed, a userfaultfd lets missing pages read as zeros.
   Status keep_open(sys::Anchor::Duty duty) {

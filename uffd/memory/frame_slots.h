@@ -37,6 +37,12 @@ class FrameSlots final : public SegmentSource {
   std::byte* take(State state, Node node);
   void give(std::byte* slot, State state, Node node);
 
+  /// Frees a spare page if the budget has no other room for one more, of the reserve.
+  void make_room_for_page() {
+    const MutexLock lock(mutex_);
+    make_room_for_new_page();
+  }
+
   bool has_spare(Node node) const;
   size_t spare_count() const;
   /// The frames of the reserve that decoders are using just now, and have charged for. They keep

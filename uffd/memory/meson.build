@@ -5,5 +5,6 @@ uffd_sources += files(
   'governor.cpp',
   'read_buffers.cpp',
   'residency.cpp',
+  'shared_model.cpp',
 )
 subdir('spill')

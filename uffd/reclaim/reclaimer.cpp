@@ -105,6 +105,7 @@ bool Reclaimer::close_gaps(Lock& lock) {
 }
 
 Room Reclaimer::free_some(Lock& lock, const Need& need, Urgency urgency) {
+  if (recycler_.return_chunks(lock)) return Room::kTryAgain;
   if (const size_t spares = slots_.spare_count(); spares > 0 && is_uncommitted(need)) {
     const Unlocked unlocked(lock);
     slots_.trim(spares - 1, need.frame_on.value_or(Node{}));

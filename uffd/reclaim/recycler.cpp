@@ -20,6 +20,13 @@ void Recycler::drop_copies(Frame& frame) {
   accounts_.refile(frame);
 }
 
+bool Recycler::return_chunks(Lock& lock) {
+  if (!sharer_.has_chunks_to_return()) return false;
+  const Unlocked unlocked(lock);
+  sharer_.return_chunks();
+  return true;
+}
+
 void Recycler::limit_spares(Lock& lock) {
   const size_t enough = allotment_.reserve() / kFrameSize + 2 * node_count_;
   if (slots_.spare_count() <= enough) return;

@@ -10,12 +10,13 @@ namespace memx {
 class Recycler {
  public:
   Recycler(FrameSlots& slots, ReadBuffers& buffers, Accounts& accounts, Residency& residency,
-           Evictor& evictor, const Allotment& allotment, size_t node_count)
+           Evictor& evictor, Sharer& sharer, const Allotment& allotment, size_t node_count)
       : slots_(slots),
         buffers_(buffers),
         accounts_(accounts),
         residency_(residency),
         evictor_(evictor),
+        sharer_(sharer),
         allotment_(allotment),
         node_count_(node_count) {}
 
@@ -29,7 +30,11 @@ class Recycler {
   /// Frees the spare frames that no load is likely to want.
   void limit_spares(Lock& lock) MEMX_LOCKED;
   /// Frees all spare frames and idle buffers. Returns their size.
-  uint64_t free_spares() MEMX_UNLOCKED { return slots_.trim(0) + buffers_.trim(); }
+  uint64_t free_spares() MEMX_UNLOCKED { return slots_.trim(0) + buffers_.trim() + sharer_.trim(); }
+  /// Lets go of the shared chunks that the pool has dropped. False if there are none.
+  bool return_chunks(Lock& lock) MEMX_LOCKED;
+  /// Frees what dead processes have left in the commons.
+  void tidy_commons() MEMX_UNLOCKED { sharer_.tidy(); }
 
  private:
   FrameSlots& slots_;
@@ -37,6 +42,7 @@ class Recycler {
   Accounts& accounts_;
   Residency& residency_;
   Evictor& evictor_;
+  Sharer& sharer_;
   const Allotment& allotment_;
   const size_t node_count_;
 };

@@ -6,6 +6,7 @@
 namespace memx {
 
 bool Upkeep::tidy_pool(Lock& lock) {
+  if (recycler_.return_chunks(lock)) return true;
   const uint64_t dead = pool_.dead_bytes();
   stuck_dead_bytes_ = std::min(stuck_dead_bytes_, dead);
   const uint64_t size = accounts_.owned_pool_bytes();
@@ -35,6 +36,7 @@ void Upkeep::each_second(Lock& lock, bool stalling) {
   const Unlocked unlocked(lock);
   governor_.refresh(stalling);
   spill_.release_dead_space();
+  recycler_.tidy_commons();
   sys::restore_fault_handler();
   if (quiet) recycler_.free_spares();
 }

@@ -35,6 +35,10 @@ void FaultHandler::handle(const Fault& fault, Node node) {
     return handle_write(lock, miss);
   }
 
+  if (fault.minor && frame.loan() != nullptr && frame.mapped() && !frame.busy()) {
+    return moves_.map_again(lock, frame, now);
+  }
+
   Reader& reader = readers_.get(fault.thread, now);
   const bool again = reader.uses[0].frame == &frame && reader.uses[0].page == miss.page &&
                      std::exchange(reader.sent_back, false);
@@ -61,6 +65,7 @@ void FaultHandler::handle_write(Lock& lock, const Miss& miss) {
   if (frame.busy()) return table_.stall(frame, miss.since);
   if (frame.watched().has(miss.page)) ++miss.region->counters.faults;
   residency_.touch(frame);
+  if (frame.loan() != nullptr && frame.mapped()) return moves_.take_back(lock, frame, miss.since);
   sweep_.unwatch(lock, frame, miss.since);
 }
 
@@ -110,6 +115,11 @@ void FaultHandler::wake_in_vain(Lock& lock, const Miss& miss) {
   if (std::exchange(reader.futile_address, page.data()) != page.data() ||
       miss.since - before > std::chrono::milliseconds(200)) {
     reader.futile_faults = 0;
+  }
+  // That is how a write to a lent frame looks to a back end that cannot tell.
+  if (reader.futile_faults > 0 && miss.frame->loan() != nullptr && miss.region->writable() &&
+      !backend_.tells_writes()) {
+    return moves_.take_back(lock, *miss.frame, miss.since);
   }
   if (++reader.futile_faults == kSurelyStuck) {
     const bool present = miss.frame->present().has(miss.page);

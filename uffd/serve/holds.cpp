@@ -10,8 +10,14 @@ Status Holds::for_each_open_frame(Lock& lock, Region& region, PageRange range, A
        range.count > 0 && index * kPagesPerFrame < range.end(); ++index) {
     Frame& frame = region.frame(index);
     const PageMask pages = PageMask::of(range, index);
-    for (moves_.settle(lock, frame); (frame.watched() & pages).any(); moves_.settle(lock, frame)) {
-      sweep_.unwatch(lock, frame);
+    for (moves_.settle(lock, frame);; moves_.settle(lock, frame)) {
+      if (moves_.loan_bars_holds(frame)) {
+        moves_.take_back(lock, frame);
+      } else if ((frame.watched() & pages).any()) {
+        sweep_.unwatch(lock, frame);
+      } else {
+        break;
+      }
     }
     MEMX_TRY(action(frame, pages & region.usable_pages(index)));
     accounts_.refile(frame);

@@ -24,13 +24,14 @@ Result<sys::Mapping> Mapper::reserve(uint64_t page_count) const {
 
 Result<std::shared_ptr<Region>> Mapper::open(RegionStrategy& strategy, sys::Mapping mapping,
                                              std::unique_ptr<Image> image, bool writable) {
-  MEMX_TRY(backend_.serve(mapping.bytes(), writable));
+  MEMX_TRY(backend_.serve(mapping.bytes()));
+  std::shared_ptr<SharedModel> shared = image ? sharer_.join(*image) : nullptr;
   const MapCount* mappings = backend_.mappings();
   const uint64_t most_runs = mappings != nullptr ? 1 + mappings->limit() / 8 : UINT64_MAX;
 
   const Lock lock(table_.mutex());
   auto region = std::make_shared<Region>(table_.new_region_number(), strategy, std::move(mapping),
-                                         std::move(image), writable, most_runs);
+                                         std::move(image), writable, most_runs, std::move(shared));
   table_.add(region);
   strategy.opened(*region);
   accounts_.recharge(*region);
@@ -47,9 +48,12 @@ void Mapper::close(Region& region) {
   readers_.forget(region);
   RegionStrategy::of(region).closed(region);
   accounts_.refund(region);
+  lender_.forget(region);
   table_.remove(region);
   {
+    std::shared_ptr<SharedModel> shared = std::move(region.shared);
     const Unlocked unlocked(lock);
+    sharer_.leave(std::exchange(shared, nullptr));
     backend_.retire(region.bytes());
     region.unmap();
     // A thread that was still waiting here now gets SIGSEGV.

@@ -12,7 +12,7 @@ class Mapper {
  public:
   Mapper(unsigned cores, FrameTable& table, FaultBackend& backend, Readers& readers,
          Accounts& accounts, Deliveries& deliveries, Recycler& recycler, Alarm& alarm,
-         Eraser& eraser, const Clock& clock)
+         Eraser& eraser, Lender& lender, Sharer& sharer, const Clock& clock)
       : cores_(cores),
         table_(table),
         backend_(backend),
@@ -22,6 +22,8 @@ class Mapper {
         recycler_(recycler),
         alarm_(alarm),
         eraser_(eraser),
+        lender_(lender),
+        sharer_(sharer),
         clock_(clock) {}
 
   /// What the settings leave for regions, once slots, buffers and malloc have what they need.
@@ -43,6 +45,8 @@ class Mapper {
   Recycler& recycler_;
   Alarm& alarm_;
   Eraser& eraser_;
+  Lender& lender_;
+  Sharer& sharer_;
   const Clock& clock_;
 };
 

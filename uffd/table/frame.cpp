@@ -78,7 +78,7 @@ void Frame::part_from_file(PageMask pages) {
 
 void Frame::end_eviction(const Departure& departure) {
   const PageMask gone = departure.gone;
-  MEMX_CHECK(busy_ && (gone & has_copy() & evictable()) == gone);
+  MEMX_CHECK(busy_ && !loan_ && (gone & has_copy() & evictable()) == gone);
   for (PageMask* mask :
        {&pages_.present, &pages_.shared, &pages_.prefetched, &pages_.stubborn, &pages_.watched}) {
     *mask -= gone;
@@ -99,7 +99,27 @@ void Frame::park(std::byte* slot) {
 void Frame::unpark(bool huge) {
   MEMX_CHECK(busy_ && parked());
   parked_in_ = nullptr;
+  loan_waits_ = false;
   huge_ = huge;
+}
+
+void Frame::begin_loan(std::unique_ptr<const Commons::Hold> chunk, bool parked) {
+  MEMX_CHECK(busy_ && mapped() && !loan_ && was_lent_);
+  loan_ = std::move(chunk);
+  loan_waits_ = parked;
+  pages_.stamped = pages_.shared = {};
+}
+
+std::unique_ptr<const Commons::Hold> Frame::end_loan(bool stay, bool huge) {
+  MEMX_CHECK(busy_ && loan_);
+  pages_.shared = {};
+  if (stay && region.writable()) pages_.stamped = PageMask::all();
+  if (!stay) pages_.present = pages_.prefetched = {};
+  ahead_ = ahead_ && stay;
+  loan_waits_ = false;
+  huge_ = huge;
+  had_small_pages_ = !huge;
+  return std::move(loan_);
 }
 
 void Frame::watch(PageMask pages) {
@@ -236,7 +256,8 @@ void Frame::audit() const {
   MEMX_CHECK(entries_in(blobs_) == stored() && entries_in(hold_counts_) == held());
   MEMX_CHECK(stamped().none() || stamps_);
   MEMX_CHECK(in_file().none() || region.image() != nullptr);
-  if (region.writable()) {
+  MEMX_CHECK(loan_ ? present().full() && !huge_ && parked_in_ == nullptr : !loan_waits_);
+  if (region.writable() && !loan_) {
     MEMX_CHECK(((present() & has_copy()) - stamped()).none());
   } else {
     MEMX_CHECK(in_file().full() && stamped().none());

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "core/commons/commons.h"
 #include "core/pool/pool.h"
 #include "uffd/policy/eviction_bars.h"
 #include "uffd/policy/keep_policy.h"
@@ -150,7 +151,12 @@ class Frame : public KeepPolicy::Entry {
   bool busy() const MEMX_LOCKED { return busy_; }
   /// The slot where all pages wait, present but unmapped, so that their next touch is seen.
   std::byte* parked_in() const MEMX_LOCKED { return parked_in_; }
-  bool parked() const MEMX_LOCKED { return parked_in_ != nullptr; }
+  /// They wait in that slot, or in the chunk of loan().
+  bool parked() const MEMX_LOCKED { return parked_in_ != nullptr || loan_waits_; }
+  /// The chunk of the model's commons that all pages are in. They have no stamps then.
+  const Commons::Hold* loan() const MEMX_LOCKED { return loan_.get(); }
+  /// It may have had a loan() at some time.
+  bool was_lent() const MEMX_LOCKED { return was_lent_; }
   bool mapped() const MEMX_LOCKED { return present().full() && !parked(); }
   /// The load in progress is to end with the frame parked.
   bool to_park() const MEMX_LOCKED { return to_park_; }
@@ -203,6 +209,11 @@ class Frame : public KeepPolicy::Entry {
   void bar_eviction(EvictionBars::Bar bar) MEMX_LOCKED { barred_until_ = std::move(bar); }
   void park(std::byte* slot) MEMX_LOCKED;
   void unpark(bool huge) MEMX_LOCKED;
+  void mark_lent() MEMX_LOCKED { was_lent_ = true; }
+  /// All pages are present. With `parked`, the chunk is not mapped yet.
+  void begin_loan(std::unique_ptr<const Commons::Hold> chunk, bool parked) MEMX_LOCKED;
+  /// If the pages `stay`, they are private from now on, and open_stamps() has been filled.
+  std::unique_ptr<const Commons::Hold> end_loan(bool stay, bool huge) MEMX_LOCKED;
   void watch(PageMask pages) MEMX_LOCKED;
   /// All pages may be written again.
   void unwatch() MEMX_LOCKED;
@@ -282,6 +293,7 @@ class Frame : public KeepPolicy::Entry {
   std::unique_ptr<PerPage<uint64_t>> stamps_ MEMX_GUARDED;
   std::unique_ptr<PerPage<uint32_t>> hold_counts_ MEMX_GUARDED;
 
+  std::unique_ptr<const Commons::Hold> loan_ MEMX_GUARDED;
   std::byte* parked_in_ MEMX_GUARDED = nullptr;
   Time loaded_at_ MEMX_GUARDED;
   Time mapped_until_ MEMX_GUARDED = Time::min();
@@ -293,6 +305,8 @@ class Frame : public KeepPolicy::Entry {
   bool dense_ MEMX_GUARDED = false;
   bool busy_ MEMX_GUARDED = false;
   bool huge_ MEMX_GUARDED = false;
+  bool loan_waits_ MEMX_GUARDED = false;
+  bool was_lent_ MEMX_GUARDED = false;
   bool to_park_ MEMX_GUARDED = false;
   bool ahead_ MEMX_GUARDED = false;
   bool passing_ MEMX_GUARDED = false;

@@ -25,6 +25,10 @@ AccessOrder order_for(const Image* image) {
   return {tensors_of(image), image != nullptr ? image->page_count() : 0};
 }
 
+/// Keeps the first frames of many small models from all having the same ranks. Processes that share
+/// a model must agree on the seed, or each would keep other frames.
+uint32_t first_rank_for(uint64_t seed) { return static_cast<uint32_t>(seed * 7919); }
+
 /// Draws again until the rank is among the first to be kept.
 uint32_t favour(uint32_t rank_number) {
   constexpr uint32_t kFarAway = 1'000'003;
@@ -35,15 +39,18 @@ uint32_t favour(uint32_t rank_number) {
 }  // namespace
 
 Region::Region(uint32_t number, RegionKind& kind, sys::Mapping mapping,
-               std::unique_ptr<Image> image, bool writable, uint64_t most_runs)
-    : order(order_for(image.get())),
+               std::unique_ptr<Image> image, bool writable, uint64_t most_runs,
+               std::shared_ptr<SharedModel> its_shared)
+    : shared(std::move(its_shared)),
+      order(order_for(image.get())),
       number_(number),
       kind_(kind),
       mapping_(std::move(mapping)),
       bytes_(mapping_.bytes()),
       image_(std::move(image)),
       writable_(writable),
-      frames_per_rank_(1 + bytes_.size() / kFrameSize / most_runs) {
+      frames_per_rank_(1 + bytes_.size() / kFrameSize / most_runs),
+      first_rank_(first_rank_for(shared ? image_->page_count() : number)) {
   if (!image_) return;
   allocations_[0] = {all_pages().count, {}};
   managed_pages_ = image_->page_count();
@@ -78,10 +85,8 @@ Frame& Region::frame(uint64_t index) {
   MEMX_CHECK(index < bytes_.size() / kFrameSize);
   if (index >= frames_.size()) frames_.resize(index + 1);
   if (!frames_[index]) {
-    // The offset keeps the first frames of many small models from all having the same ranks.
-    constexpr uint32_t kRankOffset = 7919;
     const auto run = static_cast<uint32_t>(index / frames_per_rank_);
-    uint32_t rank_number = number_ * kRankOffset + run;
+    uint32_t rank_number = first_rank_ + run;
     if (frames_per_rank_ == 1 && UseOrder::of(image()).is_needed_again(index)) {
       rank_number = favour(rank_number);
     }

@@ -14,13 +14,15 @@
 
 namespace memx {
 
+class SharedModel;
+
 /// Frames live as long as their region.
 class Region {
  public:
   /// A region with an `image` is one allocation from the start. `number` is unique in the pager.
   /// The frames that stay resident are chosen in runs, so that there are at most `most_runs`.
   Region(uint32_t number, RegionKind& kind, sys::Mapping mapping, std::unique_ptr<Image> image,
-         bool writable, uint64_t most_runs);
+         bool writable, uint64_t most_runs, std::shared_ptr<SharedModel> its_shared = {});
 
   uint32_t number() const { return number_; }
   RegionKind& kind() const { return kind_; }
@@ -69,6 +71,8 @@ class Region {
   /// Once it is closed and has no claims.
   void unmap() MEMX_UNLOCKED { mapping_ = {}; }
 
+  /// Its commons, or null. Constant until the region is closed and has no claims.
+  std::shared_ptr<SharedModel> shared;
   /// Nothing is loaded or scheduled from then on.
   bool closed MEMX_GUARDED = false;
   /// From a call that takes pages out until the next fault. Read-ahead is planned after its thread
@@ -110,6 +114,7 @@ class Region {
   const std::unique_ptr<Image> image_;
   const bool writable_;
   const uint64_t frames_per_rank_;
+  const uint32_t first_rank_;
   uint64_t fixed_footprint_ = sizeof(Region);
   /// The image's tensors that have pages of their own.
   Extents tensors_;

@@ -51,6 +51,9 @@ class Evictor::Steps {
     }
     owned_ = encode(changed_, Pool::Kind::kOwned);
     cached_ = encode((frozen_ & to_cache_) - changed_, Pool::Kind::kCache);
+    if (cached_.pages.full() && frame_.region.shared) {
+      evictor_.sharer_.exchange(frame_, Commons::Form::kDense, cached_.pages, cached_.blobs, node_);
+    }
     staying_ = changed_ - owned_.pages;
   }
 
@@ -170,6 +173,12 @@ class Evictor::Steps {
 size_t Evictor::evict(Lock& lock, Frame& frame, const Eviction& order) {
   if (order.pages.none()) return 0;
   table_.claim(frame);
+  lender_.take_back(lock, frame);
+  if (frame.present().none()) {
+    counters_.evicted_bytes += kFrameSize;
+    table_.release(lock, frame);
+    return 0;
+  }
   Steps steps(*this, frame, order);
   {
     const Unlocked unlocked(lock);

@@ -5,6 +5,7 @@
 #include "uffd/policy/eviction_bars.h"
 #include "uffd/table/pager_counters.h"
 #include "uffd/transfer/frame_moves.h"
+#include "uffd/transfer/sharer.h"
 #include "uffd/transfer/stamper.h"
 
 namespace memx {
@@ -24,8 +25,8 @@ struct Eviction {
 class Evictor {
  public:
   Evictor(FrameTable& table, FaultBackend& backend, Governor& governor, FrameSlots& slots,
-          Pool& pool, Accounts& accounts, FrameMoves& moves, Stamper stamper,
-          PagerCounters& counters, const Clock& clock)
+          Pool& pool, Accounts& accounts, FrameMoves& moves, Lender& lender, Sharer& sharer,
+          Stamper stamper, PagerCounters& counters, const Clock& clock)
       : table_(table),
         backend_(backend),
         governor_(governor),
@@ -33,6 +34,8 @@ class Evictor {
         pool_(pool),
         accounts_(accounts),
         moves_(moves),
+        lender_(lender),
+        sharer_(sharer),
         stamper_(stamper),
         counters_(counters),
         clock_(clock) {}
@@ -51,6 +54,8 @@ class Evictor {
   Pool& pool_;
   Accounts& accounts_;
   FrameMoves& moves_;
+  Lender& lender_;
+  Sharer& sharer_;
   const Stamper stamper_;
   PagerCounters& counters_;
   const Clock& clock_;

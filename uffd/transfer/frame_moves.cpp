@@ -58,7 +58,8 @@ void FrameMoves::write_protect(const Frame& frame, PageMask pages, bool on) {
   pages.for_each_run(frame.address, [&](MutableBytes run) { backend_.write_protect(run, on); });
 }
 
-void FrameMoves::free_pages(Lock& lock, const Frame& frame, PageMask pages) {
+void FrameMoves::free_pages(Lock& lock, Frame& frame, PageMask pages) {
+  lender_.take_back(lock, frame);
   const PageMask present = frame.present();
   if ((pages & (present | frame.poisoned())).none()) return;
   std::byte* slot = frame.parked_in();
@@ -76,15 +77,19 @@ bool FrameMoves::can_move_out(const Frame& frame, PageMask pages) const {
 }
 
 bool FrameMoves::park(Lock& lock, Frame& frame) {
-  if (!frame.mapped() || !can_move_out(frame, frame.present())) return false;
+  const bool is_lent = frame.loan() != nullptr && backend_.moves();
+  if (!frame.mapped() || !(is_lent || can_move_out(frame, frame.present()))) return false;
   const Node node = frame.node();
-  std::byte* slot = slots_.take(frame.huge() ? SlotState::kEmpty : SlotState::kWindow, node);
+  const bool huge = is_lent || frame.huge();
+  std::byte* slot = slots_.take(huge ? SlotState::kEmpty : SlotState::kWindow, node);
   if (slot == nullptr) return false;
   table_.claim(frame);
+  lender_.take_back(lock, frame);
+  const bool movable = can_move_out(frame, frame.present());
   size_t moved = 0;
   {
     const Unlocked unlocked(lock);
-    moved = backend_.move_out(slot, frame.bytes());
+    if (movable) moved = backend_.move_out(slot, frame.bytes());
     if (moved < kFrameSize) {
       backend_.copy(frame.address, {slot, moved}, !frame.region.writable());
       sys::discard({slot, kFrameSize});
@@ -100,9 +105,48 @@ bool FrameMoves::park(Lock& lock, Frame& frame) {
   return true;
 }
 
+bool FrameMoves::unpark_as_loan(Lock& lock, Frame& frame) {
+  Lender::Hold offered = frame.loan() == nullptr ? lender_.offer_parked(lock, frame) : nullptr;
+  const Commons::Hold* chunk = offered ? offered.get() : frame.loan();
+  if (chunk == nullptr) return false;
+  std::byte* slot = frame.parked_in();
+  const bool was_huge = frame.huge();
+  const Node node = frame.node();
+  bool mapped = false;
+  {
+    const Unlocked unlocked(lock);
+    mapped = lender_.map(frame, *chunk);
+    if (mapped && slot != nullptr) {
+      if (!was_huge) sys::discard({slot, kFrameSize});
+      slots_.give(slot, was_huge ? SlotState::kSpare : SlotState::kWindow, node);
+    }
+  }
+  if (!mapped) {
+    // Without a slot it is missing now, and is loaded again.
+    lender_.take_back(lock, frame);
+    return slot == nullptr;
+  }
+  frame.unpark(false);
+  if (offered) frame.begin_loan(std::move(offered), false);
+  return true;
+}
+
+void FrameMoves::take_back(Lock& lock, Frame& frame, std::optional<Time> faulted_at) {
+  table_.claim(frame, faulted_at);
+  lender_.take_back(lock, frame);
+  table_.release(lock, frame);
+}
+
+void FrameMoves::map_again(Lock& lock, Frame& frame, Time faulted_at) {
+  table_.claim(frame, faulted_at);
+  lender_.map_again(lock, frame);
+  table_.release(lock, frame);
+}
+
 void FrameMoves::unpark(Lock& lock, Frame& frame, std::optional<Time> faulted_at) {
   const RegionKind& kind = frame.region.kind();
   table_.claim(frame, faulted_at);
+  if (unpark_as_loan(lock, frame)) return table_.release(lock, frame);
   std::byte* slot = frame.parked_in();
   const SlotMapping how{frame.node(), frame.huge(), false, kind.stays(frame)};
   bool huge = false;

@@ -28,6 +28,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     read_.emplace(loader_.means_, std::move(plan.sources), plan.need.buffer_size);
     parks_ = order_.park && slot_ != nullptr;
     if (parks_) frame_.plan_to_park();
+    lends_ = order_.pages.full() && to_cache_.none() && loader_.lender_.admit(frame_);
 
     if (!frame_.region.writable()) return;
     const bool keep_all = parks_ || !lasting_;
@@ -37,6 +38,9 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   }
 
   void start() MEMX_UNLOCKED {
+    if (Lender::Hold chunk = lends_ ? loader_.lender_.find(frame_) : nullptr) {
+      if (end_with_loan(std::move(chunk))) return;
+    }
     if (read_->sources().on_disk().none()) {
       return order_.run_here ? finish() : post([self = shared_from_this()] { self->finish(); });
     }
@@ -138,6 +142,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   void finish() MEMX_UNLOCKED {
     // Each page that was read then fails with the cause.
     (void)read_->check();
+    if (lends_ && slot_ == nullptr) slot_ = take_slot();
     std::byte* read_slot = nullptr;
     in_place_ = has_arrived_in_place();
     if (read_->sources().reads_into_slot() && !in_place_) {
@@ -155,6 +160,13 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
     if (read_slot != nullptr) give_slot(read_slot);
     read_.reset();
     if (last_try_ && failed_.has(order_.waiter->page)) refuse_waiter();
+    if (cached_.full() && frame_.region.shared) {
+      loader_.sharer_.exchange(frame_, Commons::Form::kDense, cached_, blobs_, node_);
+    }
+    if (lends_ && slot_ != nullptr) {
+      Lender::Hold chunk = loader_.lender_.offer(frame_, slot_, node_);
+      if (chunk && end_with_loan(std::move(chunk))) return;
+    }
 
     if (parks_ && slot_ != nullptr) {
       Lock lock(loader_.table_.mutex());
@@ -165,6 +177,25 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
                                                     {node_, true, false, lasting_});
     Lock lock(loader_.table_.mutex());
     commit(lock, huge);
+  }
+
+  /// False, with nothing changed, if the chunk cannot be mapped.
+  bool end_with_loan(Lender::Hold chunk) MEMX_UNLOCKED {
+    Lock lock(loader_.table_.mutex());
+    const bool parked = frame_.to_park();
+    {
+      const Unlocked unlocked(lock);
+      if (!parked && !loader_.lender_.map(frame_, *chunk)) return false;
+      read_.reset();
+      if (slot_ != nullptr) {
+        loader_.slots_.make_room_for_page();
+        give_slot(std::exchange(slot_, nullptr));
+      }
+    }
+    loan_ = std::move(chunk);
+    loan_waits_ = parked;
+    commit(lock, false);
+    return true;
   }
 
   void refuse_waiter() {
@@ -187,6 +218,7 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
                      .parked_in = slot_,
                      .huge = huge,
                      .time = loader_.clock_.now()});
+    if (loan_) frame_.begin_loan(std::move(loan_), loan_waits_);
     accounts.attach_blobs(frame_, cached_, blobs_);
     if (!frame_.pooled()) accounts.drop_blobs(frame_, cached_);
     if (frame_.region.writable()) accounts.drop_blobs(frame_, loaded - to_stamp_);
@@ -206,6 +238,9 @@ class Loader::Load : public std::enable_shared_from_this<Load> {
   bool in_place_ = false;
   bool parks_ = false;
   bool lasting_ = false;
+  bool lends_ = false;
+  Lender::Hold loan_;
+  bool loan_waits_ = false;
   /// The waiter's page has failed before. After a first failure the thread just faults again.
   bool last_try_ = false;
   uint64_t charged_ = 0;

@@ -6,6 +6,7 @@
 #include "uffd/memory/need.h"
 #include "uffd/transfer/frame_moves.h"
 #include "uffd/transfer/page_read.h"
+#include "uffd/transfer/sharer.h"
 #include "uffd/transfer/stamper.h"
 
 namespace memx {
@@ -45,8 +46,8 @@ class Loader {
   };
 
   Loader(FrameTable& table, FaultBackend& backend, Budget& budget, FrameSlots& slots, Pool& pool,
-         Accounts& accounts, PageRead::Means means, FrameMoves& moves, Stamper stamper,
-         const Numa& numa, const Clock& clock)
+         Accounts& accounts, PageRead::Means means, FrameMoves& moves, Lender& lender,
+         Sharer& sharer, Stamper stamper, const Numa& numa, const Clock& clock)
       : table_(table),
         backend_(backend),
         budget_(budget),
@@ -55,6 +56,8 @@ class Loader {
         accounts_(accounts),
         means_(means),
         moves_(moves),
+        lender_(lender),
+        sharer_(sharer),
         stamper_(stamper),
         numa_(numa),
         clock_(clock),
@@ -81,6 +84,8 @@ class Loader {
   Accounts& accounts_;
   const PageRead::Means means_;
   FrameMoves& moves_;
+  Lender& lender_;
+  Sharer& sharer_;
   const Stamper stamper_;
   const Numa& numa_;
   const Clock& clock_;

@@ -14,10 +14,46 @@ class Packer::Job : public std::enable_shared_from_this<Job> {
         frame_(frame),
         node_(packer.numa_.home_of(frame.index, node)),
         dense_(frame.dense()),
-        hints_(frame.region.hints(frame.index)) {
-    read_.emplace(packer.means_, PageSources(packer.pool_, frame, pages), Deliveries::kBufferSize);
+        hints_(frame.region.hints(frame.index)),
+        to_read_(pages),
+        runs_(Sharer::runs_of(frame, pages)) {
     // The pool takes its memory unasked, so later loads must know of it now.
     charge(pages.bytes());
+  }
+
+  /// Takes the runs that other processes have. Returns whether anything is left to read.
+  bool prepare(Lock& lock) MEMX_LOCKED {
+    // The buffer that there is room for must not go to another meanwhile.
+    if (!runs_.empty()) charge(charged_ + Deliveries::kBufferSize);
+    for (const PageMask run : runs_) {
+      std::vector<Pool::Stored> blobs;
+      {
+        const Unlocked unlocked(lock);
+        blobs = packer_.sharer_.adopt(frame_, form(), run);
+      }
+      if (blobs.empty()) continue;
+      to_read_ -= run;
+      charge(charged_ - run.bytes());
+      attach(run, blobs);
+    }
+    charge(to_read_.bytes());
+    if (to_read_.none()) return false;
+    read_.emplace(packer_.means_, PageSources(packer_.pool_, frame_, to_read_),
+                  Deliveries::kBufferSize);
+    return true;
+  }
+
+  void commit(Lock& lock) MEMX_LOCKED {
+    charge(0);
+    --packer_.under_way_;
+    packer_.dense_.pages += trial_.pages;
+    packer_.dense_.bytes += trial_.bytes;
+    if (trial_rate_ > 0) {
+      double& rate = packer_.dense_rate_;
+      rate += (trial_rate_ - rate) / (rate > 0 ? 16 : 1);
+    }
+    attach(stored_, blobs_);
+    packer_.table_.release(lock, frame_);
   }
 
   void start(bool ahead) MEMX_UNLOCKED {
@@ -29,6 +65,8 @@ class Packer::Job : public std::enable_shared_from_this<Job> {
 
  private:
   void charge(uint64_t bytes) { packer_.budget_.recharge(Budget::Use::kResident, charged_, bytes); }
+
+  Commons::Form form() const { return dense_ ? Commons::Form::kDense : Commons::Form::kPacked; }
 
   /// The result is good until this thread encodes again.
   Result<EncodedPage> recode(EncodedPage stored, size_t page, bool dense) {
@@ -73,26 +111,28 @@ class Packer::Job : public std::enable_shared_from_this<Job> {
       blobs_ = batch.finish();
     }
     read_.reset();
+    share();
     Lock lock(packer_.table_.mutex());
     commit(lock);
   }
 
-  void commit(Lock& lock) MEMX_LOCKED {
-    charge(0);
-    --packer_.under_way_;
-    packer_.dense_.pages += trial_.pages;
-    packer_.dense_.bytes += trial_.bytes;
-    if (trial_rate_ > 0) {
-      double& rate = packer_.dense_rate_;
-      rate += (trial_rate_ - rate) / (rate > 0 ? 16 : 1);
+  void share() MEMX_UNLOCKED {
+    for (const PageMask run : runs_) {
+      if ((run - stored_).any()) continue;
+      // The chunk takes the place of what was set aside for the pool.
+      charge(left_after(charged_, run.bytes()));
+      const size_t first = (stored_ & PageMask::between(0, run.first())).count();
+      packer_.sharer_.exchange(frame_, form(), run, std::span(blobs_).subspan(first, run.count()),
+                               node_);
     }
-    Tally& tally = dense_ ? packer_.dense_ : packer_.packed_;
-    tally.pages += blobs_.size();
-    for (const Pool::Stored& blob : blobs_) tally.bytes += blob.size;
+  }
 
-    packer_.accounts_.attach_blobs(frame_, stored_, blobs_);
-    if (!frame_.pooled()) packer_.accounts_.drop_blobs(frame_, stored_);
-    packer_.table_.release(lock, frame_);
+  void attach(PageMask pages, std::span<const Pool::Stored> blobs) MEMX_LOCKED {
+    Tally& tally = dense_ ? packer_.dense_ : packer_.packed_;
+    tally.pages += blobs.size();
+    for (const Pool::Stored& blob : blobs) tally.bytes += blob.size;
+    packer_.accounts_.attach_blobs(frame_, pages, blobs);
+    if (!frame_.pooled()) packer_.accounts_.drop_blobs(frame_, pages);
   }
 
   Packer& packer_;
@@ -100,6 +140,8 @@ class Packer::Job : public std::enable_shared_from_this<Job> {
   const Node node_;
   const bool dense_;
   const PerPage<Hint> hints_;
+  PageMask to_read_;
+  const std::vector<PageMask> runs_;
   std::optional<PageRead> read_;
   uint64_t charged_ = 0;
   PageMask stored_;
@@ -117,6 +159,7 @@ void Packer::start(Lock& lock, Frame& frame, PageMask pages, Node node, bool ahe
   table_.claim(frame);
   ++under_way_;
   const auto job = std::make_shared<Job>(*this, frame, pages, node);
+  if (!job->prepare(lock)) return job->commit(lock);
   const Unlocked unlocked(lock);
   job->start(ahead);
 }

@@ -5,6 +5,7 @@
 #include "uffd/memory/need.h"
 #include "uffd/policy/product_shares.h"
 #include "uffd/transfer/page_read.h"
+#include "uffd/transfer/sharer.h"
 
 namespace memx {
 
@@ -12,12 +13,13 @@ namespace memx {
 class Packer {
  public:
   Packer(FrameTable& table, Budget& budget, Pool& pool, Accounts& accounts, PageRead::Means means,
-         const Numa& numa, const Clock& clock)
+         Sharer& sharer, const Numa& numa, const Clock& clock)
       : table_(table),
         budget_(budget),
         pool_(pool),
         accounts_(accounts),
         means_(means),
+        sharer_(sharer),
         numa_(numa),
         clock_(clock) {}
 
@@ -43,6 +45,7 @@ class Packer {
   Pool& pool_;
   Accounts& accounts_;
   const PageRead::Means means_;
+  Sharer& sharer_;
   const Numa& numa_;
   const Clock& clock_;
   size_t under_way_ MEMX_GUARDED = 0;

@@ -21,6 +21,7 @@ Status PageRead::locate(MutableBytes slot) {
 }
 
 void PageRead::start(const Order& order, const std::function<void()>& done) {
+  sources_.look_in_commons();
   index_.emplace(means_.disk.engine(), [this, order, done] {
     // Starting a read is quick, and must not queue behind decoding.
     means_.workers.post(order.node, WorkerPool::Priority::kUrgent,
@@ -55,6 +56,7 @@ void PageRead::read(const Order& order, const std::function<void()>& done) {
 }
 
 Status PageRead::read_and_check() {
+  sources_.look_in_commons();
   status_ = locate({});
   if (status_.ok()) status_ = means_.disk.read_and_wait(sources_.reads(buffer_.bytes()));
   return check();

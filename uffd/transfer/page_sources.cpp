@@ -10,6 +10,7 @@ namespace memx {
 
 PageSources::PageSources(Pool& pool, const Frame& frame, PageMask pages)
     : image_(frame.region.image()),
+      shared_(frame.region.shared.get()),
       first_page_(frame.first_page()),
       leased_(pages & frame.stored()),
       from_file_(only_in_file(frame, pages)) {
@@ -20,6 +21,7 @@ PageSources::PageSources(Pool& pool, const Frame& frame, PageMask pages)
       spilled_ |= PageMask::only(page);
     }
   }
+  on_disk_ = from_file_ | spilled_;
 }
 
 PageMask PageSources::only_in_file(const Frame& frame, PageMask pages) {
@@ -56,6 +58,14 @@ const Pool::Place& PageSources::place(size_t page) const {
   return lease_.place((leased_ & PageMask::between(0, page)).count());
 }
 
+void PageSources::look_in_commons() {
+  if (shared_ == nullptr || from_file_.none()) return;
+  PageRange pages{first_page_ + from_file_.first(), 0};
+  for (const size_t page : from_file_) pages.count = first_page_ + page + 1 - pages.first;
+  std::tie(chunk_, first_in_chunk_) = shared_->find_around(pages);
+  if (chunk_) from_commons_ = std::exchange(from_file_, {});
+}
+
 void PageSources::fetch_index(IndexFetch& fetch) const {
   if (from_file_.any()) image_->fetch_index({first_page_, kPagesPerFrame}, fetch);
 }
@@ -70,7 +80,7 @@ void PageSources::fetch_index_ahead(IndexFetch& fetch) const {
 Status PageSources::locate(const Spill& spill, MutableBytes slot) {
   std::vector<Piece> pieces;
   pieces.reserve(on_disk().count());
-  for (PageMask rest = on_disk(); rest.any();) {
+  for (PageMask rest = from_file_ | spilled_; rest.any();) {
     const size_t page = rest.first();
     if (spilled_.has(page)) {
       pieces.push_back(spill.piece(std::get<Pool::OnDisk>(place(page)), first_page_ + page));
@@ -107,6 +117,8 @@ Status PageSources::check_reads(MutableBytes buffer) const {
 }
 
 Result<EncodedPage> PageSources::page(size_t page, Bytes buffer, PageOut scratch) const {
+  // A copy, since mapping the chunk would take memory that the budget does not count.
+  if (from_commons_.has(page)) return chunk_->read(first_page_ + page - first_in_chunk_, scratch);
   if (const uint64_t number = first_page_ + page; on_disk().has(page)) {
     const auto* view = dynamic_cast<const FileView*>(image_);
     if (view != nullptr && view->is_spliced() && from_file_.has(page)) {

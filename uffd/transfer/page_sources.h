@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capsule/image.h"
+#include "uffd/memory/shared_model.h"
 #include "uffd/memory/spill/spill.h"
 #include "uffd/table/frame.h"
 
@@ -17,13 +18,15 @@ class PageSources {
   static PageMask only_in_file(const Frame& frame, PageMask pages) MEMX_LOCKED;
 
   /// Pages in the model's file or the spill file.
-  PageMask on_disk() const { return from_file_ | spilled_; }
+  PageMask on_disk() const { return on_disk_; }
   PageMask spilled() const { return spilled_; }
   /// The buffer that the reads take unless they are scattered.
   size_t usual_buffer_size() const;
   /// The buffer for what may not fit a slot, if spilled pages are scattered and hardly smaller.
   size_t spill_overflow_size() const;
 
+  /// If another process has the pages that are only in the file, they need not be read.
+  void look_in_commons();
   /// Asks for the part of the model's index that locate() needs.
   void fetch_index(IndexFetch& fetch) const;
   /// Asks for the part that a stream through these pages will need soon.
@@ -45,10 +48,16 @@ class PageSources {
   const Pool::Place& place(size_t page) const;
 
   const Image* image_;
+  const SharedModel* shared_;
   uint64_t first_page_;
   PageMask leased_;
   PageMask spilled_;
   PageMask from_file_;
+  PageMask on_disk_;
+  /// Those that look_in_commons() has taken out of `from_file_`.
+  PageMask from_commons_;
+  SharedModel::Chunk chunk_;
+  uint64_t first_in_chunk_ = 0;
   /// In page order.
   Pool::Lease lease_;
   MutableBytes slot_;

@@ -31,6 +31,8 @@ class Counters:
     read_ahead_hits: int
     overdrafts: int
     pinned_bytes: int = 0
+    shared_bytes: int = 0
+    proportional_bytes: int = 0
 
 
 _get_counters = library.checked("memx_get_counters", ctypes.c_void_p)

@@ -16,6 +16,7 @@ inline Process process_with_model(int pid = 4321) {
   totals.fault_backend = watch::Text<16>("uffd-move");
   totals.io_engine = watch::Text<16>("uring");
   totals.budget_bytes = totals.used_bytes = totals.resident_bytes = kGiB;
+  totals.proportional_bytes = kGiB;
   totals.reachable_budget_bytes = 60 * kGiB;
   totals.managed_bytes = totals.model_bytes = 5 * kGiB;
   totals.model_count = 1;

@@ -1,0 +1,1 @@
+core_sources += files('chunk_views.cpp', 'commons.cpp', 'meeting.cpp', 'seat.cpp')
