@@ -56,6 +56,15 @@ void Pager::before_fork() {
   parts.table.for_each_frame([&](Frame& frame) MEMX_LOCKED { parts.moves.settle(lock, frame); });
   finish_work(lock, parts.table, parts.workers);
 
+  for (const auto& [start, region] : parts.table.regions()) {
+    if (!region->shared || region->shared->commons().before_fork()) continue;
+    // The child would have no hold on these.
+    region->for_each_frame(region->all_pages(), [&](Frame& frame, PageMask) MEMX_LOCKED {
+      parts.recycler.drop_copies(frame);
+      if (frame.loan() != nullptr) parts.recycler.evict(lock, frame, {.pages = frame.evictable()});
+      if (frame.loan() != nullptr) parts.moves.take_back(lock, frame);
+    });
+  }
   // The child gets a seat of its own, and no part in this one's room.
   parts.sharer.trim();
   parts.table.for_each_frame([](Frame& frame) MEMX_LOCKED { frame.share_with_child(); });
@@ -63,7 +72,6 @@ void Pager::before_fork() {
   parts.buffers.trim();
   parts.spill.before_fork();
   allow_collapse(parts.table, *parts.backend, false);
-  parts.sharer.for_each_commons(&Commons::before_fork);
   inheritance_ = parts.backend->before_fork();
   // With userfaultfd, that has given whole regions.
   if (inheritance_.ok() && uses_signals()) {

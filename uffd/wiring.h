@@ -56,8 +56,8 @@ struct Pager::Wiring final : private FrameTable::Listener {
   Disk disk;
   WorkerPool workers{*backend, numa, cores, clock};
   DecoderPace pace{cores, budget, table, readers, workers};
-  Sharer sharer{shares, limited_cgroup, budget, pool, numa};
-  Lender lender{*backend, slots, residency, stamper};
+  Sharer sharer{shares, limited_cgroup, budget, governor, pool, numa};
+  Lender lender{*backend, slots, residency, governor, stamper};
   FrameMoves moves{table, *backend, slots, pool, accounts, residency, lender};
   const PageRead::Means reading{buffers, spill, disk, workers};
   Loader loader{table, *backend, budget, slots,   pool, accounts, reading,

@@ -46,7 +46,7 @@ Commons::Commons(Member member, MemoryFile view, uint64_t frame_count)
 
 Commons::~Commons() {
   const MustFinish must_finish;
-  if (!frozen_) member_.seat.leave(member_.file);
+  if (!is_outsider_) member_.seat.leave(member_.file);
 }
 
 // If the program closed the descriptor, the locks would end, and mapped pages could turn to zeros.
@@ -80,7 +80,7 @@ std::unique_ptr<Commons::Chunk> Commons::find(Form form, uint64_t first_page) {
 
 std::unique_ptr<Commons::Chunk> Commons::offer(Form form, uint64_t first_page,
                                                std::span<const EncodedPage> pages, Bytes note,
-                                               const Seat::Place& place) {
+                                               const MemoryFile::Place& place) {
   if (!is_usable() || note.size() > sizeof(Label::note_bytes)) return nullptr;
   const MustFinish must_finish;
   const uint64_t number = number_of(form, first_page);
@@ -88,7 +88,11 @@ std::unique_ptr<Commons::Chunk> Commons::offer(Form form, uint64_t first_page,
   for (const auto end = std::chrono::steady_clock::now() + 100ms;;) {
     if (std::unique_ptr<Chunk> found = find(form, first_page)) return found;
     if (claim(number)) break;
-    if (std::chrono::steady_clock::now() > end) return nullptr;
+    {
+      const MutexLock lock(mutex_);
+      if (std::chrono::steady_clock::now() > end) stuck_.insert(number);
+      if (stuck_.contains(number)) return nullptr;
+    }
     std::this_thread::sleep_for(100us);
   }
   const bool filled = fill(number, form, pages, note, place).ok();
@@ -130,7 +134,6 @@ void Commons::release(uint64_t number) {
     if (--use.holds > 0) return;
     held_ -= use.size;
     uses_.erase(number);
-    if (frozen_) return;
     // Before the claim, or two that let go together would each leave it to the other.
     member_.file.unlock(kFirstChunkLock + number);
   }
@@ -158,9 +161,9 @@ bool Commons::end_claim(uint64_t number, bool keep) {
   return false;
 }
 
-// The label names the room before that has anything, so a death at any step leaves nothing lost.
+// The label names the room before that has anything, so that it can be freed after a death.
 Status Commons::fill(uint64_t number, Form form, std::span<const EncodedPage> pages, Bytes note,
-                     const Seat::Place& place) {
+                     const MemoryFile::Place& place) {
   static constexpr std::array<std::byte, Label::kAlignment> kPadding{};
   MEMX_TRY(clear(number));
   Label label{.note_size = note.size()};
@@ -177,14 +180,23 @@ Status Commons::fill(uint64_t number, Form form, std::span<const EncodedPage> pa
     label.size += room;
   }
   label.size = round_up(label.size, sys::kernel_page_size());
+  const auto take_room = [&](uint64_t offset) -> Status {
+    label.offset = offset;
+    MEMX_TRY(write_label(number, label));
+    for (uint64_t page = round_up(offset, kFrameSize); page < offset + label.size;
+         page += kFrameSize) {
+      member_.file.make_huge(page, place);
+    }
+    return {};
+  };
   if (form == Form::kPlain) {
-    label.offset = kFramesOffset + number * kFrameSize;
+    MEMX_TRY(take_room(kFramesOffset + number * kFrameSize));
   } else {
+    // The next chunk begins in this one's last huge page, and must find it there.
     const MutexLock lock(seat_mutex_);
-    MEMX_ASSIGN(label.offset, member_.seat.append(member_.file, label.size, place));
+    MEMX_ASSIGN(const uint64_t offset, member_.seat.append(member_.file, label.size));
+    MEMX_TRY(take_room(offset));
   }
-  MEMX_TRY(write_label(number, label));
-  if (form == Form::kPlain) member_.file.make_huge(label.offset, place);
   MEMX_TRY(member_.file.write(label.offset, parts));
   label.page_count = pages.size();
   return write_label(number, label, kLabelHead);
@@ -210,7 +222,7 @@ void Commons::discard_if_unused(uint64_t number) {
 }
 
 void Commons::tidy() {
-  if (frozen_) return;
+  if (is_outsider_) return;
   const MutexLock lock(seat_mutex_);
   member_.seat.bury_dead(member_.file, [&] {
     for (std::optional<uint64_t> label = view_.next_data(kLabelsOffset);
@@ -223,18 +235,18 @@ void Commons::tidy() {
 
 uint64_t Commons::tail() const {
   const MutexLock lock(seat_mutex_);
-  return frozen_ ? 0 : member_.seat.tail();
+  return is_outsider_ ? 0 : member_.seat.tail();
 }
 
 void Commons::free_tail() {
   const MutexLock lock(seat_mutex_);
-  if (!frozen_) member_.seat.free_tail(member_.file);
+  if (!is_outsider_) member_.seat.free_tail(member_.file);
 }
 
 Commons::Usage Commons::usage() {
   const uint64_t held = held_;
   const Result<MemoryFile::Facts> facts = view_.facts();
-  if (frozen_ || !facts.ok()) return {};
+  if (is_outsider_ || !facts.ok()) return {};
   {
     const MutexLock lock(seat_mutex_);
     member_.seat.report(member_.file, held);
@@ -258,19 +270,22 @@ Result<Commons::Member> Commons::make_heir() {
   return seat_with(std::move(file));
 }
 
-void Commons::before_fork() {
-  if (frozen_) return;
+bool Commons::before_fork() {
+  if (is_outsider_) return true;
   const MutexLock lock(mutex_);
   Result<Member> heir = make_heir();
-  frozen_ = !heir.ok();
   if (heir.ok()) heir_ = *std::move(heir);
+  return heir_.has_value();
 }
 
 void Commons::after_fork_in_parent() { heir_.reset(); }
 
 void Commons::after_fork_in_child() {
-  if (heir_) member_ = *std::exchange(heir_, std::nullopt);
   anchor_.forget();
+  is_outsider_ = !heir_;
+  if (!heir_) return;
+  member_ = *std::move(heir_);
+  heir_.reset();
   // The descriptor has the locks in any case.
   (void)anchor_locks();
 }

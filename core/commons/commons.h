@@ -5,6 +5,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "core/codec/codec.h"
 #include "core/commons/seat.h"
@@ -84,7 +85,7 @@ class Commons : public std::enable_shared_from_this<Commons> {
   /// The same, but if there is none it is made of these pages, and of a `note` for its finders.
   /// Null if that fails, or if another process is writing it and does not finish soon.
   std::unique_ptr<Chunk> offer(Form form, uint64_t first_page, std::span<const EncodedPage> pages,
-                               Bytes note, const commons::Seat::Place& place);
+                               Bytes note, const sys::MemoryFile::Place& place);
 
   /// Frees what only dead processes held.
   void tidy();
@@ -102,8 +103,9 @@ class Commons : public std::enable_shared_from_this<Commons> {
   bool has_company() const { return commons::Seat::has_company(member_.file); }
   const sys::MemoryFile& view() const { return view_; }
 
-  /// A child holds all that its parent does. Nothing else may run meanwhile.
-  void before_fork();
+  /// A child holds all that its parent does. If this returns false it cannot, and every hold must
+  /// end before the fork. Nothing else may run meanwhile.
+  bool before_fork();
   void after_fork_in_parent();
   void after_fork_in_child();
 
@@ -124,7 +126,7 @@ class Commons : public std::enable_shared_from_this<Commons> {
   static Result<Member> seat_with(sys::MemoryFile file);
   Result<Member> make_heir() MEMX_REQUIRES(mutex_);
   Status anchor_locks();
-  bool is_usable() const { return !frozen_ && ::geteuid() == owner_; }
+  bool is_usable() const { return !is_outsider_ && ::geteuid() == owner_; }
 
   uint64_t number_of(Form form, uint64_t first_page) const;
   Status read_label(uint64_t number, Label& label, size_t size = sizeof(Label)) const;
@@ -137,7 +139,7 @@ class Commons : public std::enable_shared_from_this<Commons> {
   /// Takes the exclusive lock, which the next three need.
   bool claim(uint64_t number);
   Status fill(uint64_t number, Form form, std::span<const EncodedPage> pages, Bytes note,
-              const commons::Seat::Place& place);
+              const sys::MemoryFile::Place& place);
   Status clear(uint64_t number);
   /// With `keep`, returns whether the chunk is now held.
   bool end_claim(uint64_t number, bool keep);
@@ -151,12 +153,14 @@ class Commons : public std::enable_shared_from_this<Commons> {
   const uid_t owner_ = ::geteuid();
   sys::Mapping anchor_;
   std::optional<Member> heir_;
-  /// A parent and a child have the same locks, so neither can tell when to give one up.
-  bool frozen_ = false;
+  /// A child that could not join. The locks and the seat are its parent's.
+  bool is_outsider_ = false;
 
   mutable Mutex seat_mutex_;
   mutable Mutex mutex_;
   std::map<uint64_t, Use> uses_ MEMX_GUARDED_BY(mutex_);
+  /// Chunks whose writer did not finish in time, and is not waited for again.
+  std::set<uint64_t> stuck_ MEMX_GUARDED_BY(mutex_);
   std::atomic<uint64_t> held_ = 0;
 };
 

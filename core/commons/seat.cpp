@@ -45,7 +45,7 @@ void Seat::leave(const MemoryFile& file) {
   file.unlock(number_);
 }
 
-Result<uint64_t> Seat::append(const MemoryFile& file, uint64_t size, const Place& place) {
+Result<uint64_t> Seat::append(const MemoryFile& file, uint64_t size) {
   if (record_.cursor % kWindowSize + size > kWindowSize) {
     free_tail(file);
     record_.cursor = round_up(record_.cursor, kWindowSize);
@@ -56,9 +56,6 @@ Result<uint64_t> Seat::append(const MemoryFile& file, uint64_t size, const Place
   if (const Status written = write(file); !written.ok()) {
     record_.cursor = start;
     return written;
-  }
-  for (uint64_t page = round_up(start, kFrameSize); page < record_.cursor; page += kFrameSize) {
-    file.make_huge(log_offset() + page, place);
   }
   return log_offset() + start;
 }

@@ -9,14 +9,12 @@ namespace memx::commons {
 /// has no lock shows that a process has ended without tidying up. Not thread-safe.
 class Seat {
  public:
-  using Place = std::function<void(MutableBytes)>;
-
   /// `file` has no seat yet, and is the one to pass to every other call.
   static Result<Seat> take(const sys::MemoryFile& file);
   void leave(const sys::MemoryFile& file);
 
-  /// Room in the seat's log, in huge pages where the kernel has them. `size` is whole blocks.
-  Result<uint64_t> append(const sys::MemoryFile& file, uint64_t size, const Place& place);
+  /// Room in the seat's log. `size` is whole blocks.
+  Result<uint64_t> append(const sys::MemoryFile& file, uint64_t size);
   /// The rest of the log's last huge page, which the next chunk would begin in.
   uint64_t tail() const { return round_up(record_.cursor, kFrameSize) - record_.cursor; }
   void free_tail(const sys::MemoryFile& file);

@@ -104,7 +104,7 @@ Status MemoryFile::write(uint64_t offset, std::span<const Bytes> parts) const {
 }
 
 // Most systems give a memfd no huge pages by itself, but a collapse is allowed everywhere.
-void MemoryFile::make_huge(uint64_t offset, const std::function<void(MutableBytes)>& place) const {
+void MemoryFile::make_huge(uint64_t offset, const Place& place) const {
   const Result<Mapping> frame = map(offset, kFrameSize);
   if (!frame.ok()) return;
   place(frame->bytes());

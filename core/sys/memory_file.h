@@ -13,6 +13,7 @@ namespace memx::sys {
 class MemoryFile {
  public:
   enum class Access { kRead, kReadWrite };
+  using Place = std::function<void(MutableBytes)>;
   enum class Lock { kShared, kExclusive };
 
   /// Empty, and for this user alone. Fails where its memory could not be freed in parts.
@@ -37,7 +38,7 @@ class MemoryFile {
   Status write(uint64_t offset, Bytes bytes) const { return write(offset, {&bytes, 1}); }
   /// Gives an aligned frame that has nothing in it one huge page, where the kernel can. `place` is
   /// shown a mapping of it first.
-  void make_huge(uint64_t offset, const std::function<void(MutableBytes)>& place) const;
+  void make_huge(uint64_t offset, const Place& place) const;
   /// The range then reads as zeros, also where it is mapped.
   void free(uint64_t offset, uint64_t size) const;
   /// The first offset from this one on that has memory.

@@ -78,13 +78,14 @@ check_tests auto MemoryLimit.OneProcessReadsACapsule
 check_tests auto MemoryLimit.OneProcessReadsInAContainer
 check_tests auto MemoryLimit.FourProcessesReadACapsule
 check_tests auto 'MemoryLimit.WorkersShare*'
+check_tests auto MemoryLimit.FourProcessesWriteToWhatTheyShare
 check_tests auto 'MemoryLimit.WithTheDiskFullAWriter*'
 with_strict_overcommit check_tests uffd-copy 'StrictOvercommit.Userfaultfd*'
 with_strict_overcommit check 'doctor names strict overcommit' \
   sh -c 'memx-capsule doctor >/tmp/doctor && grep "^missing.*vm.overcommit_memory=2" /tmp/doctor'
 [ "$1" = full ] || exit $failed
 
-check_tests auto 'MemoryLimit.FourProcesses*:-*ReadACapsule'
+check_tests auto 'MemoryLimit.FourProcesses*:-*ReadACapsule:*TheyShare'
 check_tests auto MemoryLimit.WithTheDiskFullFourWritersEndBySigbus
 check_tests signal 'MemoryLimit.WorkersShare*'
 check_tests signal MemoryLimit.FourProcessesWriteAndReadBack

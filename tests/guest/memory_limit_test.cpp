@@ -173,6 +173,23 @@ TEST_F(MemoryLimit, WorkersShareWhileOthersComeAndAreKilled) {
   });
 }
 
+TEST_F(MemoryLimit, FourProcessesWriteToWhatTheyShare) {
+  expect_all_to_finish(4, [&](size_t number) {
+    const OpenModel model = open_model("/models/large.safetensors", MEMX_MODEL_WRITABLE);
+    std::vector<MutableBytes> tensors;
+    for (size_t size = 0; size < limit / 2; size += tensors.back().size()) {
+      auto info = sized<memx_tensor_info_t>();
+      ASSERT_OK(call(memx_model_tensor_at(model.get(), tensors.size(), &info)));
+      tensors.emplace_back(static_cast<std::byte*>(info.data), info.size);
+      (void)checksum(tensors.back());
+    }
+    const auto mark = static_cast<std::byte>(number + 1);
+    for (const MutableBytes tensor : tensors) std::ranges::fill(tensor, mark);
+    for (const Bytes tensor : tensors)
+      EXPECT_EQ(std::ranges::count(tensor, mark), std::ssize(tensor));
+  });
+}
+
 TEST_F(MemoryLimit, FourProcessesWriteAndReadBack) {
   expect_all_to_finish(4, [&](size_t number) {
     const Allocation allocation(3 * limit / 4);

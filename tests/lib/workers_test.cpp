@@ -203,6 +203,7 @@ TEST_P(Workers, AChildThatCannotGetLocksOfItsOwnStillReadsTheRightBytes) {
       EXPECT_TRUE(is_right(model));
     });
     ASSERT_OK(call(memx_model_sleep(model.get(), MEMX_SLEEP_DISK)));
+    EXPECT_LT(commons_bytes(), 64 * kKiB);
     slept.raise();
     EXPECT_EQ(outcome_of(child), 0);
     EXPECT_TRUE(is_right(model));
@@ -211,7 +212,7 @@ TEST_P(Workers, AChildThatCannotGetLocksOfItsOwnStillReadsTheRightBytes) {
 }
 
 TEST_P(Workers, OfAnotherUserNeitherGetNorSupplyPages) {
-  if (::geteuid() != 0) GTEST_SKIP() << "only root can be two users";
+  if (::geteuid() != 0) GTEST_SKIP() << "being two users needs root";
   std::filesystem::permissions(dir.path(), std::filesystem::perms::all);
   const std::string path = dir / "model.safetensors";
   std::filesystem::copy_file(sample().source, path);

@@ -84,7 +84,10 @@ class UserfaultBackend final : public FaultBackend {
     trap_writes(frame);
   }
 
-  Status inherit_lent(MutableBytes frame) override { return kernel_.trap_minor(frame); }
+  Status inherit_lent(MutableBytes frame) override {
+    kernel_.ignore(frame);
+    return kernel_.trap_minor(frame);
+  }
 
   // The copy has every page, so nothing can read as zeros before it is registered.
   bool take_back(MutableBytes frame, std::byte* slot, bool writable) override {

@@ -16,6 +16,11 @@ class Admission {
   /// The frame must be free, and the caller must have a reference to its region.
   Room load(Lock& lock, Frame& frame, LoadOrder order, Urgency urgency, Cause cause = Cause::kUse)
       MEMX_LOCKED;
+  /// A copy of a lent frame adds nothing to the budget, but does to the machine's use, so the limit
+  /// may have to fall first.
+  Room room_for_copy(Lock& lock) MEMX_LOCKED {
+    return reclaimer_.make_room(lock, {.want = Want::kWritableCopy}, Urgency::kDemand);
+  }
 
  private:
   const Residency& residency_;

@@ -36,7 +36,12 @@ void FaultHandler::handle(const Fault& fault, Node node) {
   }
 
   if (fault.minor && frame.loan() != nullptr && frame.mapped() && !frame.busy()) {
-    return moves_.map_again(lock, frame, now);
+    // A device that pins a private mapping needs a copy even to read it, and would ask for ever.
+    Reader& thread = readers_.get(fault.thread, now);
+    const bool insists = std::exchange(thread.futile_address, fault.address) == fault.address &&
+                         now - thread.futile_at < std::chrono::milliseconds(200);
+    thread.futile_at = now;
+    return insists ? copy_for(lock, miss) : moves_.map_again(lock, frame, now);
   }
 
   Reader& reader = readers_.get(fault.thread, now);
@@ -65,8 +70,15 @@ void FaultHandler::handle_write(Lock& lock, const Miss& miss) {
   if (frame.busy()) return table_.stall(frame, miss.since);
   if (frame.watched().has(miss.page)) ++miss.region->counters.faults;
   residency_.touch(frame);
-  if (frame.loan() != nullptr && frame.mapped()) return moves_.take_back(lock, frame, miss.since);
+  if (frame.loan() != nullptr) return copy_for(lock, miss);
   sweep_.unwatch(lock, frame, miss.since);
+}
+
+void FaultHandler::copy_for(Lock& lock, Miss miss) {
+  miss.needs_copy = true;
+  miss.window = PageMask::all();
+  const uint64_t ticket = readers_.ticket_for(readers_.get(miss.thread, miss.since));
+  if (!serve(lock, miss, false)) queue_.add(ticket, std::move(miss));
 }
 
 bool FaultHandler::serve(Lock& lock, const Miss& miss, bool first_in_line) {
@@ -78,6 +90,13 @@ bool FaultHandler::serve(Lock& lock, const Miss& miss, bool first_in_line) {
       table_.stall(frame, miss.since);
       pace_.update();
       return true;
+    }
+    if (miss.needs_copy && frame.loan() != nullptr && frame.mapped()) {
+      const Room room = admission_.room_for_copy(lock);
+      if (room == Room::kTryAgain) continue;
+      // Only a missing page can be refused, so without any room the next load is.
+      if (room != Room::kNone) moves_.take_back(lock, frame, miss.since);
+      return room != Room::kNone;
     }
     const PageMask missing =
         miss.region->usable_pages(frame.index) - frame.present() - frame.poisoned();
@@ -119,7 +138,7 @@ void FaultHandler::wake_in_vain(Lock& lock, const Miss& miss) {
   // That is how a write to a lent frame looks to a back end that cannot tell.
   if (reader.futile_faults > 0 && miss.frame->loan() != nullptr && miss.region->writable() &&
       !backend_.tells_writes()) {
-    return moves_.take_back(lock, *miss.frame, miss.since);
+    return copy_for(lock, miss);
   }
   if (++reader.futile_faults == kSurelyStuck) {
     const bool present = miss.frame->present().has(miss.page);

@@ -36,6 +36,8 @@ class FaultHandler {
 
  private:
   void handle_write(Lock& lock, const Miss& miss) MEMX_LOCKED;
+  /// Gives the thread a private copy of a lent frame.
+  void copy_for(Lock& lock, Miss miss) MEMX_LOCKED;
   /// Whether the fault has been dealt with. If not, the mutex has been held since its last look.
   bool serve(Lock& lock, const Miss& miss, bool first_in_line) MEMX_LOCKED;
   void wake_in_vain(Lock& lock, const Miss& miss) MEMX_LOCKED;

@@ -20,6 +20,8 @@ struct Miss {
   bool in_stream = false;
   /// In a model: no more than the window is likely to be used.
   bool is_look_up = false;
+  /// A write to a lent frame.
+  bool needs_copy = false;
   /// In a model: the thread's team, if there may be more to read ahead for it; else 0.
   uint32_t team = 0;
 };

@@ -113,7 +113,6 @@ void Frame::begin_loan(std::unique_ptr<const Commons::Hold> chunk, bool parked) 
 std::unique_ptr<const Commons::Hold> Frame::end_loan(bool stay, bool huge) {
   MEMX_CHECK(busy_ && loan_);
   pages_.shared = {};
-  if (stay && region.writable()) pages_.stamped = PageMask::all();
   if (!stay) pages_.present = pages_.prefetched = {};
   ahead_ = ahead_ && stay;
   loan_waits_ = false;
@@ -260,7 +259,7 @@ void Frame::audit() const {
   if (region.writable() && !loan_) {
     MEMX_CHECK(((present() & has_copy()) - stamped()).none());
   } else {
-    MEMX_CHECK(in_file().full() && stamped().none());
+    MEMX_CHECK(in_file().full() && (!loan_ || stamped().none()));
   }
 }
 

@@ -212,7 +212,7 @@ class Frame : public KeepPolicy::Entry {
   void mark_lent() MEMX_LOCKED { was_lent_ = true; }
   /// All pages are present. With `parked`, the chunk is not mapped yet.
   void begin_loan(std::unique_ptr<const Commons::Hold> chunk, bool parked) MEMX_LOCKED;
-  /// If the pages `stay`, they are private from now on, and open_stamps() has been filled.
+  /// If the pages `stay`, they are private from now on.
   std::unique_ptr<const Commons::Hold> end_loan(bool stay, bool huge) MEMX_LOCKED;
   void watch(PageMask pages) MEMX_LOCKED;
   /// All pages may be written again.

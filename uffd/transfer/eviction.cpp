@@ -28,7 +28,7 @@ class Evictor::Steps {
     MEMX_CHECK((order.pages - frame.evictable()).none());
     MEMX_CHECK(!frame.parked() || order.pages.full());
     MEMX_CHECK(!writable_ || (with_copy_ - frame.stamped()).none());
-    if (writable_ && with_copy_.any()) stamps_ = &frame.open_stamps();
+    if (writable_ ? with_copy_.any() : frame.stamped().full()) stamps_ = &frame.open_stamps();
     if (writable_ || to_cache_.any()) hints_ = frame.region.hints(frame.index);
   }
 
@@ -51,7 +51,7 @@ class Evictor::Steps {
     }
     owned_ = encode(changed_, Pool::Kind::kOwned);
     cached_ = encode((frozen_ & to_cache_) - changed_, Pool::Kind::kCache);
-    if (cached_.pages.full() && frame_.region.shared) {
+    if (cached_.pages.full() && frame_.region.shared && (writable_ || has_its_stamps())) {
       evictor_.sharer_.exchange(frame_, Commons::Form::kDense, cached_.pages, cached_.blobs, node_);
     }
     staying_ = changed_ - owned_.pages;
@@ -115,6 +115,13 @@ class Evictor::Steps {
     return {&(slot_ != nullptr ? slot_ : frame_.address)[page * kPageSize], kPageSize};
   }
 
+  bool has_its_stamps() const {
+    for (const size_t page : stamps_ != nullptr ? PageMask::all() : PageMask()) {
+      if (evictor_.stamper_.stamp(plain(page)) != (*stamps_)[page]) return false;
+    }
+    return stamps_ != nullptr;
+  }
+
   Encoded encode(PageMask pages, Pool::Kind kind) {
     if (pages.none() || pool_refused_) return {};
     Encoder& encoder = Workbench::of_this_thread().encoder;
@@ -173,7 +180,7 @@ class Evictor::Steps {
 size_t Evictor::evict(Lock& lock, Frame& frame, const Eviction& order) {
   if (order.pages.none()) return 0;
   table_.claim(frame);
-  lender_.take_back(lock, frame);
+  lender_.take_back(lock, frame, order.cache_unchanged);
   if (frame.present().none()) {
     counters_.evicted_bytes += kFrameSize;
     table_.release(lock, frame);

@@ -84,7 +84,7 @@ bool FrameMoves::park(Lock& lock, Frame& frame) {
   std::byte* slot = slots_.take(huge ? SlotState::kEmpty : SlotState::kWindow, node);
   if (slot == nullptr) return false;
   table_.claim(frame);
-  lender_.take_back(lock, frame);
+  lender_.take_back(lock, frame, true);
   const bool movable = can_move_out(frame, frame.present());
   size_t moved = 0;
   {

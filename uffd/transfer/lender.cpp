@@ -5,10 +5,12 @@
 
 namespace memx {
 
-Lender::Lender(FaultBackend& backend, FrameSlots& slots, Residency& residency, Stamper stamper)
+Lender::Lender(FaultBackend& backend, FrameSlots& slots, Residency& residency, Governor& governor,
+               Stamper stamper)
     : backend_(backend),
       slots_(slots),
       residency_(residency),
+      governor_(governor),
       stamper_(stamper),
       frames_left_(sys::mapping_limit() / 4) {}
 
@@ -51,16 +53,16 @@ Lender::Hold Lender::offer(const Frame& frame, const std::byte* slot, Node node)
 }
 
 Lender::Hold Lender::offer_parked(Lock& lock, Frame& frame) {
-  if (!admit(frame)) return nullptr;
-  const PerPage<uint64_t>* stamps = frame.region.writable() ? &frame.open_stamps() : nullptr;
+  if (!frame.stamped().full() || !admit(frame)) return nullptr;
+  const PerPage<uint64_t>& stamps = frame.open_stamps();
   const std::byte* slot = frame.parked_in();
   const Node node = frame.node();
   const bool is_erratic = residency_.policy().is_erratic();
   const Unlocked unlocked(lock);
   // It will soon be probed again, and each time that takes two copies.
   if (is_erratic && !frame.region.shared->commons().has_company()) return nullptr;
-  for (const size_t page : stamps != nullptr ? PageMask::all() : PageMask()) {
-    if (stamper_.stamp({slot + page * kPageSize, kPageSize}) != (*stamps)[page]) return nullptr;
+  for (const size_t page : PageMask::all()) {
+    if (stamper_.stamp({slot + page * kPageSize, kPageSize}) != stamps[page]) return nullptr;
   }
   return offer(frame, slot, node);
 }
@@ -87,13 +89,14 @@ void Lender::stamp(const Commons::Hold& chunk, PerPage<uint64_t>& stamps) const 
   }
 }
 
-void Lender::take_back(Lock& lock, Frame& frame) {
+void Lender::take_back(Lock& lock, Frame& frame, bool to_offer_again) {
   if (frame.loan() == nullptr) return;
   const Commons::Hold& chunk = *frame.loan();
   const bool writable = frame.region.writable();
   const bool is_mapped = !frame.parked();
   const bool stays = is_mapped && !frame.region.closed;
-  PerPage<uint64_t>* stamps = stays && writable ? &frame.open_stamps() : nullptr;
+  PerPage<uint64_t>* stamps =
+      stays && (writable || to_offer_again) ? &frame.open_stamps() : nullptr;
   const Node node = frame.node();
   bool huge = false;
   if (is_mapped) {
@@ -110,6 +113,8 @@ void Lender::take_back(Lock& lock, Frame& frame) {
     }
   }
   Hold ended = frame.end_loan(stays, huge);
+  if (stamps != nullptr) frame.stamp(PageMask::all());
+  governor_.note_unshared(kFrameSize);
   const Unlocked unlocked(lock);
   ended.reset();
 }

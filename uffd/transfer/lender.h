@@ -2,6 +2,7 @@
 #pragma once
 
 #include "uffd/memory/frame_slots.h"
+#include "uffd/memory/governor.h"
 #include "uffd/memory/residency.h"
 #include "uffd/memory/shared_model.h"
 #include "uffd/transfer/stamper.h"
@@ -14,7 +15,8 @@ class Lender {
  public:
   using Hold = std::unique_ptr<const Commons::Hold>;
 
-  Lender(FaultBackend& backend, FrameSlots& slots, Residency& residency, Stamper stamper);
+  Lender(FaultBackend& backend, FrameSlots& slots, Residency& residency, Governor& governor,
+         Stamper stamper);
 
   /// Whether a frame that is about to be mapped as a whole should be lent, if it is unchanged.
   /// Counts the mapping that this may cost.
@@ -35,8 +37,9 @@ class Lender {
   /// The kernel has unmapped a lent frame, as it does in a forked child.
   void map_again(Lock& lock, const Frame& frame) MEMX_LOCKED;
 
-  /// Does nothing unless the frame is lent. One that is parked or closed is then missing.
-  void take_back(Lock& lock, Frame& frame) MEMX_LOCKED;
+  /// Does nothing unless the frame is lent. One that is parked or closed is then missing. If its
+  /// pages are `to_offer_again`, even read-only ones get stamps, since a stray write may slip in.
+  void take_back(Lock& lock, Frame& frame, bool to_offer_again = false) MEMX_LOCKED;
 
  private:
   void stamp(const Commons::Hold& chunk, PerPage<uint64_t>& stamps) const;
@@ -44,6 +47,7 @@ class Lender {
   FaultBackend& backend_;
   FrameSlots& slots_;
   Residency& residency_;
+  Governor& governor_;
   const Stamper stamper_;
   /// A frame that has been taken back is a mapping of its own until its region ends.
   uint64_t frames_left_ MEMX_GUARDED;

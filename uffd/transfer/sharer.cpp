@@ -19,10 +19,12 @@ PageRange range_of(const Frame& frame, PageMask run) {
 }  // namespace
 
 // A run of chunks makes two mappings, so they take an eighth of the process's at most.
-Sharer::Sharer(bool enabled, uint64_t cgroup, Budget& budget, Pool& pool, const Numa& numa)
+Sharer::Sharer(bool enabled, uint64_t cgroup, Budget& budget, Governor& governor, Pool& pool,
+               const Numa& numa)
     : enabled_(enabled),
       cgroup_(cgroup),
       budget_(budget),
+      governor_(governor),
       pool_(pool),
       numa_(numa),
       runs_left_(static_cast<int64_t>(sys::mapping_limit() / 16)) {}
@@ -145,6 +147,7 @@ uint64_t Sharer::return_chunks() {
     --to_return_;
     freed += cost;
   }
+  governor_.note_unshared(freed);
   return freed;
 }
 

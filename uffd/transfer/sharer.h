@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "core/budget.h"
+#include "uffd/memory/governor.h"
 #include "uffd/memory/shared_model.h"
 #include "uffd/table/region.h"
 
@@ -13,7 +13,8 @@ namespace memx {
 class Sharer {
  public:
   /// Processes share only within one `cgroup`, since memory stays charged to that of its writer.
-  Sharer(bool enabled, uint64_t cgroup, Budget& budget, Pool& pool, const Numa& numa);
+  Sharer(bool enabled, uint64_t cgroup, Budget& budget, Governor& governor, Pool& pool,
+         const Numa& numa);
 
   /// Null for a model that is not to be shared, or cannot be. The image outlives the result's use.
   std::shared_ptr<SharedModel> join(const Image& image) MEMX_UNLOCKED;
@@ -67,6 +68,7 @@ class Sharer {
   const bool enabled_;
   const uint64_t cgroup_;
   Budget& budget_;
+  Governor& governor_;
   Pool& pool_;
   const Numa& numa_;
   std::atomic<int64_t> runs_left_;

@@ -54,6 +54,18 @@ TEST_F(Screen, TheFirstRowIsSelectedUntilAKeyChoosesAProcess) {
   EXPECT_THAT(after({Key::kNone}), testing::HasSubstr("process 2 of 2"));
 }
 
+TEST_F(Screen, WhatProcessesShareIsShownAndCountsOnce) {
+  sample.processes = {process_with_model(1), process_with_model(2)};
+  EXPECT_THAT(after({Key::kNone}),
+              testing::AllOf(HasSubstr("in 2.0 GiB"), Not(HasSubstr("Shared"))));
+  for (Process& process : sample.processes) {
+    process.figures.totals.shared_bytes = 768 * kMiB;
+    process.figures.totals.proportional_bytes = 640 * kMiB;
+  }
+  EXPECT_THAT(after({Key::kNone}), HasSubstr("in 1.2 GiB"));
+  EXPECT_THAT(after({Key::kNone}), ContainsRegex("Shared +768 MiB .* counts as 640 MiB"));
+}
+
 TEST_F(Screen, FiguresHaveThreeDigits) {
   EXPECT_EQ(size_text(uint64_t{999}), "999 B");
   EXPECT_EQ(size_text(1000 * kMiB), "1.0 GiB");
