@@ -28,7 +28,8 @@ class Sharing : public PagerTest {
     for (const Tensor& tensor : model.tensors) {
       if (tensor.size <= kPageSize) continue;
       std::vector<std::byte> bytes(tensor.size);
-      EXPECT_OK(model.space->read(tensor.offset, bytes, PageRange::covering(tensor.offset, tensor.size)));
+      EXPECT_OK(
+          model.space->read(tensor.offset, bytes, PageRange::covering(tensor.offset, tensor.size)));
       wrong += bytes == sample.contents.at(tensor.name) ? 0 : 1;
     }
     return wrong;
@@ -80,6 +81,13 @@ TEST_P(Sharing, MatricesAreSharedInThePackedForm) {
     EXPECT_GT(other->stats().shared_bytes, size_of(first) * 74 / 100);
     EXPECT_LT(other->stats().pool_bytes, size_of(first) * 77 / 100);
   }
+}
+
+TEST_P(Sharing, AWorkerKeepsNoBuffersOnceAllIsPacked) {
+  start(kAmple, fake_clock);
+  const OpenModel model(*pager, sample.source);
+  for (int pass = 0; pass < 3; ++pass) ASSERT_EQ(multiply_all(model), 0U);
+  EXPECT_LT(pager->stats().buffer_bytes, kFrameSize);
 }
 
 TEST_P(Sharing, WhatIsSharedInAnyFormSavesAReadEvenWithoutRoomToKeepIt) {

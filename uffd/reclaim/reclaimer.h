@@ -80,6 +80,10 @@ class Reclaimer {
   bool relieve(Lock& lock) MEMX_LOCKED;
 
   Status check_room() const MEMX_LOCKED;
+  void free_spares(Lock& lock) MEMX_LOCKED {
+    const Unlocked unlocked(lock);
+    recycler_.free_spares();
+  }
 
  private:
   uint64_t cost_of(const Need& need) const;

@@ -103,6 +103,7 @@ Result<Deliveries::Shared> Supply::await(Lock& lock, const Call& call) {
     const PageMask pages = missing_in(frame, PageMask::of(call.matrix, frame.index));
     if (packs) {
       may_pack = false;
+      has_packed_ = true;
       packer_.start(lock, frame, to_pack(frame, pages), call.node, false);
     } else {
       delivery = deliveries_.start(lock, frame, pages, call.node, false);
@@ -131,6 +132,14 @@ void Supply::leased(Lock& lock, const Call& call, PageRange pages,
   // Last, or read-ahead would take the room of resident frames that have lost their place by this.
   call.region.for_each_frame(
       pages, [&](Frame& frame, PageMask) MEMX_LOCKED { residency_.use_in_product(frame); });
+
+  // Once all is packed the buffers have no use, and each worker has its own.
+  const CallOrder& calls = call.region.calls;
+  if (has_packed_ && calls.has_come_round() && !calls.has_choices() && packer_.under_way() == 0 &&
+      residency_.product_shares().placed >= 1 && deliveries_.all().empty()) {
+    has_packed_ = false;
+    reclaimer_.free_spares(lock);
+  }
 }
 
 std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size_t most) {
@@ -217,6 +226,7 @@ Room Supply::bring_ahead(Lock& lock, Piece piece, Node node) {
       reclaimer_.make_room(lock, packs ? Packer::need() : kDeliveryNeed, Urgency::kSpeculative);
   if (room != Room::kEnough) return room;
   if (packs) {
+    has_packed_ = true;
     packer_.start(lock, frame, to_pack(frame, piece.pages), node, true);
   } else {
     ++counters_.read_ahead_frames;

@@ -73,6 +73,8 @@ class Supply {
   Packer& packer_;
   Deliveries& deliveries_;
   PagerCounters& counters_;
+  /// Since the buffers were last freed.
+  bool has_packed_ MEMX_GUARDED = false;
   /// The clock of Delivery::wanted_at.
   uint64_t plans_ MEMX_GUARDED = 0;
 };

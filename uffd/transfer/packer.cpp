@@ -23,8 +23,9 @@ class Packer::Job : public std::enable_shared_from_this<Job> {
 
   /// Takes the runs that other processes have. Returns whether anything is left to read.
   bool prepare(Lock& lock) MEMX_LOCKED {
-    // The buffer that there is room for must not go to another meanwhile.
-    if (!runs_.empty()) charge(charged_ + Deliveries::kBufferSize);
+    // First, or the buffer that there is room for might go to another.
+    plan_read();
+    const PageMask all = to_read_;
     for (const PageMask run : runs_) {
       std::vector<Pool::Stored> blobs;
       {
@@ -36,11 +37,9 @@ class Packer::Job : public std::enable_shared_from_this<Job> {
       charge(charged_ - run.bytes());
       attach(run, blobs);
     }
-    charge(to_read_.bytes());
-    if (to_read_.none()) return false;
-    read_.emplace(packer_.means_, PageSources(packer_.pool_, frame_, to_read_),
-                  Deliveries::kBufferSize);
-    return true;
+    if (to_read_ != all) read_.reset();
+    if (to_read_ != all && to_read_.any()) plan_read();
+    return to_read_.any();
   }
 
   void commit(Lock& lock) MEMX_LOCKED {
@@ -65,6 +64,11 @@ class Packer::Job : public std::enable_shared_from_this<Job> {
 
  private:
   void charge(uint64_t bytes) { packer_.budget_.recharge(Budget::Use::kResident, charged_, bytes); }
+
+  void plan_read() MEMX_LOCKED {
+    read_.emplace(packer_.means_, PageSources(packer_.pool_, frame_, to_read_),
+                  Deliveries::kBufferSize);
+  }
 
   Commons::Form form() const { return dense_ ? Commons::Form::kDense : Commons::Form::kPacked; }
 
