@@ -5,6 +5,7 @@
 #include "core/checksum.h"
 #include "core/commons/layout.h"
 #include "core/sys/loaded_object.h"
+#include "core/sys/unnamed_file.h"
 
 namespace memx::commons {
 namespace {
@@ -27,6 +28,7 @@ uint64_t this_build() {
 Result<MemoryFile> meet(uint64_t key) {
   // A rival that stays may have been stopped.
   constexpr int kMostTries = 8;
+  if (sys::file_size_limit() < kFileSize) return fail(EFBIG, "ulimit -f limits file sizes");
   const std::string name = fmt::format("memx-commons-{:016x}-{:016x}", this_build(), key);
   for (int tries = 1;; ++tries) {
     uint64_t dice = 0;

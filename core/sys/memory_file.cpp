@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "core/must_finish.h"
 #include "core/sys/shared_block.h"
 #include "core/sys/unnamed_file.h"
 
@@ -67,8 +68,9 @@ Result<std::vector<MemoryFile>> MemoryFile::find(const std::string& name) {
 
 Result<MemoryFile> MemoryFile::reopen(Access access) const {
   const Descriptor::Number fd = file_.fd();
-  Descriptor again = Descriptor::open(fmt::format("/proc/self/fd/{}", int{fd}).c_str(),
-                                      access == Access::kRead ? O_RDONLY : O_RDWR);
+  const std::string path =
+      MustFinish::retrying([&] { return fmt::format("/proc/self/fd/{}", int{fd}); });
+  Descriptor again = Descriptor::open(path.c_str(), access == Access::kRead ? O_RDONLY : O_RDWR);
   if (!again.valid()) return system_failure(errno, "cannot open a memfd through /proc");
   return MemoryFile(File(std::move(again), file_.path(), false));
 }

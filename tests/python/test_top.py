@@ -226,7 +226,7 @@ def test_promtool_accepts_the_metrics_and_they_are_the_counters(subject, capsule
 
 @pytest.mark.parametrize(
     ("offset", "change", "reason"),
-    [(8, 1 << 8, "version 258"), (16, 1, "torn"), (400, 1, "damaged")],
+    [(8, 1 << 8, "version 259"), (16, 1, "torn"), (400, 1, "damaged")],
 )
 def test_a_bad_block_is_skipped_with_a_note(small, offset, change, reason):
     def copy():

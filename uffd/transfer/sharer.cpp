@@ -30,6 +30,14 @@ Sharer::Sharer(bool enabled, uint64_t cgroup, Budget& budget, Governor& governor
       runs_left_(static_cast<int64_t>(sys::mapping_limit() / 16)) {}
 
 std::shared_ptr<SharedModel> Sharer::join(const Image& image) {
+  std::shared_ptr<SharedModel> model;
+  MustFinish::unless_out_of_memory([&] { model = open_commons(image); });
+  const MutexLock lock(mutex_);
+  if (model) models_.push_back(model);
+  return model;
+}
+
+std::shared_ptr<SharedModel> Sharer::open_commons(const Image& image) {
   if (!enabled_ || image.page_count() * kPageSize < kSmallestModel) return nullptr;
   std::optional<Provenance> provenance = Provenance::of(image);
   if (!provenance) return nullptr;
@@ -47,10 +55,7 @@ std::shared_ptr<SharedModel> Sharer::join(const Image& image) {
                                      commons.status().message()));
     return nullptr;
   }
-  auto model = std::make_shared<SharedModel>(*std::move(provenance), *commons, numa_, runs_left_);
-  const MutexLock lock(mutex_);
-  models_.push_back(model);
-  return model;
+  return std::make_shared<SharedModel>(*std::move(provenance), *commons, numa_, runs_left_);
 }
 
 void Sharer::leave(const std::shared_ptr<SharedModel>& model) {

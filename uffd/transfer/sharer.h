@@ -59,6 +59,7 @@ class Sharer {
     std::list<Borrowed>::iterator position;
   };
 
+  std::shared_ptr<SharedModel> open_commons(const Image& image) MEMX_UNLOCKED;
   std::vector<Pool::Stored> enter(const std::shared_ptr<SharedModel>& model,
                                   SharedModel::Chunk chunk);
   /// Only one model at a time has room for its next chunk, however many shards are open.
