@@ -82,8 +82,8 @@ struct Pager::Wiring final : private FrameTable::Listener {
                       spiller, map_relief, alarm,     counters,  clock};
   Prober prober{residency, moves, recycler, backend->moves(), clock};
   IdleSweep sweep{table, accounts, moves, recycler, stamper, alarm, clock};
-  Upkeep upkeep{table, budget,     governor, pool,     spill, accounts,
-                disk,  deliveries, recycler, counters, clock};
+  Upkeep upkeep{table, budget,     governor, pool,   spill,    accounts,
+                disk,  deliveries, recycler, lender, counters, clock};
 
   // serve/
   Admission admission{residency, loader, reclaimer};

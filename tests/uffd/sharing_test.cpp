@@ -117,6 +117,19 @@ TEST_P(Sharing, WithSmallBudgetsBothKeepTheSameFrames) {
   expect_within_budget();
 }
 
+TEST_P(Sharing, OneThatPagesAloneTakesOverWhatALaterOneOffers) {
+  start_both(48 * kMiB, 48 * kMiB);
+  const OpenModel first(*pager, sample.source);
+  for (int pass = 0; pass < 2; ++pass) ASSERT_EQ(first.count_wrong(), 0U);
+  EXPECT_LT(commons_bytes(), 64 * kKiB);
+  const OpenModel second(*other, sample.source);
+  EXPECT_TRUE(eventually([&] {
+    EXPECT_EQ(first.count_wrong() + second.count_wrong(), 0U);
+    const uint64_t least = std::min(pager->stats().shared_bytes, other->stats().shared_bytes);
+    return least >= 24 * kMiB && commons_bytes() < least * 5 / 4;
+  }));
+}
+
 TEST_P(Sharing, AWriteStaysPrivateAndSurvivesEviction) {
   start_both(kAmple, kAmple);
   const OpenModel reader(*other, sample.source, true), writer(*pager, sample.source, true);

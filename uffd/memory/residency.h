@@ -26,6 +26,10 @@ class Residency final : private KeepPolicy::Listener {
       MEMX_LOCKED;
   const Shares& shares() const MEMX_LOCKED { return shares_; }
   const ProductShares& product_shares() const MEMX_LOCKED { return product_shares_; }
+  /// The shares go by what has been used so far, which says little in a model's first pass.
+  bool is_sure_to_fit(const Region& model) const MEMX_LOCKED {
+    return shares_.models_fit && model.bytes().size() <= budget_.limit();
+  }
   bool owned_is_over_limit() const MEMX_LOCKED {
     return accounts_.owned_bytes() > shares_.owned_limit;
   }

@@ -30,6 +30,13 @@ class SharedModel {
   /// A chunk in any form that has all of the pages, and where it begins.
   std::pair<Chunk, uint64_t> find_around(PageRange pages) const;
 
+  /// Whether others had the model open at the latest tidy(). Makes no system call.
+  bool has_company() const { return has_company_; }
+  void tidy() {
+    commons_->tidy();
+    has_company_ = commons_->has_company();
+  }
+
   Commons& commons() const { return *commons_; }
   commons::ChunkViews& views() { return views_; }
 
@@ -40,6 +47,7 @@ class SharedModel {
   const std::shared_ptr<Commons> commons_;
   const Numa& numa_;
   commons::ChunkViews views_;
+  std::atomic<bool> has_company_ = commons_->has_company();
 };
 
 }  // namespace memx

@@ -30,6 +30,7 @@ void Upkeep::each_second(Lock& lock, bool stalling) {
   bool quiet = std::exchange(faults_a_second_ago_, faults) == faults;
   quiet &= std::exchange(reads_a_second_ago_, reads) == reads;
   fit_indexes(lock);
+  drop_duplicates(lock);
   while (quiet && deliveries_.drop_any()) {
   }
 
@@ -39,6 +40,22 @@ void Upkeep::each_second(Lock& lock, bool stalling) {
   recycler_.tidy_commons();
   sys::restore_fault_handler();
   if (quiet) recycler_.free_spares();
+}
+
+void Upkeep::drop_duplicates(Lock& lock) {
+  std::vector<std::shared_ptr<Region>> models;
+  for (const auto& [start, region] : table_.regions()) {
+    if (region->shared && region->shared->has_company()) models.push_back(region);
+  }
+  // The keeper has other work, and goes on with this in a second.
+  const Time end = clock_.now() + std::chrono::milliseconds(200);
+  for (const auto& model : models) {
+    model->for_each_frame(model->all_pages(), [&](Frame& frame, PageMask) MEMX_LOCKED {
+      if (frame.kept() && clock_.now() < end && lender_.is_duplicate(lock, frame)) {
+        recycler_.evict(lock, frame, {.pages = frame.evictable()});
+      }
+    });
+  }
 }
 
 void Upkeep::fit_indexes(Lock& lock) {

@@ -12,7 +12,7 @@ class Upkeep {
  public:
   Upkeep(const FrameTable& table, const Budget& budget, Governor& governor, Pool& pool,
          Spill& spill, Accounts& accounts, const Disk& disk, Deliveries& deliveries,
-         Recycler& recycler, const PagerCounters& counters, const Clock& clock)
+         Recycler& recycler, Lender& lender, const PagerCounters& counters, const Clock& clock)
       : table_(table),
         budget_(budget),
         governor_(governor),
@@ -22,6 +22,7 @@ class Upkeep {
         disk_(disk),
         deliveries_(deliveries),
         recycler_(recycler),
+        lender_(lender),
         counters_(counters),
         clock_(clock) {}
 
@@ -35,6 +36,9 @@ class Upkeep {
   Time next_due() const MEMX_LOCKED;
 
  private:
+  /// Evicts frames that another process offers. They keep their places, and come back as loans.
+  void drop_duplicates(Lock& lock) MEMX_LOCKED;
+
   const FrameTable& table_;
   const Budget& budget_;
   Governor& governor_;
@@ -44,6 +48,7 @@ class Upkeep {
   const Disk& disk_;
   Deliveries& deliveries_;
   Recycler& recycler_;
+  Lender& lender_;
   const PagerCounters& counters_;
   const Clock& clock_;
   Time next_second_ MEMX_GUARDED;

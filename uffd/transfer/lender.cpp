@@ -16,8 +16,10 @@ Lender::Lender(FaultBackend& backend, FrameSlots& slots, Residency& residency, G
 
 bool Lender::admit(Frame& frame) {
   if (!frame.region.shared || !backend_.lends() || !frame.in_file().full()) return false;
-  const bool stays =
-      frame.held().any() ? allows_holds(frame) && residency_.shares().models_fit : frame.kept();
+  // Where not all fits, frames are probed and evicted, and for a lent one that takes a copy.
+  const bool fits = residency_.is_sure_to_fit(frame.region);
+  if (!fits && !frame.region.shared->has_company()) return false;
+  const bool stays = frame.held().any() ? allows_holds(frame) && fits : frame.kept();
   if (!stays || (!frame.was_lent() && frames_left_ == 0)) return false;
   if (!frame.was_lent()) --frames_left_;
   frame.mark_lent();
@@ -41,6 +43,23 @@ Lender::Hold Lender::find(const Frame& frame) const {
   return chunk ? std::move(chunk->hold) : nullptr;
 }
 
+bool Lender::is_duplicate(Lock& lock, Frame& frame) {
+  const auto is_private = [&]() MEMX_LOCKED {
+    return !frame.busy() && frame.mapped() && frame.loan() == nullptr && frame.held().none() &&
+           !frame.region.closed && admit(frame);
+  };
+  if (!is_private()) return false;
+  // The region may be closed meanwhile.
+  std::shared_ptr<SharedModel> model = frame.region.shared;
+  bool found = false;
+  {
+    const Unlocked unlocked(lock);
+    found = std::exchange(model, nullptr)
+                ->find(Commons::Form::kPlain, {frame.first_page(), kPagesPerFrame}) != nullptr;
+  }
+  return found && is_private();
+}
+
 Lender::Hold Lender::offer(const Frame& frame, const std::byte* slot, Node node) {
   PerPage<EncodedPage> pages;
   for (size_t page = 0; page < kPagesPerFrame; ++page) {
@@ -57,10 +76,7 @@ Lender::Hold Lender::offer_parked(Lock& lock, Frame& frame) {
   const PerPage<uint64_t>& stamps = frame.open_stamps();
   const std::byte* slot = frame.parked_in();
   const Node node = frame.node();
-  const bool is_erratic = residency_.policy().is_erratic();
   const Unlocked unlocked(lock);
-  // It will soon be probed again, and each time that takes two copies.
-  if (is_erratic && !frame.region.shared->commons().has_company()) return nullptr;
   for (const size_t page : PageMask::all()) {
     if (stamper_.stamp({slot + page * kPageSize, kPageSize}) != stamps[page]) return nullptr;
   }

@@ -26,6 +26,10 @@ class Lender {
   /// For a region that has been unmapped.
   void forget(const Region& region) MEMX_LOCKED;
 
+  /// For a frame without a claim, whose region the caller keeps: it is private, and would be lent
+  /// if it were loaded again.
+  bool is_duplicate(Lock& lock, Frame& frame) MEMX_LOCKED;
+
   // These give null if they fail.
   Hold find(const Frame& frame) const MEMX_UNLOCKED;
   /// `slot` has the frame as the file does.

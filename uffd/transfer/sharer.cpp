@@ -173,7 +173,7 @@ std::vector<std::shared_ptr<SharedModel>> Sharer::models() const {
 }
 
 void Sharer::tidy() {
-  for (const auto& model : models()) model->commons().tidy();
+  for (const auto& model : models()) model->tidy();
 }
 
 Commons::Usage Sharer::usage() const {
