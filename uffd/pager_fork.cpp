@@ -50,12 +50,15 @@ void Pager::before_fork() {
   parts.prefetcher.pause(lock);
   parts.keeper.pause(lock);
   parts.workers.pause();
+  parts.queue.set_paused(true);
   parts.deliveries.drop_all(lock, nullptr);
   finish_work(lock, parts.table, parts.workers);
   // Once shared, a parked frame could only be copied back.
   parts.table.for_each_frame([&](Frame& frame) MEMX_LOCKED { parts.moves.settle(lock, frame); });
   finish_work(lock, parts.table, parts.workers);
 
+  // The child is to hold only what its pool has, and gets no part in this seat's room.
+  parts.sharer.trim();
   for (const auto& [start, region] : parts.table.regions()) {
     if (!region->shared || region->shared->commons().before_fork()) continue;
     // The child would have no hold on these.
@@ -65,8 +68,7 @@ void Pager::before_fork() {
       if (frame.loan() != nullptr) parts.moves.take_back(lock, frame);
     });
   }
-  // The child gets a seat of its own, and no part in this one's room.
-  parts.sharer.trim();
+  parts.sharer.return_chunks();
   parts.table.for_each_frame([](Frame& frame) MEMX_LOCKED { frame.share_with_child(); });
   parts.slots.before_fork();
   parts.buffers.trim();
@@ -89,6 +91,7 @@ void Pager::after_fork_in_parent() {
   allow_collapse(parts.table, *parts.backend, true);
   parts.spill.after_fork_in_parent();
   parts.workers.resume();
+  parts.queue.set_paused(false);
   parts.keeper.resume();
   parts.prefetcher.resume();
 }
@@ -104,6 +107,7 @@ Status Pager::after_fork_in_child() {
   parts.spill.after_fork_in_child();
   parts.sharer.for_each_commons(&Commons::after_fork_in_child);
   parts.queue.clear();
+  parts.queue.set_paused(false);
   parts.counters = {};
   parts.budget.restart_peak();
 

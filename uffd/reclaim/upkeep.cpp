@@ -51,7 +51,9 @@ void Upkeep::drop_duplicates(Lock& lock) {
   const Time end = clock_.now() + std::chrono::milliseconds(200);
   for (const auto& model : models) {
     model->for_each_frame(model->all_pages(), [&](Frame& frame, PageMask) MEMX_LOCKED {
-      if (frame.kept() && clock_.now() < end && lender_.is_duplicate(lock, frame)) {
+      const Time now = clock_.now();
+      if (frame.kept() && now < end && now >= frame.retry_at() &&
+          lender_.is_duplicate(lock, frame)) {
         recycler_.evict(lock, frame, {.pages = frame.evictable()});
       }
     });

@@ -24,7 +24,13 @@ class FaultQueue {
   }
 
   /// Has the queue looked at again.
+  /// While it is paused no fault is taken up again, so that a fork finds the pager at rest.
+  void set_paused(bool paused) MEMX_LOCKED {
+    paused_ = paused;
+    memory_may_be_free();
+  }
   void memory_may_be_free() MEMX_LOCKED {
+    if (paused_) return;
     if (!any() || std::exchange(serving_, true)) return;
     workers_.post(by_ticket_.begin()->second.node, WorkerPool::Priority::kUrgent, server_);
   }
@@ -49,6 +55,7 @@ class FaultQueue {
   const WorkerPool::Task server_;
   std::multimap<uint64_t, Miss> by_ticket_ MEMX_GUARDED;
   bool serving_ MEMX_GUARDED = false;
+  bool paused_ MEMX_GUARDED = false;
 };
 
 }  // namespace memx

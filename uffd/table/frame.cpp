@@ -107,6 +107,7 @@ void Frame::begin_loan(std::unique_ptr<const Commons::Hold> chunk, bool parked) 
   MEMX_CHECK(busy_ && mapped() && !loan_ && was_lent_);
   loan_ = std::move(chunk);
   loan_waits_ = parked;
+  wants_copy_ = false;
   pages_.stamped = pages_.shared = {};
 }
 

@@ -155,6 +155,8 @@ class Frame : public KeepPolicy::Entry {
   bool parked() const MEMX_LOCKED { return parked_in_ != nullptr || loan_waits_; }
   /// The chunk of the model's commons that all pages are in. They have no stamps then.
   const Commons::Hold* loan() const MEMX_LOCKED { return loan_.get(); }
+  /// Its loan was ended for a writer or a device, which may still be at work.
+  bool wants_copy() const MEMX_LOCKED { return wants_copy_; }
   /// It may have had a loan() at some time.
   bool was_lent() const MEMX_LOCKED { return was_lent_; }
   bool mapped() const MEMX_LOCKED { return present().full() && !parked(); }
@@ -209,6 +211,7 @@ class Frame : public KeepPolicy::Entry {
   void bar_eviction(EvictionBars::Bar bar) MEMX_LOCKED { barred_until_ = std::move(bar); }
   void park(std::byte* slot) MEMX_LOCKED;
   void unpark(bool huge) MEMX_LOCKED;
+  void mark_wants_copy() MEMX_LOCKED { wants_copy_ = true; }
   void mark_lent() MEMX_LOCKED { was_lent_ = true; }
   /// All pages are present. With `parked`, the chunk is not mapped yet.
   void begin_loan(std::unique_ptr<const Commons::Hold> chunk, bool parked) MEMX_LOCKED;
@@ -306,6 +309,7 @@ class Frame : public KeepPolicy::Entry {
   bool busy_ MEMX_GUARDED = false;
   bool huge_ MEMX_GUARDED = false;
   bool loan_waits_ MEMX_GUARDED = false;
+  bool wants_copy_ MEMX_GUARDED = false;
   bool was_lent_ MEMX_GUARDED = false;
   bool to_park_ MEMX_GUARDED = false;
   bool ahead_ MEMX_GUARDED = false;

@@ -133,6 +133,7 @@ bool FrameMoves::unpark_as_loan(Lock& lock, Frame& frame) {
 
 void FrameMoves::take_back(Lock& lock, Frame& frame, std::optional<Time> faulted_at) {
   table_.claim(frame, faulted_at);
+  frame.mark_wants_copy();
   lender_.take_back(lock, frame);
   table_.release(lock, frame);
 }

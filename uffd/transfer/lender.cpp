@@ -14,13 +14,17 @@ Lender::Lender(FaultBackend& backend, FrameSlots& slots, Residency& residency, G
       stamper_(stamper),
       frames_left_(sys::mapping_limit() / 4) {}
 
-bool Lender::admit(Frame& frame) {
+bool Lender::may_lend(const Frame& frame) const {
   if (!frame.region.shared || !backend_.lends() || !frame.in_file().full()) return false;
   // Where not all fits, frames are probed and evicted, and for a lent one that takes a copy.
   const bool fits = residency_.is_sure_to_fit(frame.region);
   if (!fits && !frame.region.shared->has_company()) return false;
   const bool stays = frame.held().any() ? allows_holds(frame) && fits : frame.kept();
-  if (!stays || (!frame.was_lent() && frames_left_ == 0)) return false;
+  return stays && (frame.was_lent() || frames_left_ > 0);
+}
+
+bool Lender::admit(Frame& frame) {
+  if (!may_lend(frame)) return false;
   if (!frame.was_lent()) --frames_left_;
   frame.mark_lent();
   return true;
@@ -45,8 +49,9 @@ Lender::Hold Lender::find(const Frame& frame) const {
 
 bool Lender::is_duplicate(Lock& lock, Frame& frame) {
   const auto is_private = [&]() MEMX_LOCKED {
-    return !frame.busy() && frame.mapped() && frame.loan() == nullptr && frame.held().none() &&
-           !frame.region.closed && admit(frame);
+    return !frame.busy() && frame.mapped() && frame.loan() == nullptr &&
+           (frame.held() | frame.pinned()).none() && !frame.wants_copy() && !frame.region.closed &&
+           may_lend(frame);
   };
   if (!is_private()) return false;
   // The region may be closed meanwhile.

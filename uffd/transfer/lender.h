@@ -46,6 +46,7 @@ class Lender {
   void take_back(Lock& lock, Frame& frame, bool to_offer_again = false) MEMX_LOCKED;
 
  private:
+  bool may_lend(const Frame& frame) const MEMX_LOCKED;
   void stamp(const Commons::Hold& chunk, PerPage<uint64_t>& stamps) const;
 
   FaultBackend& backend_;
