@@ -144,7 +144,8 @@ TEST_P(Sharing, AWriteStaysPrivateAndSurvivesEviction) {
   flip_all();
   EXPECT_GT(writer.count_wrong(), 0U);
   EXPECT_EQ(reader.count_wrong(), 0U);
-  EXPECT_LE(pager->stats().shared_bytes, kFrameSize);
+  // A thread can write to its copy a moment before the chunk is let go.
+  EXPECT_TRUE(eventually([&] { return pager->stats().shared_bytes == 0; }));
 
   writer.space->sleep(writer.pages, Space::Depth::kDisk);
   flip_all();
