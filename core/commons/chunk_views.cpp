@@ -42,7 +42,8 @@ const std::byte* ChunkViews::show(const Commons::Hold& chunk) {
   runs_left_ -= new_runs;
   window.chunks[start] = chunk.size();
   for_each_huge_page(start, chunk.size(), [&](uint64_t page, uint64_t size) {
-    if ((window.shown[page] += size) == kFrameSize) sys::collapse(all.subspan(page, kFrameSize));
+    window.shown[page] += size;
+    if (window.shown[page] == kFrameSize) sys::collapse(all.subspan(page, kFrameSize));
   });
   return &all[start];
 }

@@ -9,6 +9,7 @@
 #include <sstream>
 #include <thread>
 
+#include "core/sys/memory.h"
 #include "tests/guest/fixtures.h"
 
 namespace memx::test {
@@ -41,13 +42,22 @@ inline Spread spread_of(Bytes range) {
   return spread;
 }
 
-/// All of the process's anonymous memory, once memx has freed its spare frames.
+/// All of the process's anonymous and shared memory, once memx has freed its spare frames.
 inline Spread spread_of_process() {
   EXPECT_OK(call(memx_runtime_trim(0, nullptr)));
+  // Only pages that are mapped have a node here, and shared ones are not until they are read.
+  std::ifstream ranges("/proc/self/maps");
+  for (std::string line; std::getline(ranges, line);) {
+    if (line.find("memx-commons") == std::string::npos) continue;
+    const uintptr_t start = std::stoul(line, nullptr, 16);
+    const uintptr_t end = std::stoul(line.substr(line.find('-') + 1), nullptr, 16);
+    sys::populate({reinterpret_cast<std::byte*>(start), end - start});
+  }
   Spread spread{};
   std::ifstream maps("/proc/self/numa_maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find(" file=") != std::string::npos) continue;
+    const bool is_file = line.find(" file=") != std::string::npos;
+    if (is_file && line.find("memx-commons") == std::string::npos) continue;
     std::istringstream fields(line);
     for (std::string field; fields >> field;) {
       if (field[0] == 'N') spread.at(field[1] - '0') += std::stol(field.substr(3)) * kKernelPage;

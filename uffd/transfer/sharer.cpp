@@ -96,6 +96,7 @@ void Sharer::exchange(const Frame& frame, Commons::Form form, PageMask run,
   {
     const Pool::Lease lease = pool_.open(ids);
     std::vector<EncodedPage> pages;
+    pages.reserve(lease.size());
     for (size_t at = 0; at < lease.size(); ++at) {
       pages.push_back(std::get<EncodedPage>(lease.place(at)));
     }
