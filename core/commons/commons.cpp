@@ -162,6 +162,8 @@ bool Commons::end_claim(uint64_t number, bool keep) {
 }
 
 // The label names the room before that has anything, so that it can be freed after a death.
+// All chunks lie in one file: a sealed memfd for each would take a descriptor and a mapping, and an
+// encoded frame alone cannot fill a huge page, without which storing is several times slower.
 Status Commons::fill(uint64_t number, Form form, std::span<const EncodedPage> pages, Bytes note,
                      const MemoryFile::Place& place) {
   static constexpr std::array<std::byte, Label::kAlignment> kPadding{};

@@ -16,6 +16,8 @@ using sys::Protection;
 /// The addresses whose SIGSEGV is ours, in the whole process.
 constinit RangeList<Mailbox> served_ranges;
 
+// The pager's threads do the work. To do it here, all of the pager would have to be safe in a
+// signal handler, on whatever stack the thread has.
 bool on_fault(std::byte* address) {
   Mailbox* mailbox = served_ranges.find(address);
   return mailbox != nullptr && mailbox->post_and_wait(address);
