@@ -1,6 +1,7 @@
 """The examples and links of the Markdown pages."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -10,6 +11,19 @@ _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 def examples(page, language):
     blocks = _BLOCK.findall((ROOT / page).read_text("utf-8"))
     return [code for name, code in blocks if name == language]
+
+
+def example(page, language, phrase):
+    """The one example that contains the phrase."""
+    found = [code for code in examples(page, language) if phrase in code]
+    assert len(found) == 1, f"{page} has {len(found)} {language} examples with {phrase!r}"
+    return found[0]
+
+
+def count_examples(path):
+    """By language, also those that examples() cannot find. A `text` block is not an example."""
+    fences = re.findall(r"^[ >]*(?:`{3,}|~{3,})(.*)", path.read_text("utf-8"), re.MULTILINE)
+    return Counter(language for language in fences[::2] if language != "text")
 
 
 def _prose(path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from launching import ROOT, SMOLLM
 
-sys.path.append(str(ROOT / "bench/python"))
+sys.path += [str(ROOT / "bench/python"), str(ROOT / "tests/python")]
 
 
 @pytest.fixture(scope="module")

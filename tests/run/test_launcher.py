@@ -15,6 +15,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from documents import examples
 from launching import MIB, ROOT, Report, environment, pack, run, under, wait_until
 
 PRELOAD = ROOT / "build/dev/lib/libmemx_preload.so"
@@ -400,3 +401,13 @@ def test_the_manual_has_every_option():
     words = run("memx-run", "--help").stdout.replace(",", " ").split()
     options = {word for word in words if word.startswith("--")}
     assert "--report" in options and all(option in manual for option in options)
+
+
+def test_the_manuals_example_reads_a_named_file_inside_its_budget(disk):
+    (command,) = examples("docs/memx-run.md", "sh")
+    weights = disk / "weights.bin"
+    weights.write_bytes(random.Random(2).randbytes(96 * MIB))
+    result = run("sh", "-c", command, cwd=disk)
+    report = Report.of(result.stderr)
+    assert result.stdout == f"{digest(weights)}\n"
+    assert report.managed == [str(weights)] and report.peak_rss < 64 * MIB

@@ -2,12 +2,15 @@
 
 import functools
 import hashlib
+import os
+import shlex
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from documents import example, examples
 from launching import MIB, ROOT, Report, pack, run, serving, under
 from llama_models import Shape, convert_smollm, generate
 
@@ -165,3 +168,38 @@ def test_the_server_answers_parallel_requests_identically(request, kind, tmp_pat
     for path, faults in ((model, "auto"), (capsule_of(model), "signal")):
         assert serve_four(path, log, *under(BUDGET), MEMX_FAULTS=faults) == expected
         assert_was_paged(log.read_text(), alone.read_text(), model)
+
+
+@pytest.fixture
+def as_in_the_manual(generated, tmp_path, monkeypatch):
+    """llama.cpp is on the path, and model.gguf is in the current folder."""
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{program('llama-server').parent}")
+    monkeypatch.chdir(tmp_path)
+    Path("model.gguf").symlink_to(generated)
+
+
+@slow
+@pytest.mark.usefixtures("as_in_the_manual")
+@pytest.mark.parametrize("page", ["README.md", "docs/llama-cpp.md"])
+def test_the_manuals_servers_answer_as_llama_cpp_does_alone(page, tmp_path):
+    def answer(command, **variables):
+        body = {"prompt": "1, 2, 3,", "n_predict": 4, "temperature": 0, "n_probs": 3}
+        with serving(shlex.split(command, comments=True), tmp_path / "log", **variables) as server:
+            is_paged = "libmemx_runtime" in Path(f"/proc/{server.process.pid}/maps").read_text()
+            return is_paged, server.ask("/completion", body)["completion_probabilities"]
+
+    is_paged, expected = answer("llama-server -m model.gguf", **ALONE)
+    assert expected and not is_paged
+    lines = "".join(examples(page, "sh")).splitlines()
+    servers = [line for line in lines if "llama-server" in line]
+    assert servers
+    run("sh", "-c", example("docs/llama-cpp.md", "sh", "memx-capsule").splitlines()[0])
+    for command in servers:
+        assert answer(command, OMP_WAIT_POLICY="passive") == (True, expected), command
+
+
+@slow
+@pytest.mark.usefixtures("as_in_the_manual")
+def test_the_guides_report_shows_the_model_paged(generated):
+    report = Report.of(run("sh", "-c", example("docs/llama-cpp.md", "sh", "--report")).stderr)
+    assert report.managed == [str(generated)] and report.read > 2 * generated.stat().st_size

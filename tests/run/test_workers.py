@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import struct
@@ -16,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from documents import examples
 from launching import MIB, ROOT, pack, run, serving, wait_until
 
 pytestmark = pytest.mark.slow
@@ -154,6 +156,17 @@ def test_uvicorn_workers_share_one_copy_and_outlive_one_another(smollm, alone, t
     command = [sys.executable, "-m", "uvicorn", "uvicorn_app:app", "--app-dir", EXAMPLES]
     command += ["--workers", WORKERS, "--timeout-worker-healthcheck", 120]
     check_server(command, tmp_path / "log", smollm, alone[0], MODEL=str(smollm))
+
+
+@pytest.mark.usefixtures("smollm")
+def test_the_guides_commands_start_workers_and_get_an_answer(tmp_path, monkeypatch):
+    start, ask = examples("docs/workers.md", "sh")
+    monkeypatch.chdir(ROOT)
+    # A free port is added after the guide's, and wins.
+    with serving_workers(shlex.split(start), tmp_path / "log") as server:
+        assert "127.0.0.1:8000/" in ask
+        answer = run("sh", "-c", ask.replace(":8000/", f":{server.port}/"), no_proxy="127.0.0.1")
+    assert json.loads(answer.stdout)["text"].startswith("The capital of France is Paris.")
 
 
 @pytest.mark.usefixtures("only_loopback")
