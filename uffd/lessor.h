@@ -26,6 +26,9 @@ class Lessor {
   Status read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix)
       MEMX_UNLOCKED;
   void expect(Region& region, std::span<const PageRange> matrices) MEMX_UNLOCKED;
+  void repack(Lock& lock, Region& region, PageRange pages) MEMX_LOCKED {
+    supply_.repack(lock, region, pages, numa_.current_node());
+  }
 
  private:
   /// `call` is null unless a model's matrix is multiplied.

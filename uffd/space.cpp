@@ -162,7 +162,9 @@ void Space::sleep(PageRange pages, Depth depth) {
 
 Status Space::wake(PageRange pages) {
   Lock lock(mutex_);
-  return fetcher_.fetch(lock, region_, region_->with_padding(pages), Fetch::Purpose::kWake);
+  MEMX_TRY(fetcher_.fetch(lock, region_, region_->with_padding(pages), Fetch::Purpose::kWake));
+  lessor_.repack(lock, *region_, pages);
+  return {};
 }
 
 Status Space::read(uint64_t offset, MutableBytes out, std::optional<PageRange> matrix) const {

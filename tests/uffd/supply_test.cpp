@@ -182,6 +182,24 @@ TEST_P(Experts, ServeThreadsWhileTheBudgetChangesAndPointersAndAnotherModelAreUs
   }
 }
 
+TEST_P(Supply, WakesWhatWasPackedAsFarAsTheBudgetHasRoom) {
+  for (const uint64_t budget : {64 * kMiB, 40 * kMiB}) {
+    start(budget);
+    const OpenModel model(*pager, sample.source);
+    for (int settling = 0; settling < 3; ++settling) pass(model);
+    const uint64_t before = on_disk(model);
+    model.space->sleep(model.pages, Space::Depth::kDisk);
+    ASSERT_EQ(on_disk(model), size_of(model));
+    ASSERT_OK(model.space->wake(model.pages));
+    EXPECT_LE(on_disk(model), before + 2 * kFrameSize) << budget;
+    expect_within_budget();
+    const uint64_t read = pass(model);
+    if (budget == 64 * kMiB) {
+      EXPECT_EQ(read, 0U);
+    }
+  }
+}
+
 TEST_P(Supply, FollowsTheBudgetDownAndUpWithoutLosingMoreThanItMust) {
   start(128 * kMiB);
   const OpenModel model(*pager, sample.source);
@@ -238,6 +256,8 @@ TEST_P(Supply, ServesThreadsBesidePointersSleepAndAChangingBudget) {
       ASSERT_OK(pager->set_budget((16 + random() % 64) * kMiB));
       model.space->sleep(model.pages,
                          random() % 2 == 0 ? Space::Depth::kPool : Space::Depth::kDisk);
+      if (random() % 2 == 0) continue;
+      ASSERT_OK(model.space->wake(model.pages));
     }
   });
   EXPECT_EQ(pager->stats().overdrafts, 0U);

@@ -23,12 +23,12 @@ class FaultQueue {
     memory_may_be_free();
   }
 
-  /// Has the queue looked at again.
   /// While it is paused no fault is taken up again, so that a fork finds the pager at rest.
   void set_paused(bool paused) MEMX_LOCKED {
     paused_ = paused;
     memory_may_be_free();
   }
+  /// Has the queue looked at again.
   void memory_may_be_free() MEMX_LOCKED {
     if (paused_) return;
     if (!any() || std::exchange(serving_, true)) return;

@@ -18,7 +18,11 @@ PageMask Fetch::wanted(const Frame& frame, bool whole_frames) const {
   if (purpose_ == Purpose::kHold) {
     return (pages & frame.held()) - frame.present() - frame.poisoned();
   }
-  if (purpose_ == Purpose::kWake) return pages & frame.slept() & frame.restorable();
+  if (purpose_ == Purpose::kWake) {
+    // Supply packs those. Made resident, they would count as a pointer's and take its room.
+    const PageMask multiplied = frame.for_products() ? frame.in_file() - frame.small() : PageMask();
+    return (pages & frame.slept() & frame.restorable()) - multiplied;
+  }
   return (whole_frames ? PageMask::all() : pages) & frame.restorable();
 }
 

@@ -142,6 +142,36 @@ void Supply::leased(Lock& lock, const Call& call, PageRange pages,
   }
 }
 
+void Supply::repack(Lock& lock, Region& region, PageRange pages, Node node) {
+  if (region.product_frames == 0) return;
+  region.resting = false;
+  region.seen_at = residency_.policy().now();
+  allotment_.divide();
+  std::vector<const Frame*> started;
+  const auto finish_started = [&]() MEMX_LOCKED {
+    for (const Frame* frame : std::exchange(started, {})) FrameTable::wait_for_claim(lock, *frame);
+  };
+  const auto start = [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    FrameTable::wait_for_claim(lock, frame);
+    Room room = Room::kTryAgain;
+    while (room == Room::kTryAgain) {
+      room = bring_ahead(lock, {.frame = &frame, .pages = here, .is_guess = true}, node);
+    }
+    if (room == Room::kEnough) started.push_back(&frame);
+    return room == Room::kEnough;
+  };
+  bool has_room = true;
+  region.for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
+    if (!has_room || !frame.for_products() || start(frame, here)) return;
+    finish_started();
+    if (start(frame, here)) return;
+    // The last frames need the room of the buffers that the others came through.
+    reclaimer_.free_spares(lock);
+    has_room = start(frame, here);
+  });
+  finish_started();
+}
+
 std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size_t most) {
   Region& region = call.region;
   std::vector<Piece> pieces;

@@ -45,6 +45,9 @@ class Supply {
   /// A lease shows these pages, some from those deliveries. Reads further ahead if that is due.
   void leased(Lock& lock, const Call& call, PageRange pages,
               std::span<const Deliveries::Shared> shown) MEMX_LOCKED;
+  /// Packs the frames that products last used, as far as they have places and there is room to
+  /// spare, and waits for that. Chosen matrices are left until they are chosen again.
+  void repack(Lock& lock, Region& region, PageRange pages, Node node) MEMX_LOCKED;
 
  private:
   /// Pages of one frame that will be needed.
