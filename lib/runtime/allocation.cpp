@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/must_finish.h"
-#include "lib/runtime/borrowed_decoder.h"
 #include "lib/runtime/lifecycle.h"
+#include "uffd/transfer/workbench.h"
 
 namespace memx::runtime {
 
@@ -85,7 +85,8 @@ Status Allocation::adopt(uint64_t page, EncodedPage stored, Space::Origin origin
   Status adopted = space().adopt(in_heap_.first + page, stored, origin);
   if (adopted.code() != EINVAL) return adopted;
   // A fault from an earlier use of these addresses can be served this late, and maps zeros.
-  return BorrowedDecoder().decode(stored, PageOut(data() + page * kPageSize, kPageSize));
+  const PageOut out(data() + page * kPageSize, kPageSize);
+  return Workbench::of_this_thread().decoder.decode(stored, out);
 }
 
 std::vector<FlagMap::Run> Allocation::flags(PageRange pages) const {

@@ -4,9 +4,9 @@
 #include "capsule/tensor.h"
 #include "lib/boundary.h"
 #include "lib/runtime/arguments.h"
-#include "lib/runtime/borrowed_decoder.h"
 #include "lib/runtime/capsule_pages.h"
 #include "lib/runtime/lookup.h"
+#include "uffd/transfer/workbench.h"
 
 using namespace memx;
 using namespace memx::runtime;
@@ -77,10 +77,10 @@ Result<TensorDesc> stored_descriptor(const Capsule& capsule) {
 }
 
 Status fill(const Allocation& allocation, const Capsule& capsule) {
-  BorrowedDecoder decoder;
+  Workbench& bench = Workbench::of_this_thread();
   const auto adopt = [&](uint64_t page, EncodedPage stored) {
     // A page that cannot be decoded is an error now, and not a SIGBUS at its first touch.
-    const Status decoded = decoder.decode(stored, decoder.scratch());
+    const Status decoded = bench.decoder.decode(stored, bench.scratch);
     if (!decoded.ok()) return decoded.in(fmt::format("{}: page {}", capsule.path(), page));
     return allocation.adopt(page, stored, Space::Origin::kImported);
   };

@@ -4,10 +4,10 @@
 #include "core/codec/bf16_to_fp16.h"
 #include "lib/boundary.h"
 #include "lib/runtime/arguments.h"
-#include "lib/runtime/borrowed_decoder.h"
 #include "lib/runtime/lookup.h"
 #include "lib/runtime/strip.h"
 #include "uffd/page_lease.h"
+#include "uffd/transfer/workbench.h"
 
 using namespace memx;
 using namespace memx::runtime;
@@ -59,7 +59,7 @@ class RowCopier {
   Status copy_page(const PageLease& lease, uint64_t page) {
     const uint64_t offset = (page - source_.in_heap().first) * kPageSize;
     const uint64_t end = std::min(offset + kPageSize, source_.size());
-    MEMX_ASSIGN(const EncodedPage stored, lease.page(page, decoder_.lease_scratch()));
+    MEMX_ASSIGN(const EncodedPage stored, lease.page(page, bench_.scratch));
     const std::byte* plain =
         lease.form(page) == PageLease::Form::kResident ? stored.bytes.data() : nullptr;
     for (uint64_t row = row_reaching(offset); row < strip_.rows; ++row) {
@@ -69,9 +69,10 @@ class RowCopier {
       const MutableBytes out(dst_ + row * dst_stride_ + (from - row_start),
                              std::min(row_start + strip_.width, end) - from);
       if (plain == nullptr) {
-        if (out.size() == kPageSize && !convert_) return decoder_.decode(stored, PageOut(out));
-        MEMX_TRY(decoder_.decode(stored, decoder_.scratch()));
-        plain = decoder_.scratch().data();
+        if (out.size() == kPageSize && !convert_)
+          return bench_.decoder.decode(stored, PageOut(out));
+        MEMX_TRY(bench_.decoder.decode(stored, PageOut(bench_.staging.data(), kPageSize)));
+        plain = bench_.staging.data();
       }
       const Bytes in(plain + (from - offset), out.size());
       if (convert_) {
@@ -88,7 +89,7 @@ class RowCopier {
   std::byte* const dst_;
   const uint64_t dst_stride_;
   const bool convert_;
-  BorrowedDecoder decoder_;
+  Workbench& bench_ = Workbench::of_this_thread();
 };
 
 bool converts(uint32_t flags) { return (flags & MEMX_MATERIALIZE_BF16_TO_FP16) != 0; }

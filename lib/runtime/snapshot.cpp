@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "core/sys/private_folder.h"
-#include "lib/runtime/borrowed_decoder.h"
 #include "lib/runtime/capsule_pages.h"
+#include "uffd/transfer/workbench.h"
 
 namespace memx::runtime {
 namespace {
@@ -51,7 +51,7 @@ Result<std::vector<Run>> read_runs(const Capsule& capsule) {
 
   const PageRange pages{page_count, divide_up(size, kPageSize)};
   std::vector<Run> runs(pages.count * kPageSize / sizeof(Run));
-  BorrowedDecoder decoder;
+  Decoder& decoder = Workbench::of_this_thread().decoder;
   const auto decode = [&](uint64_t page, EncodedPage stored) {
     const MutableBytes all = std::as_writable_bytes(std::span(runs));
     const PageOut out = all.subspan((page - pages.first) * kPageSize).first<kPageSize>();
@@ -136,7 +136,7 @@ Result<uint64_t> Snapshot::copy(std::span<const uint64_t> ranks, std::byte* dst,
   PageSet pages;
   for (const size_t position : order) pages.append({ranks[position], 1});
 
-  BorrowedDecoder decoder;
+  Decoder& decoder = Workbench::of_this_thread().decoder;
   auto next = order.begin();
   return read_pages(*capsule_, pages, [&](uint64_t page, EncodedPage stored) {
     for (; next != order.end() && ranks[*next] == page; ++next) {
