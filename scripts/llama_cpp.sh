@@ -2,6 +2,7 @@
 # llama.cpp and the other programs that memx-run is tested and measured with, for ./dev.
 
 readonly LLAMA_CPP_PACKAGE=9222
+readonly LLAMA_CPP_PYTHON=0.3.38
 # The tests find the programs through this link.
 readonly LLAMA_CPP=build/llama.cpp
 
@@ -60,17 +61,8 @@ build_llama_cpp() {
     cmake -S "$folder/vendor/llama.cpp" -B "$folder/built" -G Ninja --log-level=ERROR \
       -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DGGML_NATIVE=ON -DGGML_CCACHE=OFF \
       -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_TESTS=OFF \
-      -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF >&2 || return
+      -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF -DCMAKE_CXX_FLAGS=-w >&2 || return
   fi
   ninja -C "$folder/built" --quiet llama-completion llama-quantize >&2 || return
   echo "$folder/built/bin"
-}
-
-bench_llama_cpp() {
-  local model programs name=HuggingFaceTB/SmolLM2-360M-Instruct
-  model=$(download_model "$name") || die "could not download $name"
-  programs=$(build_llama_cpp) || die "could not build llama.cpp"
-  build_launcher
-  build bench/libllama_meter.so
-  run_python "$PWD/bench/python/llama_run.py" "$programs" "$model" "$@"
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import transformers
-from disk import bytes_read, drop_from_page_cache
+from disk import bytes_read, drop_from_mappings, drop_from_page_cache
 from resident import Growth
 from worker import Worker
 
@@ -30,11 +30,19 @@ class Work:
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    kind: str  # "ram", "mapped", "accelerate", "memopro", "memx", "paged" or "paged read-only"
+    # "ram", "mapped", "cold mapping", "accelerate", "memopro", "memx" or "paged"
+    kind: str
     path: Path
     budget: int
     threads: int
     work: Work = Work()
+
+    def empty_page_cache(self) -> None:
+        """Of the peers that lean on it. Memory that is short keeps nothing of a cyclic scan."""
+        if self.kind == "cold mapping":
+            drop_from_mappings(self.path)
+        if self.kind in ("cold mapping", "accelerate", "memopro"):
+            drop_from_page_cache(self.path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,15 +51,13 @@ class Round:
 
     seconds: float
     disk_bytes: float
-    faults: float
-    stall_seconds: float
     peak_bytes: int
     logits_digest: str
 
 
 def load(setup: Setup) -> Any:
     auto: Any = transformers.AutoModelForCausalLM
-    if setup.kind in ("ram", "mapped"):
+    if setup.kind in ("ram", "mapped", "cold mapping"):
         model = auto.from_pretrained(setup.path)
         # transformers leaves the weights mapped from their file.
         for parameter in model.parameters() if setup.kind == "ram" else ():
@@ -68,8 +74,7 @@ def load(setup: Setup) -> Any:
             offload_folder=setup.path / "offload",
         )
     os.environ["MEMX_MULTIPLY"] = "on" if setup.kind == "memx" else "off"
-    writable = setup.kind != "paged read-only"
-    return memx.from_pretrained(setup.path, budget=setup.budget, writable=writable)
+    return memx.from_pretrained(setup.path, budget=setup.budget)
 
 
 def _tokens(batch: int, length: int) -> torch.Tensor:
@@ -103,23 +108,19 @@ class _Session:
         """Greedy decoding after the prompt, whose cache is left as it was."""
         work, cache, logits = self._setup.work, self._prompt.cache, self._prompt.logits
         digests, seconds = b"", 0.0
-        before, disk_before = memx.stats(), bytes_read()
+        disk_before = bytes_read()
         for _ in range(work.steps):
-            if self._setup.kind in ("accelerate", "memopro"):
-                drop_from_page_cache(self._setup.path)
+            self._setup.empty_page_cache()
             tokens = logits.argmax(-1) if work.length == 1 else _tokens(work.batch, work.length)
             start = time.perf_counter()
             logits = self._model(tokens, cache=cache, logits_to_keep=1).logits
             seconds += time.perf_counter() - start
             digests += digest_of(logits)
-        after = memx.stats()
         cache.crop(-work.steps * work.length)
         return Round(
             seconds / work.steps,
             (bytes_read() - disk_before) / work.steps,
-            (after.faults - before.faults) / work.steps,
-            (after.stall_nanoseconds - before.stall_nanoseconds) / 1e9 / work.steps,
-            self._growth.peak_without_code() if after.peak_used_bytes else 0,
+            self._growth.peak_without_code() if memx.stats().peak_used_bytes else 0,
             digests.hex(),
         )
 

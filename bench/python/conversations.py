@@ -13,6 +13,7 @@ import torch
 import transformers
 from contenders import Setup, digest_of, load
 from resident import Growth
+from tables import at_most, mebibytes, say, show
 from tokens import find_model
 from worker import Worker
 
@@ -86,24 +87,23 @@ def main() -> None:
     rounds = [[each.call("decode") for each in workers] for _ in range(1 + arguments.rounds)][1:]
     if any(ours[1] != theirs[1] for ours, theirs in rounds):
         sys.exit("the logits differ")
-    ratios = sorted(ours[0] / theirs[0] for ours, theirs in rounds)
-    print(f"{arguments.model}, {arguments.threads} threads")
-    print(
-        f"A token at {CONTEXT} of context takes {statistics.median(ratios):.2f} of DynamicCache's "
-        f"{statistics.median(theirs[0] for _, theirs in rounds) * 1000:.0f} ms "
-        f"({ratios[0]:.2f} to {ratios[-1]:.2f}). Target: at most 1."
-    )
+    ratio = statistics.median(ours[0] / theirs[0] for ours, theirs in rounds)
+    at_most("a token's time, to DynamicCache's", ratio, 1)
     for worker in workers:
         worker.stop()
 
     parker = Worker("parking", functools.partial(session, True))
     peak, each = parker.call("park", arguments.parked)
     parker.stop()
-    print(
-        f"{arguments.parked} conversations of {each / MIB:.1f} MiB under {PARKING_BUDGET // MIB} "
-        f"MiB grow the process by {peak / MIB:.1f} MiB at most. Target: the budget and one's "
-        "working set."
+    # Those of the conversation that is stored, and of the one that decodes.
+    at_most("peak growth, to the budget and a working set", peak / (PARKING_BUDGET + 2 * each), 1)
+    say(f"{arguments.model}, {arguments.threads} threads, {arguments.rounds} rounds.")
+    parking = (
+        f"Peak growth of the process with {arguments.parked} conversations of {mebibytes(each)}, "
+        f"under a budget of {mebibytes(PARKING_BUDGET)}"
     )
+    timing = f"The time of a token at {CONTEXT} of context, against `DynamicCache`"
+    show(["Work", "`memx.KVCache`"], [[timing, f"{ratio:.2f}"], [parking, mebibytes(peak)]])
 
 
 if __name__ == "__main__":

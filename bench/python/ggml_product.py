@@ -7,7 +7,6 @@ import argparse
 import ctypes
 import mmap
 import os
-import statistics
 import sys
 import time
 from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from tables import at_least, figure, mebibytes, say, show, speed, speedup
 
 import memx
 from memx._memory import multiply
@@ -103,8 +103,8 @@ def seconds_of(contender: Ggml | Memx, threads: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
     parser.add_argument("ggml", type=Path, help="the folder of its libraries")
+    parser.add_argument("model")
     arguments = parser.parse_args()
     tensors = memx.load_file(arguments.model, framework="numpy", writable=False).values()
     matrices = [each for each in tensors if each.ndim == 2 and each.dtype.names == ("bfloat16",)]
@@ -113,19 +113,19 @@ def main() -> None:
     vector = (noise.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
 
     ours, theirs = Memx(matrices, vector), Ggml(arguments.ggml, matrices, vector)
-    print(f"{len(matrices)} matrices of {size >> 20} MiB; medians of {ROUNDS} rounds")
+    say(f"{len(matrices)} matrices of {mebibytes(size)} in all, {ROUNDS} rounds.")
+    rows = []
     for threads in sorted({1, len(os.sched_getaffinity(0))}):
         rounds = [(seconds_of(ours, threads), seconds_of(theirs, threads)) for _ in range(ROUNDS)]
         for own, other in zip(ours.results, theirs.results, strict=True):
             # The orders of summation differ, and only memx rounds to BF16.
             if not np.allclose(widen(own), other, rtol=2**-7, atol=1e-3):
                 sys.exit("the products differ")
-        speeds = [size / statistics.median(times) / 1e9 for times in zip(*rounds, strict=True)]
-        ratio = statistics.median(other / own for own, other in rounds)
-        print(
-            f"{threads} thread(s): memx {speeds[0]:.1f} GB/s, ggml {speeds[1]:.1f} GB/s, "
-            f"ratio {ratio:.2f}, target {TARGET}"
-        )
+        times = list(zip(*rounds, strict=True))
+        ratio = speedup(*times)
+        at_least(f"{threads} thread(s): to ggml", ratio, TARGET)
+        rows.append([str(threads), *(figure(speed(size, each)) for each in times), f"{ratio:.2f}"])
+    show(["Threads", "memx, GB/s", "ggml, GB/s", "Ratio"], rows)
 
 
 if __name__ == "__main__":

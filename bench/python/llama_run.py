@@ -14,6 +14,7 @@ import gguf
 import huggingface_hub
 from disk import build_capsule, drop_from_page_cache, scratch_folder
 from llama_models import Shape, convert_smollm, generate, popularity
+from tables import at_least, at_most, figure, mebibytes, show
 
 MIB = 1 << 20
 REAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -22,6 +23,7 @@ EXPERTS = Shape(layers=4, width=1024, inner=2048, experts=16, experts_used=2)
 BUILD = Path(__file__).parents[2] / "build/dev"
 LAUNCHER = str(BUILD / "tools/memx-run/memx-run")
 METER = BUILD / "bench/libllama_meter.so"
+MMAP = "llama.cpp alone"
 SHORT_PROMPT = "The capital of France is"
 
 
@@ -118,65 +120,62 @@ class Bench:
         return path
 
     def fits(self) -> None:
-        print(f"\n{REAL_MODEL} in BF16 (real weights), with the default budget")
         alone = Setup(self._real(), tokens=40)
+        rows = []
         for cached in (True, False):
             setup = replace(alone, cached=cached, tokens=alone.tokens if cached else 12)
             runs = self._race({"alone": setup, "memx": replace(setup, budget="auto")})
             if cached:
-                _show_speed("tokens a second", runs, "memx", "alone", 0.97)
-            state = "in the page cache" if cached else "not cached"
-            _show_delay(f"until loaded, {state}", runs, lambda run: run.loaded)
-            _show_delay(f"until the first token, {state}", runs, lambda run: run.first_token)
+                at_least("fits: to llama.cpp alone", _speedup(runs, "memx", "alone"), 0.97)
+                rows.append(["Tokens a second", *(_speed(each) for each in runs.values())])
+            state = "with the file cached" if cached else "with nothing cached"
+            rows.append(_delay(f"Until it is loaded, {state}", runs, lambda run: run.loaded))
+            rows.append(_delay(f"Until the first token, {state}", runs, lambda r: r.first_token))
+        show(["SmolLM2-360M fits", "llama.cpp alone", "Under memx-run"], rows)
 
     def paged(self) -> None:
         model = self._real()
         capsule = build_capsule(model, self._folder / "real.memx")
         size = model.stat().st_size
-        print(f"\n{REAL_MODEL} in BF16 (real weights), against a mapping that is cold each token")
-        setups = {"cold": Setup(model, dropped=[(0, size)], tokens=9, settling=1)}
-        targets = {80: 2.5, 50: 1.5}
-        for percent in targets:
-            for path in (model, capsule):
-                setups[f"{percent}% from {path.name}"] = Setup(path, size * percent // 100)
+        setups = {MMAP: Setup(model, dropped=[(0, size)], tokens=9, settling=1)}
+        targets = {}
+        for percent, target in ((80, 2.5), (50, 1.5)):
+            for source, path in (("GGUF", model), ("capsule", capsule)):
+                name, budget = f"memx-run at {percent}%, {source}", size * percent // 100
+                setups[name] = Setup(path, budget)
+                targets[name] = target, (size - budget) * path.stat().st_size / size
         runs = self._race(setups)
-        for name, setup in setups.items():
-            if not isinstance(setup.budget, int):
-                continue
-            _show_speed(f"{name}, tokens a second", runs, name, "cold", targets[int(name[:2])])
-            missing = (size - setup.budget) * setup.model.stat().st_size / size
-            ratio = median(run.bytes_a_token for run in runs[name]) / missing
-            _show(f"{name}, bytes read for one that does not fit", f"{ratio:.2f}", ratio <= 1.15)
+        for name, (target, missing) in targets.items():
+            at_least(f"{name}: to {MMAP}", _speedup(runs, name, MMAP), target)
+            at_most(f"{name}: reads to what does not fit", _read(runs[name]) / missing, 1.15)
+        _show_paging(f"SmolLM2-360M ({mebibytes(size)}) does not fit", runs)
 
     def experts(self) -> None:
         model = generate(self._folder / "experts.gguf", EXPERTS)
         capsule = build_capsule(model, self._folder / "experts.memx")
         size = model.stat().st_size
-        print(
-            f"\nA mixture of experts of {size // MIB} MiB in BF16 (generated), in a third of that"
-        )
         paged = Setup(model, size // 3, tokens=100, settling=40)
         best = replace(paged, budget=None, dropped=_unpopular(model, size - size // 3), cached=True)
-        runs = self._race({"best": best, "gguf": paged, "capsule": replace(paged, model=capsule)})
-        for name in ("gguf", "capsule"):
-            _show_speed(f"{name}: tokens a second, to mmap's best case", runs, name, "best", 1)
-        for name, each in runs.items():
-            read = median(run.bytes_a_token for run in each) / MIB
-            _show(f"{name}: MiB read a token", f"{read:.0f}")
+        ours = {"memx-run, GGUF": paged, "memx-run, capsule": replace(paged, model=capsule)}
+        runs = self._race({MMAP: best, **ours})
+        for name in ours:
+            at_least(f"experts, {name}: to mmap's best case", _speedup(runs, name, MMAP), 1)
+        _show_paging(f"A generated mixture ({mebibytes(size)}) in a third of its size", runs)
 
     def repack(self) -> None:
-        print("\nllama.cpp alone, with repacking off against on")
+        rows = []
         generated = generate(self._folder / "dense.gguf", Shape(layers=8, width=1024, inner=4096))
-        for source, title in ((self._real(), "real"), (generated, "generated")):
+        for source, title in ((self._real(), "SmolLM2-360M"), (generated, "generated")):
             for kind in ("Q4_0", "Q4_K_M"):
                 model = self._folder / "quantised.gguf"
                 quantize = [self._programs / "llama-quantize", source, model, kind]
                 subprocess.run(list(map(str, quantize)), check=True, capture_output=True)
                 off = Setup(model, cached=True, prompt="one two three " * 20, settling=2)
                 runs = self._race({"off": off, "on": replace(off, repack=True)}, same_text=False)
-                _show_speed(f"{kind}, {title}: tokens a second", runs, "off", "on")
-                ratio = _ratio(runs, "on", "off", lambda run: run.first_token - run.loaded)
-                _show(f"{kind}, {title}: speed of a prompt", f"{ratio:.2f}")
+                prompt = _ratio(runs, "on", "off", lambda run: run.first_token - run.loaded)
+                ratios = prompt, _speedup(runs, "off", "on")
+                rows.append([f"{kind}, {title}", *(f"{each:.2f}" for each in ratios)])
+        show(["llama.cpp alone, repacking off against on", "A prompt", "Single tokens"], rows)
 
 
 def _unpopular(model: Path, size: int) -> list[tuple[int, int]]:
@@ -198,25 +197,34 @@ def _unpopular(model: Path, size: int) -> list[tuple[int, int]]:
     return [(offset - offset % mmap.PAGESIZE, each) for offset, each in runs]
 
 
-def _ratio(runs: Runs, subject: str, baseline: str, figure: Callable[[Run], float]) -> float:
-    return median(figure(a) / figure(b) for a, b in zip(runs[subject], runs[baseline], strict=True))
+def _ratio(runs: Runs, subject: str, baseline: str, value: Callable[[Run], float]) -> float:
+    return median(value(a) / value(b) for a, b in zip(runs[subject], runs[baseline], strict=True))
 
 
-def _show(title: str, figure: str, is_met: bool | None = None) -> None:
-    verdict = {None: "", True: "  meets its target", False: "  MISSES its target"}[is_met]
-    print(f"  {title:<58} {figure}{verdict}", flush=True)
+def _speedup(runs: Runs, subject: str, baseline: str) -> float:
+    return _ratio(runs, subject, baseline, lambda run: run.tokens_a_second)
 
 
-def _show_speed(title: str, runs: Runs, subject: str, baseline: str, target: float = 0) -> None:
-    ratio = _ratio(runs, subject, baseline, lambda run: run.tokens_a_second)
-    a, b = (median(run.tokens_a_second for run in runs[name]) for name in (subject, baseline))
-    _show(title, f"{a:.1f} against {b:.1f}, ratio {ratio:.2f}", ratio >= target if target else None)
+def _speed(runs: list[Run]) -> str:
+    return figure(median(run.tokens_a_second for run in runs))
 
 
-def _show_delay(title: str, runs: Runs, figure: Callable[[Run], float]) -> None:
-    more = median(figure(a) - figure(b) for a, b in zip(runs["memx"], runs["alone"], strict=True))
-    alone = median(map(figure, runs["alone"]))
-    _show(title, f"{more * 1000:+.0f} ms on {alone * 1000:.0f} ms", more < 0.05)
+def _read(runs: list[Run]) -> float:
+    return median(run.bytes_a_token for run in runs)
+
+
+def _show_paging(title: str, runs: Runs) -> None:
+    rows = (
+        [name, _speed(each), f"{_speedup(runs, name, MMAP):.2f}", mebibytes(_read(each))]
+        for name, each in runs.items()
+    )
+    show([title, "Tokens/s", "Speed", "Read for a token"], rows)
+
+
+def _delay(title: str, runs: Runs, value: Callable[[Run], float]) -> list[str]:
+    more = median(value(a) - value(b) for a, b in zip(runs["memx"], runs["alone"], strict=True))
+    at_most(f"{title}: seconds more", more, 0.05)
+    return [title, *(f"{median(map(value, each)):.2f} s" for each in runs.values())]
 
 
 def main() -> None:

@@ -21,14 +21,13 @@ from disk import (
     build_capsule,
     bytes_read,
     bytes_written,
-    drop_from_mappings,
     drop_from_page_cache,
     scratch_folder,
 )
 from resident import Growth
+from tables import at_least, figure, mebibytes, say, show, speedup
 from worker import Worker
 
-MIB = 1 << 20
 LAYERS, EXPERTS, CHOSEN, HIDDEN, INNER, VOCABULARY = 8, 64, 2, 512, 256, 2048
 EXPERT_BYTES = 3 * HIDDEN * INNER * 2
 TOKENS_IN_ROUND = 40
@@ -92,9 +91,7 @@ class Session:
         cache = transformers.DynamicCache(config=self._model.config)
         seconds, digests, before = 0.0, b"", bytes_read()
         for token in torch.randint(VOCABULARY, (TOKENS_IN_ROUND, 1, 1), generator=random):
-            if self._setup.kind in ("mapped", "accelerate"):
-                drop_from_mappings(self._setup.path)
-                drop_from_page_cache(self._setup.path)
+            self._setup.empty_page_cache()
             start = time.perf_counter()
             logits = self._model(token, cache=cache).logits
             seconds += time.perf_counter() - start
@@ -107,12 +104,12 @@ def run_case(budget: int, scratch: Path, arguments: argparse.Namespace) -> None:
         return Setup(kind, scratch / name, budget, arguments.threads)
 
     setups = {
-        "RAM": setup("ram", "model"),
-        "safetensors": setup("memx", "model"),
-        "capsule": setup("memx", "model.memx"),
+        "plain RAM": setup("ram", "model"),
+        "memx, safetensors": setup("memx", "model"),
+        "memx, capsule": setup("memx", "model.memx"),
     }
     if not arguments.no_peers:
-        setups["cold mapping"] = setup("mapped", "mapped")
+        setups["mmap"] = setup("cold mapping", "mapped")
         setups["accelerate"] = setup("accelerate", "accelerate")
     workers = {}
     for name, each in setups.items():
@@ -122,7 +119,7 @@ def run_case(budget: int, scratch: Path, arguments: argparse.Namespace) -> None:
     for seed in range(WARMING_ROUNDS + arguments.rounds):
         for name, worker in workers.items():
             rounds[name].append(worker.call("run", seed))
-            if rounds[name][-1].digest != rounds["RAM"][-1].digest:
+            if rounds[name][-1].digest != rounds["plain RAM"][-1].digest:
                 sys.exit(f"the logits of {name} differ from those in plain RAM")
     timed = {name: each[WARMING_ROUNDS:] for name, each in rounds.items()}
     loading = {name: worker.call("loading") for name, worker in workers.items()}
@@ -132,37 +129,29 @@ def run_case(budget: int, scratch: Path, arguments: argparse.Namespace) -> None:
 
 
 def report(budget: int, rounds: dict[str, list[Round]], loading: dict[str, Any]) -> None:
-    tokens = TOKENS_IN_ROUND * len(rounds["RAM"])
-    print(f"\nbudget {budget / MIB:.0f} MiB; a token chooses", end=" ")
-    print(f"{LAYERS * CHOSEN * EXPERT_BYTES / MIB:.0f} MiB of experts")
-    row = "  {:<14}{:>9}{:>8}{:>9}{:>15}{:>11}{:>10}{:>18}".format
-    ratios = ("of RAM", "of cold", "of accelerate")
-    print(row("", "tokens/s", *ratios, "MiB/token", "peak MiB", "load read, wrote"))
+    seconds = {name: [each.seconds for each in some] for name, some in rounds.items()}
+    rows = []
     for name, ours in rounds.items():
-        speedups = [
-            statistics.median(b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True))
-            if (theirs := rounds.get(peer))
-            else None
-            for peer in ("RAM", "cold mapping", "accelerate")
-        ]
-        read = sum(each.disk_bytes for each in ours)
-        print(
-            row(
+        read = sum(each.disk_bytes for each in ours) / (TOKENS_IN_ROUND * len(ours))
+        rows.append(
+            [
                 name,
-                f"{TOKENS_IN_ROUND / statistics.median(each.seconds for each in ours):.1f}",
-                *("" if each is None else f"{each:.2f}" for each in speedups),
-                f"{read / tokens / MIB:.1f}",
-                f"{ours[-1].peak_bytes / MIB:.0f}",
-                ", ".join(f"{each / MIB:.1f}" for each in loading[name]),
-            ),
-            flush=True,
+                figure(TOKENS_IN_ROUND / statistics.median(seconds[name])),
+                f"{speedup(seconds[name], seconds['plain RAM']):.2f}",
+                *map(mebibytes, (read, ours[-1].peak_bytes, *loading[name])),
+            ]
         )
+        for peer, target in (("mmap", 1.5), ("accelerate", 3)):
+            if name.startswith("memx") and peer in rounds:
+                at_least(f"{name}: to {peer}", speedup(seconds[name], seconds[peer]), target)
+    sizes = ("Read for a token", "Peak growth", "Read to load", "Written to load")
+    show([f"A budget of {mebibytes(budget)}", "Tokens/s", "Of plain RAM", *sizes], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--share", type=float, nargs="+", default=[1 / 3, 0.16], help="budgets, of the size")
+    add("--share", type=float, nargs="+", default=[1 / 3], help="budgets, of the size")
     add("--no-peers", action="store_true")
     add("--rounds", type=int, default=5)
     add("--threads", type=int, default=torch.get_num_threads(), help="PyTorch's")
@@ -177,8 +166,11 @@ def main() -> None:
         saver.wait_until_ready()
         saver.stop()
         size = (scratch / "model" / "model.safetensors").stat().st_size
-        print(f"A generated Qwen3-MoE of {size / MIB:.0f} MiB, {arguments.threads} threads")
-        print("Targets at a third: 1.5 of the cold mapping, and 3 of accelerate.")
+        say(
+            f"A generated Qwen3-MoE of {mebibytes(size)}, in which a token chooses "
+            f"{mebibytes(LAYERS * CHOSEN * EXPERT_BYTES)} of experts. "
+            f"{arguments.threads} threads, {arguments.rounds} rounds."
+        )
         for share in arguments.share:
             run_case(int(size * share), scratch, arguments)
 

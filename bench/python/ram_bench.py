@@ -1,4 +1,4 @@
-"""memx.ram beside PyTorch's allocator. Usage: ./dev python bench/python/ram_bench.py [CASE..]
+"""memx.ram beside PyTorch's allocator. Usage: ./dev bench ram
 
 Every measurement has a process of its own, since an allocator's history changes its behaviour.
 """
@@ -13,10 +13,11 @@ import sys
 import time
 from pathlib import Path
 
+from tables import at_least, at_most, figure, mebibytes, show
+
 MIB = 2**20
 # glibc maps blocks of over 32 MiB afresh every time, and reuses smaller ones where it can.
 LOOPS = {"large": (40, 64, 96), "mixed": (2, 8, 24, 64), "medium": (1, 4, 16)}
-CASES = ("churn", *LOOPS)
 
 
 def resident_bytes() -> int:
@@ -76,33 +77,33 @@ def measure(case: str, allocator: str) -> dict[str, float]:
     return result
 
 
-def report(case: str) -> None:
-    if case == "churn":
-        for allocator in ("torch", "torch with malloc_trim", "memx"):
-            result = measure(case, allocator)
-            start, live, rss = (result[key] / MIB for key in ("start", "live", "rss"))
-            print(
-                f"churn, {allocator}: RSS {rss:.0f} MiB for {live:.0f} live and {start:.0f} at the "
-                f"start, {rss / (live + start) - 1:+.1%}"
-            )
-    else:
-        theirs, ours, managed = (
-            measure(case, allocator)["seconds"] * 1000 for allocator in ("torch", "memx", "managed")
-        )
-        print(
-            f"{case} loop, {LOOPS[case]} MiB: torch {theirs:.2f} ms, memx {ours:.2f} ms, "
-            f"{theirs / ours:.1f} times the speed; managed {managed:.2f} ms"
-        )
+def report_loops() -> None:
+    rows = []
+    for case, sizes in LOOPS.items():
+        times = [measure(case, allocator)["seconds"] for allocator in ("torch", "memx", "managed")]
+        at_least(f"the {case} loop: to PyTorch's allocator", times[0] / times[1], 2)
+        cells = (f"{figure(each * 1000)} ms" for each in times)
+        rows.append([f"{', '.join(map(str, sizes))} MiB", *cells])
+    show(["Allocate, fill and free tensors of", "PyTorch", "`memx.ram`", "Managed"], rows)
+
+
+def report_churn() -> None:
+    rows = []
+    for allocator in ("torch", "torch with malloc_trim", "memx"):
+        result = measure("churn", allocator)
+        needed = result["live"] + result["start"]
+        rows.append([allocator, mebibytes(result["rss"]), mebibytes(needed)])
+        if allocator == "memx":
+            at_most("after churn: resident to needed", result["rss"] / needed, 1.05)
+    show(["After 1,200 replacements", "Resident", "Live tensors and the starting size"], rows)
 
 
 def main(arguments: list[str]) -> None:
     if arguments[:1] == ["--child"]:
         print(json.dumps(measure_here(*arguments[1:])))
-    elif set(arguments) <= set(CASES):
-        for case in arguments or CASES:
-            report(case)
     else:
-        sys.exit(f"the cases are {', '.join(CASES)}")
+        report_loops()
+        report_churn()
 
 
 if __name__ == "__main__":

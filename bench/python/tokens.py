@@ -1,4 +1,4 @@
-"""Tokens per second under a budget, against plain RAM, accelerate's disk offload and memopro.
+"""Tokens per second under a budget, against plain RAM, mmap, accelerate's offload and memopro.
 
 Contenders take turns, round by round. A ratio is the median of the rounds' ratios, and every
 round's logits must equal those from plain RAM.
@@ -7,48 +7,55 @@ round's logits must equal those from plain RAM.
 import argparse
 import dataclasses
 import logging
-import operator
 import os
 import shutil
 import statistics
 import sys
 from pathlib import Path
 
+import chart
 import huggingface_hub
 import torch
 import transformers
 from contenders import Contender, Setup, Work
 from disk import build_capsule, direct_read_rate, drop_from_page_cache, scratch_folder
+from tables import at_least, at_most, figure, mebibytes, say, show, speedup
 
-MIB = 1 << 20
 SOURCES = {"capsule": "model.memx", "safetensors": "model.safetensors"}
-PEERS = ("accelerate", "memopro")
+RAM, PAGED, MMAP = "plain RAM", "memx, paged", "mmap"
 FIRST_TOKEN = "first-token"
+FITS = 1.1
 # Below this the disk sets the pace, and the target is in its terms.
 LEAST_IN_MEMORY = 0.7
 REFERENCE = "capsule at 80%"
+# PyTorch's own product is much faster with BF16 instructions.
+FASTER = 1.1 if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else 1.5
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     share: float
-    targets: str
+    # The least speed that is aimed for, of plain RAM's.
+    target: float = 0
     work: Work = dataclasses.field(default_factory=Work)
 
 
-FASTER = "1.5 of RAM with AVX2, and 1.1 where PyTorch has BF16 instructions"
-BY_THE_DISK = "at most 1.25 of the bound; 1.3 of accelerate"
 LARGE = {"batch-8": Work(8, steps=2), "batch-64": Work(64, steps=1), "prompt": Work(1, 512, 1)}
-CASES = {
-    "fits": Case(2.0, f"{FASTER}; paged 0.97"),
-    "80": Case(0.8, f"{FASTER}; paged 0.45, and 0.8 of read-only"),
-    "70": Case(0.7, "1.1 of RAM"),
-    "50": Case(0.5, BY_THE_DISK),
-    "25": Case(0.25, BY_THE_DISK),
-    "10": Case(0.1, "no cliff"),
-    **{f"{name}-fits": Case(2.0, "0.97 of RAM", work) for name, work in LARGE.items()},
-    **{f"{name}-80": Case(0.8, "0.9 of RAM", work) for name, work in LARGE.items()},
+SINGLE = {
+    "fits": Case(FITS, FASTER),
+    "80": Case(0.8, FASTER),
+    "70": Case(0.7, 1.1),
+    "50": Case(0.5),
+    "25": Case(0.25),
+    "10": Case(0.1),
 }
+CASES = {
+    **SINGLE,
+    **{f"{name}-fits": Case(FITS, 0.97, work) for name, work in LARGE.items()},
+    **{f"{name}-80": Case(0.8, 0.9, work) for name, work in LARGE.items()},
+}
+
+Contenders = dict[str, Contender]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,6 +67,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--no-peers", action="store_true", help="nor memx without its multiply")
     add("--rounds", type=int, default=5, help="timed rounds, after one to warm up")
     add("--threads", type=int, default=torch.get_num_threads(), help="PyTorch's")
+    add("--chart", type=Path, help="an SVG file for the speeds of single tokens")
     return parser.parse_args()
 
 
@@ -70,71 +78,91 @@ def find_model(name: str) -> Path:
     try:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
     except OSError as error:
-        print(f"skipped: cannot download {name}: {error}")
-        sys.exit(0)
+        sys.exit(f"cannot download {name}: {error}")
 
 
 def prepare(model: Path, scratch: Path) -> None:
-    """The peers get a copy of their own, since pages that others have mapped cannot be dropped."""
+    """The peers get copies of their own, since pages that others have mapped cannot be dropped."""
     shutil.copy(model / "config.json", scratch)
     weights = model / SOURCES["safetensors"]
     (scratch / weights.name).symlink_to(weights.resolve())
     build_capsule(weights, scratch / SOURCES["capsule"])
-    (scratch / "peers").mkdir()
-    for path in (model / "config.json", weights):
-        shutil.copy(path, scratch / "peers")
-    drop_from_page_cache(scratch / "peers")
+    for folder in (scratch / "peers", scratch / MMAP):
+        folder.mkdir()
+        for path in (model / "config.json", weights):
+            shutil.copy(path, folder)
+        drop_from_page_cache(folder)
 
 
 def budget_for(share: float, scratch: Path) -> int:
     return int((scratch / SOURCES["safetensors"]).stat().st_size * share)
 
 
-def speedup(contender: Contender, baseline: Contender | None) -> str:
-    if baseline is None or baseline is contender:
-        return ""
-    pairs = zip(contender.rounds, baseline.rounds, strict=True)
-    return f"{statistics.median(theirs.seconds / ours.seconds for ours, theirs in pairs):.2f}"
+def seconds_of(contender: Contender) -> list[float]:
+    return [each.seconds for each in contender.rounds]
 
 
-def report(contenders: dict[str, Contender], work: Work) -> None:
-    row = "  {:<22}{:>9}{:>15}{:>8}{:>14}{:>12}{:>10}{:>8}{:>10}{:>10}".format
-    ratios = ("of RAM", "of accelerate", "of memopro")
-    print(row("", "tokens/s", "range", *ratios, "disk MiB", "faults", "stall ms", "peak MiB"))
-    for name, contender in contenders.items():
-        rounds = contender.rounds
-        speeds = [work.batch * work.length / each.seconds for each in rounds]
-        baselines = ("RAM", *PEERS)
-        pager = [
-            f"{statistics.median(each.faults for each in rounds):.0f}",
-            f"{statistics.median(each.stall_seconds for each in rounds) * 1000:.1f}",
-            f"{rounds[-1].peak_bytes / MIB:.0f}",
-        ]
-        print(
-            row(
-                name,
-                f"{statistics.median(speeds):.2f}",
-                f"{min(speeds):.2f}-{max(speeds):.2f}",
-                *(speedup(contender, contenders.get(baseline)) for baseline in baselines),
-                f"{statistics.median(each.disk_bytes for each in rounds) / MIB:.1f}",
-                *(pager if rounds[-1].peak_bytes else [""] * len(pager)),
-            ),
-            flush=True,
-        )
+def against(contenders: Contenders, name: str, baseline: str) -> float:
+    return speedup(seconds_of(contenders[name]), seconds_of(contenders[baseline]))
 
 
-def report_bound(contenders: dict[str, Contender], scratch: Path, budget: int) -> None:
-    """The time at 80%, or the disk's for the stored bytes beyond the budget, if that is longer."""
+def tokens_a_second(contender: Contender, work: Work) -> float:
+    return work.batch * work.length / statistics.median(seconds_of(contender))
+
+
+def check_targets(name: str, contenders: Contenders, scratch: Path) -> None:
+    case = CASES[name]
     for source, file in SOURCES.items():
-        if source not in contenders:
+        if (label := f"memx, {source}") not in contenders:
             continue
-        rate = statistics.median(direct_read_rate(scratch / file) for _ in range(5))
-        on_disk = max((scratch / file).stat().st_size - budget, 0) / rate
-        pairs = zip(contenders[source].rounds, contenders[REFERENCE].rounds, strict=True)
-        ratio = statistics.median(
-            ours.seconds / max(at_80.seconds, on_disk) for ours, at_80 in pairs
-        )
-        print(f"  {source}: {ratio:.2f} of the bound, with direct reads at {rate / 1e9:.1f} GB/s")
+        what = f"{name}, {source}"
+        if case.target:
+            at_least(f"{what}: to {RAM}", against(contenders, label, RAM), case.target)
+        if "accelerate" in contenders:
+            at_least(f"{what}: to accelerate", against(contenders, label, "accelerate"), 1.3)
+        if REFERENCE in contenders:
+            # The time at 80%, or the disk's for the stored bytes beyond the budget, if longer.
+            rate = statistics.median(direct_read_rate(scratch / file) for _ in range(5))
+            beyond = (scratch / file).stat().st_size - budget_for(case.share, scratch)
+            bounds = [max(each, beyond / rate) for each in seconds_of(contenders[REFERENCE])]
+            at_most(
+                f"{what}: time to its bound", speedup(bounds, seconds_of(contenders[label])), 1.25
+            )
+    if PAGED in contenders and case.share >= 0.8:
+        target = 0.97 if case.share > 1 else 0.45
+        at_least(f"{name}, paged: to {RAM}", against(contenders, PAGED, RAM), target)
+
+
+def label_of(case: Case) -> str:
+    budget, work = f"{case.share:.0%}", case.work
+    if work == Work():
+        return budget
+    what = f"A prompt of {work.length} tokens" if work.length > 1 else f"A batch of {work.batch}"
+    return f"{what}, at {budget}"
+
+
+def show_speeds(title: str, results: dict[Case, Contenders]) -> None:
+    names = dict.fromkeys(name for each in results.values() for name in each)
+    others = [name for name in names if name not in (RAM, REFERENCE)]
+    rows = (
+        [
+            label_of(case),
+            f"{figure(tokens_a_second(each[RAM], case.work))} tokens/s",
+            *(f"{against(each, name, RAM):.2f}" if name in each else "" for name in others),
+        ]
+        for case, each in results.items()
+    )
+    show([title, RAM, *others], rows)
+
+
+def show_costs(results: dict[Case, Contenders], source: str, scratch: Path) -> None:
+    rows = []
+    for case, each in results.items():
+        rounds = each[f"memx, {source}"].rounds
+        read = statistics.median(each.disk_bytes for each in rounds)
+        sizes = budget_for(case.share, scratch), rounds[-1].peak_bytes, read
+        rows.append([label_of(case), *map(mebibytes, sizes)])
+    show([f"memx, {source}", "Budget", "Peak growth of the process", "Read for a token"], rows)
 
 
 def setups_for(case: Case, scratch: Path, arguments: argparse.Namespace) -> dict[str, Setup]:
@@ -143,23 +171,21 @@ def setups_for(case: Case, scratch: Path, arguments: argparse.Namespace) -> dict
     def like_ram(kind: str, name: str) -> Setup:
         return dataclasses.replace(ram, kind=kind, path=scratch / name)
 
-    setups = {"RAM": ram, **{name: like_ram("memx", SOURCES[name]) for name in arguments.source}}
-    if case.share < LEAST_IN_MEMORY:
+    setups = {RAM: ram}
+    setups |= {f"memx, {name}": like_ram("memx", SOURCES[name]) for name in arguments.source}
+    if 0.2 < case.share < LEAST_IN_MEMORY:
         capsule = like_ram("memx", SOURCES["capsule"])
         setups[REFERENCE] = dataclasses.replace(capsule, budget=budget_for(0.8, scratch))
     if case.work == Work() and not arguments.no_peers:
-        setups |= {
-            kind: like_ram(kind, SOURCES["capsule"]) for kind in ("paged", "paged read-only")
-        }
-        setups |= {kind: like_ram(kind, "peers") for kind in PEERS if 0.2 < case.share < 1}
+        setups[PAGED] = like_ram("paged", SOURCES["capsule"])
+        setups[MMAP] = like_ram("mapped" if case.share > 1 else "cold mapping", MMAP)
+        if 0.2 < case.share < 1:
+            setups |= {kind: like_ram(kind, "peers") for kind in ("accelerate", "memopro")}
     return setups
 
 
-def run_case(name: str, scratch: Path, arguments: argparse.Namespace) -> None:
-    case = CASES[name]
-    budget = budget_for(case.share, scratch)
-    print(f"\n{name}: budget {budget / MIB:.0f} MiB\n  targets: {case.targets}", flush=True)
-    setups = setups_for(case, scratch, arguments)
+def run_case(name: str, scratch: Path, arguments: argparse.Namespace) -> Contenders:
+    setups = setups_for(CASES[name], scratch, arguments)
     contenders = {}
     for label, setup in setups.items():
         contenders[label] = Contender(label, setup)
@@ -176,18 +202,15 @@ def run_case(name: str, scratch: Path, arguments: argparse.Namespace) -> None:
                 contender.rounds.append(result)
     for contender in contenders.values():
         contender.stop()
-    report(contenders, case.work)
-    if REFERENCE in contenders:
-        report_bound(contenders, scratch, budget)
+    check_targets(name, contenders, scratch)
+    return contenders
 
 
 def run_first_token(scratch: Path, arguments: argparse.Namespace) -> None:
-    print(f"\n{FIRST_TOKEN}: loading and a short prompt, in a new process, with nothing cached")
-    print("  targets: 1.2 of transformers, from a capsule", flush=True)
-    budget = budget_for(2.0, scratch)
+    budget = budget_for(FITS, scratch)
     setups = {"transformers": Setup("mapped", scratch / "peers", budget, arguments.threads)}
     for name in arguments.source:
-        setups[name] = Setup("memx", scratch / SOURCES[name], budget, arguments.threads)
+        setups[f"memx, {name}"] = Setup("memx", scratch / SOURCES[name], budget, arguments.threads)
     times: dict[str, list[float]] = {name: [] for name in setups}
     digests = set()
     for _ in range(arguments.rounds):
@@ -200,9 +223,26 @@ def run_first_token(scratch: Path, arguments: argparse.Namespace) -> None:
             digests.add(digest)
     if len(digests) > 1:
         sys.exit(f"{FIRST_TOKEN}: the logits differ")
-    for name, ours in times.items():
-        ratio = statistics.median(map(operator.truediv, times["transformers"], ours))
-        print(f"  {name:<22}{statistics.median(ours):6.2f} s{ratio:8.2f} of transformers")
+    medians = [f"{statistics.median(each):.2f} s" for each in times.values()]
+    show(["With nothing cached", *times], [["Loading and a short prompt", *medians]])
+    if ours := times.get("memx, capsule"):
+        at_least(f"{FIRST_TOKEN}: to transformers", speedup(ours, times["transformers"]), 1.2)
+
+
+def report(results: dict[Case, Contenders], scratch: Path, arguments: argparse.Namespace) -> None:
+    single = {case: each for case, each in results.items() if case.work == Work()}
+    large = {case: each for case, each in results.items() if case not in single}
+    if single:
+        show_speeds("Budget", single)
+        show_costs(single, arguments.source[0], scratch)
+    if large:
+        show_speeds("Work", large)
+    if arguments.chart:
+        speeds = {
+            case.share: {name: tokens_a_second(one, case.work) for name, one in each.items()}
+            for case, each in single.items()
+        }
+        chart.draw(f"{Path(arguments.model).name} in PyTorch", speeds, arguments.chart)
 
 
 def main() -> None:
@@ -212,18 +252,15 @@ def main() -> None:
     model = find_model(arguments.model)
     # Imported here once, and not again in each contender.
     getattr(transformers, transformers.AutoConfig.from_pretrained(model).architectures[0])
-    print(f"{arguments.model}: medians of {arguments.rounds} rounds, {arguments.threads} threads")
-    print("Disk reads, faults and stalls are per call of the model.")
-    print("The peak is the process's growth by the kernel's count, with activations.")
-    print('"paged" is memx from the capsule with MEMX_MULTIPLY=off.')
     with scratch_folder() as folder:
         scratch = Path(folder)
         prepare(model, scratch)
-        for name in arguments.case:
-            if name == FIRST_TOKEN:
-                run_first_token(scratch, arguments)
-            else:
-                run_case(name, scratch, arguments)
+        size = mebibytes(budget_for(1, scratch))
+        say(f"{arguments.model} ({size}), {arguments.threads} threads, {arguments.rounds} rounds.")
+        names = [name for name in arguments.case if name != FIRST_TOKEN]
+        report({CASES[n]: run_case(n, scratch, arguments) for n in names}, scratch, arguments)
+        if FIRST_TOKEN in arguments.case:
+            run_first_token(scratch, arguments)
 
 
 if __name__ == "__main__":

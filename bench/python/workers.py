@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import gc
 import logging
-import operator
 import os
 import re
 import statistics
@@ -24,14 +23,15 @@ import torch
 import transformers
 from contenders import PROMPT_TOKENS, digest_of
 from disk import bytes_read, drop_from_page_cache, scratch_folder
-from tokens import MIB, SOURCES, budget_for, find_model, prepare
+from tables import at_least, at_most, mebibytes, say, show, speedup
+from tokens import SOURCES, budget_for, find_model, prepare
 from worker import Worker
 
 import memx
 
 WORKERS = 4
 STEPS = 4
-MAPPED, SHARED, PRIVATE = "transformers", "memx", "MEMX_SHARE=off"
+MAPPED, SHARED, PRIVATE = "transformers", "memx", "memx, `MEMX_SHARE=off`"
 # Memory varies less than time does.
 ROUNDS = {"memory": 3, "memory-50": 3, "second": 5, "alone": 5, "alone-50": 5}
 
@@ -57,7 +57,6 @@ class Memory:
 
     growth: int
     mapped: int
-    commons: int
 
 
 class _Session:
@@ -111,16 +110,6 @@ class _Session:
                 total += int(re.findall(r"^Pss: +(\d+)", mapping, re.M)[0]) * 1024
         return total
 
-    def commons(self) -> dict[int, int]:
-        """The memory of each by its inode, with the pages that nobody maps and Pss leaves out."""
-        sizes = {}
-        for link in Path("/proc/self/fd").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                if "memx-commons" in os.readlink(link):
-                    status = link.stat()
-                    sizes[status.st_ino] = status.st_blocks * 512
-        return sizes
-
 
 @contextlib.contextmanager
 def started(kind: str, setup: Setup) -> Iterator[Worker]:
@@ -140,10 +129,6 @@ def require_equal_logits(results: dict[str, list[Timed]]) -> None:
         sys.exit(f"the logits of {', '.join(results)} are not all equal")
 
 
-def spread(values: Sequence[float]) -> str:
-    return f"{statistics.median(values):.3f} ({min(values):.3f}-{max(values):.3f})"
-
-
 def measure_memory(kind: str, setup: Setup, at_once: int) -> tuple[Memory, list[Timed]]:
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(started(kind, setup)) for _ in range(WORKERS)]
@@ -157,15 +142,12 @@ def measure_memory(kind: str, setup: Setup, at_once: int) -> tuple[Memory, list[
         call_all("first_token")
         results = call_all("decode")
         growth = sum(call_all("proportional_bytes")) - before
-        commons = {inode: size for each in call_all("commons") for inode, size in each.items()}
-        return Memory(growth, sum(call_all("mapped_bytes")), sum(commons.values())), results
+        return Memory(growth, sum(call_all("mapped_bytes"))), results
 
 
 def run_memory(setup: Setup, rounds: int, at_once: int) -> None:
     kinds = (SHARED, PRIVATE) if setup.budget else (MAPPED, SHARED, PRIVATE)
     setup = dataclasses.replace(setup, threads=max(setup.threads // at_once, 1))
-    print(f"  the growth of {WORKERS} workers' Pss, from before loading to token {STEPS + 1}")
-    print(f"  target: at most {0.75 if setup.budget else 0.85} of the model's size", flush=True)
     size = budget_for(1.0, setup.scratch)
     memories: dict[str, list[Memory]] = {kind: [] for kind in kinds}
     results: dict[str, list[Timed]] = {kind: [] for kind in kinds}
@@ -175,36 +157,39 @@ def run_memory(setup: Setup, rounds: int, at_once: int) -> None:
             memories[kind].append(memory)
             results[kind] += tokens
     require_equal_logits(results)
-    row = "  {:<16}{:>8}{:>24}{:>14}{:>14}".format
-    print(row("", "MiB", "of the model's size", "mapped alone", "in the memfd"))
+    rows = []
     for kind, some in memories.items():
-        print(
-            row(
-                kind,
-                f"{statistics.median(each.growth for each in some) / MIB:.0f}",
-                spread([each.growth / size for each in some]),
-                f"{statistics.median(each.mapped for each in some) / size:.3f}",
-                f"{statistics.median(each.commons for each in some) / size:.3f}",
-            )
-        )
-    print('  The growth includes activations and Python\'s objects; "mapped alone" does not.')
+        mapped = statistics.median(each.mapped for each in some) / size
+        growth = statistics.median(each.growth for each in some) / size
+        # Weights that are not shared lie in no mapping that could be told from the rest.
+        rows.append([kind, "" if kind == PRIVATE else f"{mapped:.2f}", f"{growth:.2f}"])
+        if kind == SHARED:
+            at_most("the weights, to the model's size", mapped, 0.75 if setup.budget else 0.85)
+    title = f"{WORKERS} workers with {budget_of(setup)}"
+    show([title, "Their weights", "Their whole growth"], rows)
 
 
-def report_times(title: str, results: dict[str, list[Timed]], baseline: str) -> None:
+def budget_of(setup: Setup) -> str:
+    return f"a budget of {mebibytes(setup.budget)}" if setup.budget else "the default budget"
+
+
+def report_times(title: str, results: dict[str, list[Timed]], baseline: str, target: float) -> None:
     require_equal_logits(results)
-    row = "  {:<16}{:>8}{:>32}{:>10}".format
-    print(row(title, "seconds", f"speed, of {baseline}", "disk MiB"))
-    theirs = [each.seconds for each in results[baseline]]
-    for kind, some in results.items():
-        ours = [each.seconds for each in some]
-        speed = "" if kind == baseline else spread(list(map(operator.truediv, theirs, ours)))
-        read = statistics.median(each.disk_bytes for each in some) / MIB
-        print(row(kind, f"{statistics.median(ours):.3f}", speed, f"{read:.0f}"), flush=True)
+    seconds = {kind: [each.seconds for each in some] for kind, some in results.items()}
+    at_least(f"{title}: to {baseline}", speedup(seconds[SHARED], seconds[baseline]), target)
+    rows = (
+        [
+            kind,
+            f"{statistics.median(seconds[kind]):.2f} s",
+            f"{speedup(seconds[kind], seconds[baseline]):.2f}",
+            mebibytes(statistics.median(each.disk_bytes for each in some)),
+        ]
+        for kind, some in results.items()
+    )
+    show([title, "Time", "Speed", "Read"], rows)
 
 
 def run_second(setup: Setup, rounds: int) -> None:
-    print("  loading and a short prompt in a new worker, beside one that is loaded and idle")
-    print("  target: 1.0 of the speed of transformers, whose page cache is warm", flush=True)
     kinds = (MAPPED, SHARED, PRIVATE)
     results: dict[str, list[Timed]] = {kind: [] for kind in kinds}
     with contextlib.ExitStack() as stack:
@@ -216,12 +201,10 @@ def run_second(setup: Setup, rounds: int) -> None:
             for kind in order:
                 with started(kind, setup) as second:
                     results[kind].append(second.call("first_token"))
-    report_times("first token", results, MAPPED)
+    report_times("A second worker, from loading to its first token", results, MAPPED, 1)
 
 
 def run_alone(setup: Setup, rounds: int) -> None:
-    print("  one process, which starts with nothing cached")
-    print(f"  target: at least 0.98 of the speed with {PRIVATE}", flush=True)
     kinds = (SHARED, PRIVATE)
     firsts: dict[str, list[Timed]] = {kind: [] for kind in kinds}
     decodes: dict[str, list[Timed]] = {kind: [] for kind in kinds}
@@ -235,8 +218,9 @@ def run_alone(setup: Setup, rounds: int) -> None:
                 workers[kind].call("decode")
             for kind in (*order, *reversed(order)):
                 decodes[kind].append(workers[kind].call("decode"))
-    report_times("first token", firsts, PRIVATE)
-    report_times(f"{STEPS} more tokens", decodes, PRIVATE)
+    alone = f"Alone, with {budget_of(setup)}"
+    report_times(f"{alone}: the first token, from the disk", firsts, PRIVATE, 0.98)
+    report_times(f"{alone}: {STEPS} more tokens", decodes, PRIVATE, 0.98)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -263,13 +247,11 @@ def main() -> None:
     with scratch_folder() as folder:
         scratch = Path(folder)
         prepare(model, scratch)
-        print(f"{arguments.model}, {budget_for(1.0, scratch) / MIB:.0f} MiB: medians and ranges")
+        say(f"{arguments.model} ({mebibytes(budget_for(1.0, scratch))}).")
         for name in arguments.case:
             budget = budget_for(0.5, scratch) if name.endswith("-50") else None
             setup = Setup(scratch, arguments.source, budget, arguments.threads)
             rounds = arguments.rounds or ROUNDS[name]
-            limit = f"a budget of {budget / MIB:.0f} MiB each" if budget else "no budget"
-            print(f"\n{name}: {limit}, {rounds} rounds")
             if name.startswith("memory"):
                 run_memory(setup, rounds, 1 if arguments.in_turn else WORKERS)
             elif name == "second":

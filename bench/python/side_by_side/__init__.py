@@ -1,1 +1,1 @@
-"""memx and its peers, taking turns on the same bytes. docs/peers.md gives the method."""
+"""memx and its peers, taking turns on the same bytes. docs/performance.md gives the method."""

@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Callable
 
+from tables import at_least, show
 from worker import Worker
 
 from side_by_side.race import digests_of
 from side_by_side.readers import Memx
-from side_by_side.tables import Targets, table
 from side_by_side.weights import Weights
 
 SHOWN = 5
@@ -53,11 +53,10 @@ def _measure(weights: Weights, share: float, rounds: int) -> dict[str, list[floa
     return results
 
 
-def run(weights: Weights, rounds: int) -> str:
+def run(weights: Weights, rounds: int) -> None:
     results = _measure(weights, 1.1, rounds) | _measure(weights, 0.8, rounds)
-    targets = Targets()
     for what, shares in results.items():
-        targets.at_least(f"{what}: the pass after the third", shares[3], 0.9)
+        at_least(f"{what}: the pass after the third", shares[3], 0.9)
     header = ["Share of full speed", *(f"Pass {number + 1}" for number in range(SHOWN))]
     rows = ([what, *(f"{each:.2f}" for each in shares)] for what, shares in results.items())
-    return f"{table(header, rows)}\n{targets}"
+    show(header, rows)

@@ -12,10 +12,10 @@ import lz4.block
 import torch
 import zstandard
 from disk import build_capsule
+from tables import at_least, figure, show, speed, speedup
 from worker import Worker
 
 from side_by_side import native
-from side_by_side.tables import Targets, figure, speed, speedup, table
 from side_by_side.weights import Weights, tensor_bytes
 
 
@@ -147,16 +147,15 @@ def _smallest_capsule(weights: Weights) -> int:
     return size
 
 
-def _add_speed_targets(targets: Targets, name: str, results: dict[str, Result]) -> None:
+def _check_speeds(name: str, results: dict[str, Result]) -> None:
     ours, theirs, copy = results["memx"], results["ZipNN"], results["memcpy"]
-    targets.at_least(f"{name}: decode, to ZipNN", speedup(ours.decoding, theirs.decoding), 3)
-    targets.at_least(f"{name}: decode, to memcpy", speedup(ours.decoding, copy.decoding), 0.9)
-    targets.at_least(f"{name}: encode, to ZipNN", speedup(ours.encoding, theirs.encoding), 2)
+    at_least(f"{name}: decode, to ZipNN", speedup(ours.decoding, theirs.decoding), 3)
+    at_least(f"{name}: decode, to memcpy", speedup(ours.decoding, copy.decoding), 0.9)
+    at_least(f"{name}: encode, to ZipNN", speedup(ours.encoding, theirs.encoding), 2)
 
 
-def run(all_weights: list[Weights], rounds: int) -> str:
+def run(all_weights: list[Weights], rounds: int) -> None:
     cells: dict[str, list[str]] = {name: [] for name in ["memx, `--effort max`", *CODECS]}
-    targets = Targets()
     for weights in all_weights:
         contest = Worker(weights.name, _Contest)
         results: dict[str, Result] = contest.call("run", weights, rounds)
@@ -169,9 +168,9 @@ def run(all_weights: list[Weights], rounds: int) -> str:
         if weights.is_kv_cache:
             continue
         theirs, what = results["ZipNN"].stored, f"{weights.name}: ratio, to ZipNN's"
-        targets.at_least(what, theirs / results["memx"].stored, 0.97, "{:.1%}")
-        targets.at_least(f"{what}, at `--effort max`", theirs / smallest, 0.995, "{:.1%}")
+        at_least(what, theirs / results["memx"].stored, 0.97)
+        at_least(f"{what}, at `--effort max`", theirs / smallest, 0.995)
         if weights.dtype == "BF16":
-            _add_speed_targets(targets, weights.name, results)
+            _check_speeds(weights.name, results)
     header = ["Ratio / decode GB/s / encode GB/s", *(weights.name for weights in all_weights)]
-    return f"{table(header, ([name, *row] for name, row in cells.items()))}\n{targets}"
+    show(header, ([name, *row] for name, row in cells.items()))

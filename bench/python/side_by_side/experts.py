@@ -3,12 +3,12 @@
 import random
 
 import safetensors
+from tables import at_least, at_most, figure, show, speed, speedup
 
 from side_by_side.native import MIB
 from side_by_side.passes import BEST, CAPSULE, PLAIN
 from side_by_side.race import Race, by_reader, digests_of, seconds
 from side_by_side.readers import Memx, Mmap, PlainMemory
-from side_by_side.tables import Targets, figure, speed, speedup, table
 from side_by_side.weights import EXPERT_SIZE, Weights
 
 PICKS = 400
@@ -17,7 +17,7 @@ SETTLING_ROUNDS = 5
 EXPONENTS = {"skewed": 1.0, "uniform": 0.0}
 
 
-def _measure(weights: Weights, kind: str, rounds: int, targets: Targets) -> list[str]:
+def _measure(weights: Weights, kind: str, rounds: int) -> list[str]:
     chance = random.Random(1)
     with safetensors.safe_open(weights.source, "numpy") as file:
         by_popularity = sorted(file.keys())
@@ -42,8 +42,8 @@ def _measure(weights: Weights, kind: str, rounds: int, targets: Targets) -> list
     misses = sum(name in unpopular for names in picks[SETTLING_ROUNDS:] for name in names)
     needed = misses * weights.capsule.stat().st_size / len(by_popularity)
     ratio = speedup(seconds(readings[CAPSULE]), seconds(readings[BEST]))
-    targets.at_least(f"{kind}: to {BEST}", ratio, 1)
-    targets.at_most(
+    at_least(f"{kind}: to {BEST}", ratio, 1)
+    at_most(
         f"{kind}: bytes read for an encoded byte needed",
         read[CAPSULE] / needed,
         1.15 if EXPONENTS[kind] else 1.1,
@@ -55,8 +55,7 @@ def _measure(weights: Weights, kind: str, rounds: int, targets: Targets) -> list
     ]
 
 
-def run(weights: Weights, rounds: int) -> str:
-    targets = Targets()
-    rows = [_measure(weights, kind, rounds, targets) for kind in EXPONENTS]
+def run(weights: Weights, rounds: int) -> None:
+    rows = [_measure(weights, kind, rounds) for kind in EXPONENTS]
     header = ["Picks", "memx, GB/s", "mmap, GB/s", "memx, MiB read a pick", "mmap, MiB read a pick"]
-    return f"{table(header, rows)}\n{targets}"
+    show(header, rows)

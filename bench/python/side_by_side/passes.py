@@ -1,18 +1,14 @@
 """Speed against budget, for passes over a whole model."""
 
-import itertools
-from pathlib import Path
+from tables import at_least, figure, show, speed, speedup
 
-from side_by_side import chart
 from side_by_side.native import MIB
 from side_by_side.race import Race, digests_of, seconds
 from side_by_side.readers import Accelerate, DirectReads, Memx, Mmap, PlainMemory, Reading
-from side_by_side.tables import figure, marked, speed, speedup, table
 from side_by_side.weights import Weights
 
 FITS, MOST, EIGHTH = 1.1, 0.8, 0.125
-FEW_SHARES = [FITS, MOST, EIGHTH]
-ALL_SHARES = [FITS, 1.0, 0.9, MOST, 0.65, 0.5, 0.35, 0.2, EIGHTH, 0.1]
+SHARES = [FITS, 0.9, MOST, 0.65, 0.5, 0.25, EIGHTH]
 
 CAPSULE, SOURCE = "memx, capsule", "memx, safetensors"
 COLD, BEST, DIRECT, PLAIN = "mmap, cold", "mmap, best case", "direct reads", "plain memory"
@@ -21,7 +17,7 @@ COLD, BEST, DIRECT, PLAIN = "mmap, cold", "mmap, best case", "direct reads", "pl
 Sweep = dict[float, dict[str, list[Reading]]]
 
 
-def _sweep(weights: Weights, shares: list[float], rounds: int) -> Sweep:
+def _sweep(weights: Weights, rounds: int) -> Sweep:
     readers = {
         CAPSULE: lambda: Memx(weights.capsule),
         SOURCE: lambda: Memx(weights.source),
@@ -33,7 +29,7 @@ def _sweep(weights: Weights, shares: list[float], rounds: int) -> Sweep:
     }
     expected, sweep = digests_of(weights), {}
     with Race(readers) as race:
-        for share in shares:
+        for share in SHARES:
             sweep[share] = race.passes(int(share * weights.size), rounds)
             race.check_every_byte(expected, [] if share == MOST else [CAPSULE, SOURCE])
             for name in (CAPSULE, SOURCE):
@@ -48,16 +44,7 @@ def _speeds(weights: Weights, sweep: Sweep) -> dict[float, dict[str, float]]:
     }
 
 
-TARGETS = {
-    "110%: to plain memory": 0.97,
-    "80%: to the fastest resident": 0.55,
-    f"80%: to {BEST}": 1,
-    f"12.5%: to {DIRECT}": 1.25,
-    f"12.5%: to {COLD}": 2,
-}
-
-
-def _against_targets(weights: Weights, sweep: Sweep) -> list[str]:
+def _check_targets(weights: Weights, sweep: Sweep) -> None:
     def against(share: float, peer: str) -> float:
         return speedup(seconds(sweep[share][CAPSULE]), seconds(sweep[share][peer]))
 
@@ -66,35 +53,18 @@ def _against_targets(weights: Weights, sweep: Sweep) -> list[str]:
     # Resident memory differs in speed, by where a virtual machine's host has put it.
     speeds = _speeds(weights, sweep)
     fastest = max(*speeds[FITS].values(), speeds[MOST][PLAIN])
-    ratios = [
-        against(FITS, PLAIN),
-        speeds[MOST][CAPSULE] / fastest,
-        against(MOST, BEST),
-        against(EIGHTH, DIRECT),
-        against(EIGHTH, COLD),
-    ]
-    pairs = zip(ratios, TARGETS.values(), strict=True)
-    return [weights.name, *(marked(f"{ratio:.2f}", ratio >= target) for ratio, target in pairs)]
+    name = weights.name
+    at_least(f"{name}, 110%: to {PLAIN}", against(FITS, PLAIN), 0.97)
+    at_least(f"{name}, 80%: to the fastest resident", speeds[MOST][CAPSULE] / fastest, 0.55)
+    at_least(f"{name}, 80%: to {BEST}", against(MOST, BEST), 1)
+    at_least(f"{name}, 12.5%: to {DIRECT}", against(EIGHTH, DIRECT), 1.25)
+    at_least(f"{name}, 12.5%: to {COLD}", against(EIGHTH, COLD), 2)
 
 
-def _steps(speeds: dict[float, dict[str, float]]) -> str:
-    ours = [each[CAPSULE] for each in speeds.values()]
-    steps = [less / more for more, less in itertools.pairwise(ours)]
-    return f"A step down in budget keeps {min(steps):.2f} to {max(steps):.2f} of a capsule's speed."
-
-
-def run(swept: list[Weights], others: list[Weights], rounds: int, picture: Path) -> str:
-    parts, curves = [], {}
-    verdicts = [["Target", *(f"{target:.2f}" for target in TARGETS.values())]]
-    for weights in swept + others:
-        sweep = _sweep(weights, ALL_SHARES if weights in swept else FEW_SHARES, rounds)
+def run(all_weights: list[Weights], rounds: int) -> None:
+    for weights in all_weights:
+        sweep = _sweep(weights, rounds)
         speeds = _speeds(weights, sweep)
-        title = f"{weights.name} ({weights.size // MIB} MiB)"
         rows = ([f"{s * 100:g}%", *map(figure, each.values())] for s, each in speeds.items())
-        parts.append(table([title, *speeds[FITS]], rows))
-        if weights in swept:
-            curves[title] = speeds
-            parts.append(f"{_steps(speeds)}\n")
-        verdicts.append(_against_targets(weights, sweep))
-    chart.draw(curves, picture)
-    return "\n".join([table(["From a capsule", *TARGETS], verdicts), *parts])
+        show([f"{weights.name} ({weights.size // MIB} MiB), GB/s", *speeds[FITS]], rows)
+        _check_targets(weights, sweep)

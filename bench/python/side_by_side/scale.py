@@ -2,10 +2,11 @@
 
 import functools
 
+from tables import at_least, at_most, figure, show, speed, speedup
+
 from side_by_side.passes import CAPSULE, DIRECT, EIGHTH, MOST
 from side_by_side.race import Race, by_reader, digests_of, seconds
 from side_by_side.readers import DirectReads, Memx
-from side_by_side.tables import Targets, figure, speed, speedup, table
 from side_by_side.weights import Weights
 
 
@@ -18,8 +19,8 @@ def _race(weights: Weights) -> Race:
     )
 
 
-def run(small: Weights, large: Weights, rounds: int) -> str:
-    rows, targets = [], Targets()
+def run(small: Weights, large: Weights, rounds: int) -> None:
+    rows = []
     expected = {weights: digests_of(weights) for weights in (small, large)}
     with _race(small) as first, _race(large) as second:
         races = {small: first, large: second}
@@ -38,7 +39,7 @@ def run(small: Weights, large: Weights, rounds: int) -> str:
                 speeds = (figure(speed(weights.size, seconds(each))) for each in readings.values())
                 rows.append([weights.name, f"{share * 100:g}%", *speeds, f"{bookkeeping[-1]:.3%}"])
             what = f"At {share * 100:g}%, large to small"
-            targets.at_least(f"{what}: speed", speedup(per_byte[1], per_byte[0]), 0.95)
-            targets.at_most(f"{what}: share of bookkeeping", bookkeeping[1] / bookkeeping[0], 1.05)
+            at_least(f"{what}: speed", speedup(per_byte[1], per_byte[0]), 0.95)
+            at_most(f"{what}: share of bookkeeping", bookkeeping[1] / bookkeeping[0], 1.05)
     header = ["Model", "Budget", "memx, GB/s", "Direct reads, GB/s", "Bookkeeping"]
-    return f"{table(header, rows)}\n{targets}"
+    show(header, rows)
