@@ -8,7 +8,7 @@ readonly FUZZ_DIR=build/fuzz
 readonly FUZZED_SOURCES=(
   capsule/{capsule,catalog,format,index_cache,layer_order,layout,page_reader,printable,tensor}.cpp
   core/io/page_batch.cpp
-  capsule/source/{contents,gguf,kind,part_name,placement,safetensors,shard_index}.cpp
+  capsule/source/{contents,gguf,json_reader,kind,part_name,placement,safetensors,shard_index}.cpp
   core/codec/{decoder,general,kernels_portable,packed,plane_decoder,sparse,tiers}.cpp
   core/host/{cgroups,memory_facts,settings}.cpp
   core/text.cpp

@@ -27,7 +27,7 @@ bool is_safetensors(std::string_view head) {
 
 Kind kind_of_text(std::string_view head) {
   std::string letters = text::lower_case(head);
-  // What is left of UTF-16 without its zeros is enough to know it by.
+  // An index in UTF-16 must be refused, not passed over. Without its zeros it can be told.
   if (starts_with_any(head, {"\xff\xfe", "\xfe\xff"})) std::erase(letters.erase(0, 2), '\0');
   const std::string_view start = text::trim(letters);
   const auto mentions = [&](std::string_view word) { return start.find(word) != start.npos; };

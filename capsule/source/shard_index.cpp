@@ -1,11 +1,7 @@
 #include "capsule/source/shard_index.h"
 
-#include <algorithm>
-#include <istream>
-#include <nlohmann/json.hpp>
-
-#include "capsule/format.h"
 #include "capsule/printable.h"
+#include "capsule/source/json_reader.h"
 #include "capsule/source/limits.h"
 #include "core/text.h"
 
@@ -27,23 +23,16 @@ std::string plain_path(std::string_view written) {
 }
 
 // Collects {"weight_map": {"tensor": "shard", ...}} and passes over the rest.
-class IndexParser final : public nlohmann::json::json_sax_t {
+class IndexParser final : public JsonReader {
  public:
-  Result<ShardIndex> result() && {
-    if (status_.ok() && index_.shards.empty()) refuse("it has no weight_map with tensors in it");
-    MEMX_TRY(status_);
-    return std::move(index_);
+  IndexParser()
+      : JsonReader("an index of shards", "mend it, download it again, or give the model's folder") {
   }
 
-  bool null() override { return other_value(); }
-  bool boolean(bool) override { return other_value(); }
-  bool number_integer(number_integer_t) override { return other_value(); }
-  bool number_unsigned(number_unsigned_t) override { return other_value(); }
-  bool number_float(number_float_t, const string_t&) override { return other_value(); }
-  bool binary(binary_t&) override { return other_value(); }
+  ShardIndex take() { return std::move(index_); }
 
   bool key(string_t& name) override {
-    if (depth_ == kInRoot) in_map_ = text::lower_case(text::trim(name)) == "weight_map";
+    if (depth() == kInRoot) in_map_ = text::lower_case(text::trim(name)) == "weight_map";
     if (at_entry()) tensor_ = name;
     return true;
   }
@@ -64,92 +53,37 @@ class IndexParser final : public nlohmann::json::json_sax_t {
            within(index_.shard_of.size(), "tensors", limits::kTensors);
   }
 
-  bool start_object(size_t) override { return enter(); }
-  bool start_array(size_t) override {
-    if (depth_ == kInRoot) in_map_ = false;
-    return enter();
+  bool start_array(size_t size) override {
+    if (depth() == kInRoot) in_map_ = false;
+    return JsonReader::start_array(size);
   }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
 
-  bool parse_error(size_t, const std::string&, const nlohmann::json::exception& error) override {
-    // Only the library's message has the line and column. It goes on to quote text of any length.
-    const std::string_view message = error.what();
-    const size_t at = message.find(" at line ");
-    const std::string_view place =
-        at == message.npos ? "" : message.substr(at, message.find(':', at) - at);
-    return refuse(fmt::format("it is not valid JSON{}", place));
+ protected:
+  bool other_value() override {
+    return !at_entry() || refuse(fmt::format("it names no file for {}", quoted_name(tensor_)));
+  }
+
+  void finish() override {
+    if (index_.shards.empty()) refuse("it has no weight_map with tensors in it");
   }
 
  private:
   enum Depth : size_t { kInRoot = 1, kInMap };
 
-  bool at_entry() const { return in_map_ && depth_ == kInMap; }
-
-  bool other_value() {
-    return !at_entry() || refuse(fmt::format("it names no file for {}", quoted_name(tensor_)));
-  }
-
-  bool enter() { return other_value() && within(++depth_, "levels of nesting", limits::kNesting); }
-
-  bool leave() {
-    --depth_;
-    return true;
-  }
-
-  bool within(size_t count, std::string_view things, size_t limit) {
-    if (count > limit) status_ = over_limit(things, limit);
-    return status_.ok();
-  }
-
-  bool refuse(std::string_view problem) {
-    status_ = fail(EINVAL,
-                   "is not an index of shards: {}; mend it, download it again, or give the "
-                   "model's folder",
-                   problem);
-    return false;
-  }
+  bool at_entry() const { return in_map_ && depth() == kInMap; }
 
   ShardIndex index_;
   std::unordered_map<std::string, size_t> positions_;
-  Status status_;
-  size_t depth_ = 0;
   bool in_map_ = false;
   std::string tensor_;
 };
 
-Status parse(const Contents& file, IndexParser& parser) {
-  constexpr char16_t kMark = 0xfeff;
-  constexpr char16_t kSwappedMark = 0xfffe;
-  char16_t first = 0;
-  if (file.size >= sizeof first) MEMX_TRY(file.read(0, format::writable_bytes_of(first)));
-  if (first != kMark && first != kSwappedMark) {
-    Cursor cursor(file, 0, file.size);
-    std::istream stream(&cursor);
-    nlohmann::json::sax_parse(stream, &parser);
-    return cursor.status();
-  }
-  // What a redirection in PowerShell writes.
-  std::u16string wide(file.size / sizeof first - 1, 0);
-  MEMX_TRY(file.read(sizeof first, as_writable_bytes(std::span(wide))));
-  if (first == kSwappedMark) {
-    for (char16_t& unit : wide) unit = __builtin_bswap16(unit);
-  }
-  nlohmann::json::sax_parse(wide, &parser);
-  return {};
-}
-
 }  // namespace
 
 Result<ShardIndex> ShardIndex::read(const Contents& file) {
-  if (file.size > limits::kJsonSize) {
-    return over_limit("bytes of JSON", limits::kJsonSize).in(file.name);
-  }
   IndexParser parser;
-  MEMX_TRY(parse(file, parser));
-  Result<ShardIndex> index = std::move(parser).result();
-  MEMX_TRY(index.status().in(file.name));
-  return index;
+  MEMX_TRY(parser.read(file));
+  return parser.take();
 }
 
 }  // namespace memx

@@ -9,8 +9,8 @@ namespace memx {
 
 /// Plain data.
 struct ShardIndex {
-  /// Takes UTF-8, and UTF-16 with a byte order mark. EINVAL for anything that is not an index, for
-  /// one without tensors and for one that names a file outside its folder.
+  /// EINVAL for anything that is not an index in UTF-8, for one without tensors and for one that
+  /// names a file outside its folder.
   static Result<ShardIndex> read(const Contents& file);
 
   /// Distinct paths below the index's folder, with no empty, "." or ".." part.

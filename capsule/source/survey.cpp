@@ -7,8 +7,8 @@
 #include "capsule/source/folder.h"
 #include "capsule/source/limits.h"
 #include "capsule/source/link_bounds.h"
+#include "capsule/source/pipeline_index.h"
 #include "capsule/source/weights.h"
-#include "core/text.h"
 
 namespace memx {
 namespace {
@@ -90,11 +90,9 @@ class Surveyor {
   // Of a diffusers pipeline: each has a subfolder, whose name goes before those of its tensors.
   Status add_components(const FolderListing& top, const FolderFile& list) {
     MEMX_TRY(list.problem);
-    if (list.stamp.size > kMiB) return over_limit("bytes", kMiB).in(root_ + list.path);
-    MEMX_ASSIGN(const std::string json, text::read(root_ + list.path));
+    MEMX_ASSIGN(const std::set<std::string> names, read_component_names(root_ + list.path));
     const auto is_named = [&](const Subfolder& subfolder) {
-      return json.find(json_string(subfolder.path.substr(0, subfolder.path.size() - 1))) !=
-             json.npos;
+      return names.contains(subfolder.path.substr(0, subfolder.path.size() - 1));
     };
     const bool names_any = std::ranges::any_of(top.subfolders, is_named);
     for (const Subfolder& subfolder : top.subfolders) {

@@ -81,7 +81,7 @@ TEST_F(Folder, LinksAreFollowedOutOfItOnlyToWeights) {
   for (const char* path : {"key", "model-notes/key", "other/config.json", "model/docs/card.md"})
     put(path);
   put_weights("other/model.safetensors", "a");
-  put("model/model_index.json");
+  write_file(dir / "model/model_index.json", "{}");
   const auto link = [&](const std::string& path, const std::string& target) {
     fs::create_symlink(target, dir / ("model/" + path));
   };
@@ -198,9 +198,12 @@ TEST_F(Folder, RecordsOfWhatWasReadAreSmallAndCounted) {
   write_generated_model(dir / "model.safetensors", {{"a", 32 * kMiB}});
   const auto image = must(open_image(dir.path()));
   const size_t at_first = image->footprint();
+  const size_t records_at_first = image->records_size();
   EXPECT_OK(CheckedRead(*image, {0, image->page_count()}).check());
-  EXPECT_GT(image->footprint(), at_first);
-  EXPECT_LT(image->records_size(), image->stored_bytes() / 10'000);
+  const size_t records = image->records_size();
+  EXPECT_EQ(image->footprint() - at_first, records - records_at_first);
+  // 128 bytes for each 2 MiB of the file, which its header makes a little longer than the tensor.
+  EXPECT_THAT(records, testing::AllOf(testing::Ge(16U * 128), testing::Le(18U * 128)));
 }
 
 TEST_F(Folder, ACarriedFileOfAnOpenModelMayChangeInAllButItsContents) {

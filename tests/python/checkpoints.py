@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -9,6 +10,9 @@ import pytest
 import safetensors.numpy
 
 import memx
+
+# Capsules that earlier versions built. They must open for good.
+GOLDEN = Path(__file__).with_name("golden")
 
 
 def weights(*names, size=5000):

@@ -14,6 +14,7 @@ import tokenizers
 import torch
 import transformers
 from checkpoints import (
+    GOLDEN,
     assert_loads,
     assert_refused,
     assert_round_trip,
@@ -90,14 +91,12 @@ def test_the_index_decides_between_copies_of_a_tensor(folder, tmp_path):
     "resave",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: b"\xff\xfe" + text.encode("utf-16-le"),
-        lambda text: b"\xfe\xff" + text.encode("utf-16-be"),
         lambda text: f"\n\t{text}\n\n".encode(),
         lambda text: (
             text.replace('"model-', '" .\\\\MODEL-').replace("weight_", "Weight_").encode()
         ),
     ],
-    ids=["bom-crlf", "utf-16-le", "utf-16-be", "spaces", "windows-names"],
+    ids=["bom-crlf", "spaces", "windows-names"],
 )
 def test_an_index_may_be_saved_as_editors_do(folder, resave):
     index = save_shards(folder, *SHARDS)
@@ -105,6 +104,40 @@ def test_an_index_may_be_saved_as_editors_do(folder, resave):
     assert_loads(folder, ALL)
     assert_loads(index.rename(folder / "any name.json"), ALL)
     assert_loads(folder, ALL)
+
+
+@pytest.mark.parametrize("mark", ["\ufeff", ""], ids=["marked", "unmarked"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_an_index_in_utf_16_is_refused_as_such(folder, encoding, mark):
+    index = save_shards(folder, *SHARDS)
+    index.write_text(mark + index.read_text(), encoding)
+    for source in (folder, index):
+        assert_refused(source, errno.EINVAL, index, "is in UTF-16", "save it as UTF-8")
+    if mark:
+        renamed = index.rename(folder / "any name.json")
+        assert_refused(folder, errno.EINVAL, renamed, "is in UTF-16")
+
+
+def test_a_capsule_that_carries_an_index_in_utf_16_loads_whole(tmp_path):
+    """It was built when memx read such an index."""
+    capsule, restored = GOLDEN / "utf16_index_1.memx", tmp_path / "restored"
+    tool("extract", capsule, "-o", restored)
+    index = restored / "model.safetensors.index.json"
+    assert_refused(restored, errno.EINVAL, index, "`iconv -f UTF-16 -t UTF-8`")
+    index.write_bytes(subprocess.check_output(["iconv", "-f", "UTF-16", "-t", "UTF-8", index]))
+    expected = transformers.AutoModelForCausalLM.from_pretrained(restored).state_dict()
+    for loaded in (memx.from_pretrained(capsule).state_dict(), memx.load_file(capsule)):
+        torch.testing.assert_close(dict(loaded), dict(expected), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("variant", [None, "fp16"])
+def test_a_capsule_whose_index_has_a_byte_order_mark_gives_the_model(folder, tmp_path, variant):
+    original = small_model()
+    original.save_pretrained(folder, max_shard_size="1MB", variant=variant)
+    (index,) = folder.glob("*.index.*")
+    index.write_text(index.read_text(), "utf-8-sig")
+    model = memx.from_pretrained(build_capsule(folder, tmp_path / "m.memx"), variant=variant)
+    assert torch.equal(logits_of(model), logits_of(original))
 
 
 def test_numbered_shards_need_no_index_but_must_all_be_there(folder):
@@ -179,6 +212,40 @@ def test_a_pipelines_tensors_are_named_by_their_subfolder(folder, tmp_path):
     write(folder, {"checker/config.json": "{}"})
     torch.save({}, folder / "checker/pytorch_model.bin")
     assert_refused(folder, errno.EINVAL, folder / "checker/pytorch_model.bin", "pickle")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_pipelines_components_are_the_members_that_name_a_class(folder, encoding):
+    members = {
+        "_name_or_path": "a_value",
+        "unet": ["a_library", "UNet"],
+        # json.dumps() escapes this name.
+        "décodeur": ["diffusers", "Decoder"],
+        "left_out": [None, None],
+        "a_setting": {"nested": ["diffusers", "UNet"], "text": "x"},
+    }
+    (folder / "model_index.json").write_text(json.dumps(members), encoding)
+    for name in ("unet", "décodeur", "a_value", "a_library", "left_out", "a_setting", "nested"):
+        save(folder / name / "model.safetensors", weights("w"))
+    assert_loads(folder, dict.fromkeys(["unet/w", "décodeur/w"], weights("w")["w"]))
+
+
+@pytest.mark.parametrize(
+    ("contents", "code", "cause"),
+    [
+        (b'{\n"unet": ["diffusers", "UNet"],\n}', errno.EINVAL, "not valid JSON at line 3"),
+        (b'["unet"]', errno.EINVAL, "not a JSON object"),
+        ('{"unet": ["diffusers", "UNet"]}'.encode("utf-16"), errno.EINVAL, "is in UTF-16"),
+        (b'{"a":' + b"[" * 200, errno.EINVAL, "levels of nesting"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", errno.EINVAL, "Git LFS"),
+        (b"", errno.EIO, "is empty"),
+    ],
+    ids=["comma", "list", "utf-16", "deep", "lfs", "empty"],
+)
+def test_a_pipelines_broken_index_is_named(folder, contents, code, cause):
+    save(folder / "unet/model.safetensors", ALL)
+    (folder / "model_index.json").write_bytes(contents)
+    assert_refused(folder, code, folder / "model_index.json", cause)
 
 
 def test_a_read_only_snapshot_of_links_to_blobs(folder, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 import shutil
 import tempfile
@@ -77,9 +78,14 @@ class Unpacked(StandIn):
 
     def _add(self, file: File, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        is_variant_index = path.match("*.safetensors.index.*.json")
         if file.has_tensors:
             path.write_text(_PLACEHOLDER)
             self.placeholders[path] = file
+        elif (self._is_index(file) or is_variant_index) and file.size <= _LARGEST_OTHER_FILE:
+            # transformers takes only UTF-8 with no byte order mark, and nobody can edit a capsule.
+            text = self.checkpoint.read(file, 0, file.size)
+            path.write_text(text.decode(json.detect_encoding(text), "replace"), "utf-8")
         elif not self.checkpoint.is_packed(file):
             path.symlink_to(os.path.abspath(file.location))
         elif file.size <= _LARGEST_OTHER_FILE or path.suffix == ".safetensors":
