@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <cstdint>
+#include <locale>
 
 namespace memx {
 namespace {
@@ -15,27 +15,25 @@ struct Character {
 };
 
 Character first_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  const size_t length = std::countl_one(lead);
-  if (length < 2 || length > 4 || length > text.size()) return {};
-  uint32_t code = lead & (0x7f >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) return {};
-    code = code << 6 | (next & 0x3f);
-  }
-  // Below these lie overlong forms.
-  constexpr uint32_t kLowest[] = {0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  if (code < kLowest[length - 2] || code > 0x10ffff || surrogate) return {};
-  return {code, length};
+  // Unlike mbrtowc, this decodes UTF-8 whatever the program's locale is.
+  const auto& utf8 =
+      std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
+  const auto* const begin = reinterpret_cast<const char8_t*>(text.data());
+  const char8_t* end = begin;
+  std::mbstate_t state{};
+  char32_t code = 0;
+  char32_t* written = nullptr;
+  utf8.in(state, begin, begin + text.size(), end, &code, &code + 1, written);
+  return {code, static_cast<size_t>(end - begin)};
 }
 
 bool is_printable(Character character) {
   const uint32_t code = character.code;
   const bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
   const bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return character.length != 0 && !control && !reorders;
+  // Older releases of libstdc++ decode these.
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  return character.length != 0 && !control && !reorders && !surrogate;
 }
 
 }  // namespace
@@ -57,22 +55,6 @@ std::string printable(std::string_view text) {
 std::string quoted_name(std::string_view name) {
   constexpr size_t kLongestShown = 200;
   return fmt::format("\"{}\"", printable(name.substr(0, kLongestShown)));
-}
-
-std::string json_string(std::string_view text) {
-  constexpr uint32_t kReplacement = 0xfffd;
-  std::string result = "\"";
-  while (!text.empty()) {
-    const Character next = first_character(text);
-    if (is_printable(next) && next.code != '"' && next.code != '\\') {
-      result += text.substr(0, next.length);
-    } else {
-      result += fmt::format("\\u{:04x}", next.length == 0 ? kReplacement : next.code);
-    }
-    text.remove_prefix(next.length == 0 ? 1 : next.length);
-  }
-  result += '"';
-  return result;
 }
 
 }  // namespace memx

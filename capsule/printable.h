@@ -12,7 +12,4 @@ std::string printable(std::string_view text);
 /// For a message: printable, in quotes, and cut short if it is very long.
 std::string quoted_name(std::string_view name);
 
-/// As a JSON string, with its quotes. Each byte of invalid UTF-8 becomes U+FFFD.
-std::string json_string(std::string_view text);
-
 }  // namespace memx

@@ -1,11 +1,10 @@
 #include "capsule/source/gguf.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "capsule/format.h"
-#include "capsule/printable.h"
 #include "capsule/source/gguf_types.h"
 #include "capsule/source/limits.h"
 #include "capsule/source/placement.h"
@@ -118,34 +117,31 @@ void skip_value(Input& in, Type type, size_t depth = 0) {
   for (uint64_t i = 0; i < count && in.ok(); ++i) skip_value(in, items, depth + 1);
 }
 
-template <class T>
-std::string json_number(T value) {
-  if (!std::isfinite(value)) return "null";
-  std::string digits = fmt::format("{}", value);
-  // So that a reader which tells the two apart takes it for a float.
-  if (std::is_floating_point_v<T> && digits.find_first_of(".e") == digits.npos) digits += ".0";
-  return digits;
+// A number that is not finite becomes null, and invalid UTF-8 U+FFFD.
+std::string json_of(const nlohmann::json& scalar) {
+  return scalar.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::string json_of_scalar(Input& in, Type type) {
   switch (type) {
       // clang-format off
-    case Type::kU8: return json_number<unsigned>(in.number<uint8_t>());
-    case Type::kI8: return json_number<int>(in.number<int8_t>());
-    case Type::kU16: return json_number(in.number<uint16_t>());
-    case Type::kI16: return json_number(in.number<int16_t>());
-    case Type::kU32: return json_number(in.number<uint32_t>());
-    case Type::kI32: return json_number(in.number<int32_t>());
-    case Type::kU64: return json_number(in.number<uint64_t>());
-    case Type::kI64: return json_number(in.number<int64_t>());
-    case Type::kF32: return json_number<double>(in.number<float>());
-    case Type::kF64: return json_number(in.number<double>());
-    case Type::kBool: return in.number<uint8_t>() != 0 ? "true" : "false";
-    default: return json_string(in.text(in.number<uint64_t>()));
+    case Type::kU8: return json_of(in.number<uint8_t>());
+    case Type::kI8: return json_of(in.number<int8_t>());
+    case Type::kU16: return json_of(in.number<uint16_t>());
+    case Type::kI16: return json_of(in.number<int16_t>());
+    case Type::kU32: return json_of(in.number<uint32_t>());
+    case Type::kI32: return json_of(in.number<int32_t>());
+    case Type::kU64: return json_of(in.number<uint64_t>());
+    case Type::kI64: return json_of(in.number<int64_t>());
+    case Type::kF32: return json_of(in.number<float>());
+    case Type::kF64: return json_of(in.number<double>());
+    case Type::kBool: return json_of(in.number<uint8_t>() != 0);
+    default: return json_of(in.text(in.number<uint64_t>()));
       // clang-format on
   }
 }
 
+// Value by value: a tree would take many times the header's size, and its destructor allocates.
 // NOLINTNEXTLINE(misc-no-recursion): Input::array() bounds the depth.
 void append_json(Input& in, Type type, std::string& json, size_t depth = 0) {
   if (type != Type::kArray) {
@@ -327,7 +323,7 @@ Result<std::string> read_gguf_metadata(const Contents& file) {
   std::string json = "{";
   for (uint64_t i = 0; i < counts.pairs && in.ok(); ++i) {
     if (i > 0) json += ',';
-    json += json_string(in.name());
+    json += json_of(in.name());
     json += ':';
     append_json(in, in.type(), json);
   }

@@ -73,5 +73,18 @@ TEST(Printable, EscapesWhatATerminalWouldObey) {
   EXPECT_EQ(printable(R"(é 重み 🙂 \x1b)"), R"(é 重み 🙂 \x1b)");
 }
 
+TEST(Printable, KeepsExactlyWhatIsValidUtf8) {
+  // The first and the last of each length, those beside the surrogates, and a byte order mark.
+  for (const char* valid : {"\u00a0", "\u07ff", "\u0800", "\ud7ff", "\ue000", "\ufeffa", "\uffff",
+                            "\U00010000", "\U0010ffff"}) {
+    EXPECT_EQ(printable(valid), valid);
+  }
+  EXPECT_EQ(printable("\xc1\x81 \xe0\x9f\xbf"), R"(\xc1\x81 \xe0\x9f\xbf)") << "overlong";
+  EXPECT_EQ(printable("\xf0\x8f\xbf\xbf"), R"(\xf0\x8f\xbf\xbf)") << "overlong";
+  EXPECT_EQ(printable("\xed\xa0\x80\xed\xbf\xbf"), R"(\xed\xa0\x80\xed\xbf\xbf)") << "surrogates";
+  EXPECT_EQ(printable("\xf4\x90\x80\x80\xff"), R"(\xf4\x90\x80\x80\xff)") << "too large";
+  EXPECT_EQ(printable("\xf0\x9f\x99é"), R"(\xf0\x9f\x99é)") << "cut short";
+}
+
 }  // namespace
 }  // namespace memx

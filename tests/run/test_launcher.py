@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import json
 import os
 import pty
 import random
@@ -14,7 +13,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from launching import MIB, ROOT, Report, environment, pack, run, under, wait_until
 
 PRELOAD = ROOT / "build/dev/lib/libmemx_preload.so"
@@ -30,10 +31,10 @@ both_ways = pytest.mark.parametrize("options", [[], ["--report"]], ids=["exec", 
 
 @pytest.fixture(scope="module")
 def model(disk):
-    size = 80 * MIB
-    header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
     path = disk / "weights"
-    path.write_bytes(len(header).to_bytes(8, "little") + header + random.Random(1).randbytes(size))
+    safetensors.numpy.save_file(
+        {"w": np.random.default_rng(1).integers(256, size=80 * MIB, dtype="u1")}, path
+    )
     return path
 
 
