@@ -74,7 +74,8 @@ Result<memx_tensor_info_t> Model::find_tensor(std::string_view name) const {
   const auto found =
       std::ranges::lower_bound(by_name_, name, {}, [this](size_t index) { return name_at(index); });
   if (found == by_name_.end() || name_at(*found) != name) {
-    return fail(ENOENT, "{}: there is no tensor \"{}\"; memx-capsule info lists the names",
+    return fail(ENOENT,
+                "{}: there is no tensor \"{}\"; memx-capsule info --tensors lists the names",
                 image_.path(), printable(name));
   }
   return tensor_at(*found);

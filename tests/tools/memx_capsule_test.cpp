@@ -17,7 +17,7 @@ using testing::UnorderedElementsAre;
 TEST_F(Tool, BuildsVerifiesDescribesAndExtracts) {
   build();
   EXPECT_THAT(run({"verify", "m.memx"}), exits(0, "m.memx: ok"));
-  const Outcome info = run({"info", "m.memx"});
+  const Outcome info = run({"info", "m.memx", "--tensors"});
   EXPECT_THAT(info, exits(0, "source   m.safetensors"));
   EXPECT_THAT(info.out, HasSubstr("tensors  9\n"));
   EXPECT_THAT(info.out, testing::ContainsRegex("BF16 +.640. +model.layers.0.input_layernorm"));
@@ -48,7 +48,7 @@ TEST_F(Tool, TellsUsageErrorsFromFailures) {
   EXPECT_THAT(run({"pack"}), exits(2, "pack"));
   EXPECT_THAT(run({"build", "m.safetensors"}), exits(2, "--output"));
   EXPECT_THAT(run({"verify", "absent"}), exits(1, "absent: cannot open"));
-  EXPECT_THAT(run({"info", "m.safetensors"}), exits(1, "m.safetensors: not a capsule"));
+  EXPECT_THAT(run({"verify", "m.safetensors"}), exits(1, "m.safetensors: not a capsule"));
 }
 
 TEST_F(Tool, VerifyFailsOnAFlippedBit) {
@@ -56,14 +56,14 @@ TEST_F(Tool, VerifyFailsOnAFlippedBit) {
   std::vector<std::byte> bytes = read_file(dir / "m.memx");
   bytes[bytes.size() / 2] ^= std::byte{4};
   write_file(dir / "m.memx", bytes);
-  EXPECT_THAT(run({"verify", "m.memx"}), exits(1, "m.memx: "));
+  EXPECT_THAT(run({"verify", "m.memx"}), exits(1, "checksum"));
 }
 
 TEST_F(Tool, EscapesNamesFromFiles) {
   write_model("\x1b[1m", R"({"\u001b[2J\n":{"dtype":"\u009b","shape":[],"data_offsets":[0,1]}})",
               {}, 1);
   ASSERT_THAT(run({"build", "\x1b[1m", "-o", "m.memx"}), exits(0, ""));
-  const Outcome info = run({"info", "m.memx"});
+  const Outcome info = run({"info", "m.memx", "--tensors"});
   EXPECT_THAT(info, exits(0, R"(\x1b[2J\x0a)"));
   EXPECT_THAT(info.out, Not(testing::AnyOf(HasSubstr("\x1b"), HasSubstr("\x9b"))));
   EXPECT_THAT(run({"extract", "m.memx", "-o", "."}), exits(1, R"(\x1b[1m: already exists)"));
@@ -180,19 +180,54 @@ TEST_F(Tool, InfoAccountsForEveryStoredByte) {
   EXPECT_EQ(by_name["t2"]["stored_bytes"], 0);
   for (const char* codec : {"raw", "duplicate", "zero"})
     EXPECT_EQ(by_name[codec]["page_count"], 64);
-  EXPECT_THAT(run({"info", "m.memx"}).out,
+  EXPECT_THAT(run({"info", "m.memx", "--tensors"}).out,
               testing::AllOf(HasSubstr(", ratio 1.000, t1\n"), HasSubstr(", ratio inf, t2\n"),
                              HasSubstr("\nby dtype BF16 "), HasSubstr("\nby codec tiered ")));
 }
 
-TEST_F(Tool, InfoKeepsItsFirstLinesAndAddsTheRatiosAfterThem) {
+TEST_F(Tool, InfoSummarisesACapsuleUnlessAskedForEachTensor) {
   write_tensors("m.safetensors", "I16", {random_bytes(100, 1)});
   build();
-  EXPECT_THAT(run({"info", "m.memx"}).out,
-              testing::MatchesRegex("capsule  m.memx\nformat   1\nsize     [^\n]*\n"
-                                    "source   m.safetensors, [^\n]*\nratio    [0-9.]*\n"
-                                    "pages    1 in [^\n]*\ncodecs   [^\n]*\ntensors  1\n"
-                                    "       100 B  I16      \\[50\\] {14}t0\n(by [^\n]*\n)+"));
+  const std::string first =
+      "capsule  m.memx\nformat   1\nsize     [^\n]*\nsource   m.safetensors, [^\n]*\n"
+      "ratio    [0-9.]*\npages    1 in [^\n]*\ncodecs   [^\n]*\ntensors  1\n";
+  const std::string each =
+      "       100 B  I16      \\[50\\] {14}t0\nby tensor +100 B in [^\n]*, t0\n";
+  const std::string last = "by dtype I16 +100 B in [^\n]*, 1 tensor\nby codec [^\n]*, 1 page\n";
+  EXPECT_THAT(run({"info", "m.memx"}).out, testing::MatchesRegex(first + last));
+  EXPECT_THAT(run({"info", "m.memx", "--tensors"}).out, testing::MatchesRegex(first + each + last));
+}
+
+TEST_F(Tool, InfoDescribesAModelThatIsNoCapsule) {
+  fs::create_directory(dir / "model");
+  write_tensors("model/model.safetensors", "I16", {random_bytes(100, 1), random_bytes(20, 2)});
+  write_file(dir / "model/config.json", "{}");
+  const uint64_t size = fs::file_size(dir / "model/model.safetensors");
+  const std::string first = fmt::format(
+      "model    model\nsource   config.json, 2 B (2 bytes)\n"
+      "source   model.safetensors, {0} B ({0} bytes)\nsize     {1} B ({1} bytes)\ntensors  2\n",
+      size, size + 2);
+  const std::string each =
+      "       100 B  I16      [50]              t0\n        20 B  I16      [10]              t1\n";
+  const std::string last = "by dtype I16               120 B, 2 tensors\n";
+  EXPECT_EQ(run({"info", "model"}).out, first + last);
+  EXPECT_EQ(run({"info", "model", "--tensors"}).out, first + each + last);
+
+  // It is what the capsule gives, without what only a capsule has.
+  const nlohmann::json plain = json_of({"info", "model"});
+  json_of({"build", "model", "-o", "m.memx"});
+  nlohmann::json packed = json_of({"info", "m.memx"});
+  for (const char* member :
+       {"capsule", "format", "capsule_bytes", "ratio", "page_count", "index_bytes", "codecs"}) {
+    EXPECT_EQ(packed.erase(member), 1U) << member;
+  }
+  for (const char* list : {"dtypes", "tensors"}) {
+    for (nlohmann::json& item : packed[list]) item["stored_bytes"] = item["ratio"] = nullptr;
+  }
+  packed["model"] = "model";
+  EXPECT_EQ(plain, packed);
+  EXPECT_EQ(plain["tensors"][1], R"({"name": "t1", "dtype": "I16", "shape": [10], "attributes": {},
+                                     "bytes": 20, "stored_bytes": null, "ratio": null})"_json);
 }
 
 TEST_F(Tool, InfoListsTheTensorsOfACapsuleWithADamagedIndex) {
@@ -200,8 +235,9 @@ TEST_F(Tool, InfoListsTheTensorsOfACapsuleWithADamagedIndex) {
   std::vector<std::byte> bytes = read_file(dir / "m.memx");
   bytes[bytes.size() - 4000] ^= std::byte{1};
   write_file(dir / "m.memx", bytes);
-  const Outcome info = run({"info", "m.memx"});
+  const Outcome info = run({"info", "m.memx", "--tensors"});
   EXPECT_THAT(info, exits(0, "tensors  9\n"));
+  EXPECT_THAT(info.out, testing::AllOf(HasSubstr("down_proj"), Not(HasSubstr("\nby "))));
   EXPECT_THAT(info.err, HasSubstr("the ratios are unknown: m.memx"));
 }
 

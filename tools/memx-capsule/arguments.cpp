@@ -8,7 +8,8 @@
 namespace memx::tool {
 namespace {
 
-constexpr const char* kModel = "A safetensors or GGUF file, an index of shards, or a folder";
+constexpr const char* kModel =
+    "A safetensors or GGUF file, an index of shards, a folder, or a cached model's hub name";
 
 // Declares the commands, whose options go to a request. Not thread-safe.
 class Grammar {
@@ -21,10 +22,8 @@ class Grammar {
     add_extract();
     add_path(add(verify, "verify", "Check every byte and decode every page",
                  {"verify model.memx && echo sound"}),
-             "FILE", "The capsule");
-    add_path(add(info, "info", "Show a capsule's sizes and ratios by dtype, codec and tensor",
-                 {"info model.memx | less", "info model.memx --json | jq .dtypes"}),
-             "FILE", "The capsule");
+             "CAPSULE", "The capsule");
+    add_info();
     add_plan();
     add_scan();
     add(doctor, "doctor", "Show which fast paths this machine allows, and how to get the others",
@@ -86,10 +85,11 @@ class Grammar {
   }
 
   void add_build() {
-    CLI::App& command = add(build, "build", "Pack a model into a capsule, and check the result",
-                            {"build model.safetensors -o model.memx",
-                             "build ./SmolLM2-135M -o smol.memx --effort max"});
-    add_path(command, "SOURCE", kModel);
+    CLI::App& command =
+        add(build, "build", "Pack a model into a capsule, and check the result",
+            {"build model.safetensors -o model.memx",
+             "build HuggingFaceTB/SmolLM2-135M-Instruct -o smol.memx --effort max"});
+    add_path(command, "MODEL", kModel);
     add_output(command, "FILE", "The capsule to write");
     add_effort(command);
     add_bf16_form(command);
@@ -99,15 +99,25 @@ class Grammar {
   void add_extract() {
     CLI::App& command = add(extract, "extract", "Restore a capsule's source, byte for byte",
                             {"extract model.memx -o restored"});
-    add_path(command, "FILE", "The capsule");
+    add_path(command, "CAPSULE", "The capsule");
     add_output(command, "DIR", "The folder to write in, made if missing");
+  }
+
+  void add_info() {
+    CLI::App& command =
+        add(info, "info", "Show a model's files and dtypes, and a capsule's ratios",
+            {"info HuggingFaceTB/SmolLM2-135M-Instruct", "info model.memx --tensors | less",
+             "info model.memx --json | jq .dtypes"});
+    add_path(command, "MODEL", fmt::format("{}; or a capsule", kModel));
+    command.add_flag("--tensors", options_.each_tensor,
+                     "Also list each tensor, as --json always does");
   }
 
   void add_plan() {
     CLI::App& command =
         add(plan, "plan", "Predict the ratio, where the model would lie, and the time per pass",
             {"plan model.safetensors --budget 2GiB", "plan model.memx --budget 50%"});
-    add_path(command, "SOURCE", fmt::format("{}; or a capsule", kModel));
+    add_path(command, "MODEL", fmt::format("{}; or a capsule", kModel));
     add_budget(command);
     add_effort(command);
     add_bf16_form(command);
@@ -118,7 +128,7 @@ class Grammar {
     CLI::App& command =
         add(scan, "scan", "Read every tensor through pointers and report speed and memory",
             {"scan model.memx --budget 512MiB --passes 5"});
-    add_path(command, "FILE", "A capsule, or anything that build takes");
+    add_path(command, "MODEL", fmt::format("{}; or a capsule", kModel));
     add_budget(command);
     command.add_option("--passes", options_.passes, "How many times to read the model")
         ->type_name("N")

@@ -29,12 +29,7 @@ class Tally {
   }
 
   Breakdown finish() {
-    for (size_t position = 0; position < tensors_.size(); ++position) {
-      Portion& dtype = result_.dtypes[tensors_[position].dtype];
-      ++dtype.count;
-      dtype.plain += tensors_[position].size;
-      dtype.stored += result_.stored_by_tensor[position];
-    }
+    result_.dtypes = portions_by_dtype(tensors_, result_.stored_by_tensor);
     return std::move(result_);
   }
 
@@ -69,6 +64,18 @@ class Tally {
 };
 
 }  // namespace
+
+std::map<std::string, Portion> portions_by_dtype(const std::vector<Tensor>& tensors,
+                                                 std::span<const uint64_t> stored) {
+  std::map<std::string, Portion> portions;
+  for (size_t position = 0; position < tensors.size(); ++position) {
+    Portion& dtype = portions[tensors[position].dtype];
+    ++dtype.count;
+    dtype.plain += tensors[position].size;
+    if (!stored.empty()) dtype.stored += stored[position];
+  }
+  return portions;
+}
 
 Result<Breakdown> Breakdown::of(const Capsule& capsule) {
   Tally tally(capsule.tensors());

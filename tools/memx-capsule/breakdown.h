@@ -13,6 +13,10 @@ struct Portion {
   uint64_t stored = 0;
 };
 
+/// `stored` has each tensor's stored bytes, or is empty.
+std::map<std::string, Portion> portions_by_dtype(const std::vector<Tensor>& tensors,
+                                                 std::span<const uint64_t> stored);
+
 /// Of the image. Tensors that share a page share its stored bytes by their sizes, and a page that
 /// repeats an earlier one stores nothing. Plain data.
 struct Breakdown {

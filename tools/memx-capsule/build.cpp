@@ -19,10 +19,10 @@ Status build(const Options& options, Console& console) {
   MEMX_TRY(suggest_force(report.status()));
 
   // After the build, where whoever is about to delete the source will see it.
-  std::vector<Json> left_out;
+  Json left_out = Json::array();
   for (const SkippedFile& file : skipped) {
     console.warn(fmt::format("skipped {}: {}", file.path, file.reason));
-    left_out.push_back(Json::object({{"path", file.path}, {"reason", file.reason}}));
+    left_out.push_back({{"path", file.path}, {"reason", file.reason}});
   }
   const double ratio = ratio_of(report->source_size, report->capsule_size);
   console.say("{}: {} tensors, {} from {}, ratio {:.3f}", options.output, report->tensor_count,
@@ -35,8 +35,8 @@ Status build(const Options& options, Console& console) {
                   {"tensor_count", report->tensor_count},
                   {"file_count", file_count},
                   {"duplicate_pages", report->duplicate_pages},
-                  {"process_peak_bytes", peak.ok() ? *peak : Json()},
-                  {"skipped", Json::list(left_out)}});
+                  {"process_peak_bytes", peak.ok() ? Json(*peak) : Json()},
+                  {"skipped", left_out}});
   return {};
 }
 

@@ -9,7 +9,7 @@ namespace memx::tool {
 
 /// What the command line says. Each command has only some of it.
 struct Options {
-  /// SOURCE or FILE.
+  /// MODEL or CAPSULE. By the time that a command runs, a hub name has become a path.
   std::string path;
   std::string output;
   bool force = false;
@@ -21,6 +21,7 @@ struct Options {
   /// Empty for MEMX_BUDGET or its default.
   std::string budget;
   unsigned passes = 3;
+  bool each_tensor = false;
 
   sys::Existing existing() const {
     return force ? sys::Existing::kReplace : sys::Existing::kRefuse;

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdio>
 
@@ -16,10 +15,16 @@ std::string complaint(std::string_view message) {
   return fmt::format("memx-capsule: {}\n", printable(message));
 }
 
-std::string json_line(const Status& outcome, Json::Members members) {
-  if (!outcome.ok()) members.emplace(members.begin(), "error", outcome.message());
-  members.emplace(members.begin(), "ok", outcome.ok());
-  return Json::object(members).text() + '\n';
+void move_members(Json from, Json& to) {
+  for (const auto& member : from.items()) to[member.key()] = std::move(member.value());
+}
+
+std::string json_line(const Status& outcome, Json members) {
+  Json line = {{"ok", outcome.ok()}};
+  if (!outcome.ok()) line["error"] = outcome.message();
+  move_members(std::move(members), line);
+  // In ASCII, so that no name can reach a terminal as an escape.
+  return line.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace
@@ -39,9 +44,7 @@ void Console::warn(std::string_view message) {
   complain(message);
 }
 
-void Console::record(Json::Members members) {
-  std::ranges::move(members, std::back_inserter(members_));
-}
+void Console::record(Json members) { move_members(std::move(members), members_); }
 
 Progress Console::progress() {
   return [this](std::string_view stage, uint64_t done, uint64_t total) {
@@ -56,7 +59,7 @@ void Console::exit_on_damage(const std::string& path) const {
   static std::string out;
   const Status damage = fail(EIO, "{}: a page is damaged or cannot be read", path);
   err = complaint(damage.message());
-  if (json_) out = json_line(damage, {});
+  if (json_) out = json_line(damage, Json::object());
   std::signal(SIGBUS, [](int) {
     // NOLINTBEGIN(bugprone-signal-handler): data() and size() only read.
     [[maybe_unused]] const ssize_t to_out = ::write(STDOUT_FILENO, out.data(), out.size());

@@ -1,11 +1,15 @@
 // What a command tells its user: lines for people, or one JSON object.
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include "capsule/progress.h"
-#include "tools/memx-capsule/json.h"
 #include "tools/memx-capsule/progress_line.h"
 
 namespace memx::tool {
+
+/// A number that is not finite is printed as null.
+using Json = nlohmann::ordered_json;
 
 /// Writes a line to standard error. Like all text here, with control characters escaped.
 void complain(std::string_view message);
@@ -24,8 +28,8 @@ class Console {
   }
   /// A line on standard error.
   void warn(std::string_view message);
-  /// Adds members to the JSON object. Their names must outlive the console.
-  void record(Json::Members members);
+  /// Adds an object's members to the one that is printed.
+  void record(Json members);
 
   /// Draws the progress line, and ends the work after a signal that catch_interrupts() has noted.
   Progress progress();
@@ -40,7 +44,7 @@ class Console {
   void print_line(std::string_view line);
 
   const bool json_;
-  Json::Members members_;
+  Json members_ = Json::object();
   ProgressLine line_;
 };
 

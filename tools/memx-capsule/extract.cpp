@@ -12,13 +12,13 @@ Status extract(const Options& options, Console& console) {
   catch_interrupts();
   MEMX_TRY(suggest_force(
       extract_capsule(*capsule, options.output, options.existing(), console.progress())));
-  std::vector<Json> files;
+  Json files = Json::array();
   for (const StoredFile& file : capsule->files()) {
     const std::string path = std::filesystem::path(options.output) / file.path;
     console.say("{}: {}", path, format_size(file.size()));
-    files.push_back(Json::object({{"path", path}, {"bytes", file.size()}}));
+    files.push_back({{"path", path}, {"bytes", file.size()}});
   }
-  console.record({{"files", Json::list(files)}});
+  console.record({{"files", files}});
   return {};
 }
 

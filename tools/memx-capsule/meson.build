@@ -11,7 +11,6 @@ memx_capsule = executable(
     'extract.cpp',
     'info.cpp',
     'interrupts.cpp',
-    'json.cpp',
     'main.cpp',
     'plan/forecast.cpp',
     'plan/plan.cpp',

@@ -45,7 +45,7 @@ Status report_totals(Console& console) {
               format_size(last.disk_written_bytes));
   console.say("faults   {}, stalled for {:.3f} s", last.faults, stalled);
   console.record({{"peak_bytes", last.peak_used_bytes},
-                  {"process_peak_bytes", peak.ok() ? *peak : Json()},
+                  {"process_peak_bytes", peak.ok() ? Json(*peak) : Json()},
                   {"disk_read_bytes", last.disk_read_bytes},
                   {"disk_written_bytes", last.disk_written_bytes},
                   {"faults", last.faults},
@@ -90,7 +90,7 @@ Status scan(const Options& options, Console& console) {
                   {"budget_bytes", first.budget_bytes},
                   {"fault_backend", first.fault_backend},
                   {"io_engine", first.io_engine},
-                  {"passes", Json::list(passes)}});
+                  {"passes", passes}});
   return report_totals(console);
 }
 

@@ -15,12 +15,11 @@ Json report(const Check& check, Console& console) {
   for (const std::string& cure : check.cures) {
     console.say("{:>22}  {}", &cure == &check.cures.front() ? "to get it:" : "or:", cure);
   }
-  return Json::object(
-      {{"name", check.name},
-       {"state", name_of(check.state)},
-       {"found", check.found},
-       {"cost", check.cost.empty() ? Json() : check.cost},
-       {"cures", Json::list(std::vector<Json>(check.cures.begin(), check.cures.end()))}});
+  return Json::object({{"name", check.name},
+                       {"state", name_of(check.state)},
+                       {"found", check.found},
+                       {"cost", check.cost.empty() ? Json() : Json(check.cost)},
+                       {"cures", check.cures}});
 }
 
 void append(Checks& checks, const Checks& more) {
@@ -49,7 +48,7 @@ Status doctor(const Options&, Console& console) {
   std::vector<Json> reports;
   reports.reserve(checks.size());
   for (const Check& check : checks) reports.push_back(report(check, console));
-  console.record({{"checks", Json::list(reports)}});
+  console.record({{"checks", reports}});
   MEMX_TRY(running.status().in("memx cannot run here"));
   console.say("");
   console.say("memx runs here, using {} and {}", running->fault_backend, running->io_engine);

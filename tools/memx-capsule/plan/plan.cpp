@@ -158,32 +158,30 @@ void print(const Options& options, const Findings& found, Console& console) {
 Status plan(const Options& options, Console& console) {
   MEMX_ASSIGN(const Findings found, investigate(options, console));
   print(options, found, console);
-  std::vector<Json> advice;
-  for (const std::string& line : advice_for(found)) {
-    console.say("advice   {}", line);
-    advice.emplace_back(line);
-  }
+  const std::vector<std::string> advice = advice_for(found);
+  for (const std::string& line : advice) console.say("advice   {}", line);
   const Forecast& split = found.from_capsule;
   const std::optional<Forecast>& product = found.multiplied;
-  console.record({{"source", options.path},
-                  {"source_bytes", found.source_size},
-                  {"capsule_bytes", found.capsule_size},
-                  {"ratio", found.ratio()},
-                  {"budget_bytes", found.budget},
-                  {"resident_bytes", split.resident},
-                  {"pool_bytes", split.pooled},
-                  {"pool_stored_bytes", split.pool_size},
-                  {"disk_bytes", split.on_disk},
-                  {"pass_seconds", split.seconds},
-                  {"source_pass_seconds", found.from_source ? found.from_source->seconds : Json()},
-                  {"memory_pass_seconds", found.seconds_in_plain_memory},
-                  {"multiply_pass_seconds", product ? product->seconds : Json()},
-                  {"multiply_pool_bytes", product ? product->pooled : Json()},
-                  {"multiply_pool_stored_bytes", product ? product->pool_size : Json()},
-                  {"multiply_disk_bytes", product ? product->on_disk : Json()},
-                  {"fits", found.fits},
-                  {"compression_helps", found.compression_helps()},
-                  {"advice", Json::list(advice)}});
+  console.record(
+      {{"source", options.path},
+       {"source_bytes", found.source_size},
+       {"capsule_bytes", found.capsule_size},
+       {"ratio", found.ratio()},
+       {"budget_bytes", found.budget},
+       {"resident_bytes", split.resident},
+       {"pool_bytes", split.pooled},
+       {"pool_stored_bytes", split.pool_size},
+       {"disk_bytes", split.on_disk},
+       {"pass_seconds", split.seconds},
+       {"source_pass_seconds", found.from_source ? Json(found.from_source->seconds) : Json()},
+       {"memory_pass_seconds", found.seconds_in_plain_memory},
+       {"multiply_pass_seconds", product ? Json(product->seconds) : Json()},
+       {"multiply_pool_bytes", product ? Json(product->pooled) : Json()},
+       {"multiply_pool_stored_bytes", product ? Json(product->pool_size) : Json()},
+       {"multiply_disk_bytes", product ? Json(product->on_disk) : Json()},
+       {"fits", found.fits},
+       {"compression_helps", found.compression_helps()},
+       {"advice", advice}});
   return {};
 }
 
