@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "tools/memx-capsule/arguments.h"
+#include "tools/memx-capsule/hub_cache.h"
 #include "tools/memx-capsule/interrupts.h"
 
 namespace memx::tool {
@@ -8,7 +9,11 @@ namespace {
 
 Status run(const Request& request, Console& console) {
   try {
-    return request.command(request.options, console);
+    Options options = request.options;
+    const std::optional<HubName> name = HubName::parse(options.path);
+    if (!name) return request.command(options, console);
+    MEMX_ASSIGN(options.path, name->find_in_cache());
+    return name->suggest_fetching(request.command(options, console), options.path);
   } catch (const std::bad_alloc&) {
     return fail(ENOMEM, "out of memory");
   }

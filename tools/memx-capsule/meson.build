@@ -9,6 +9,7 @@ memx_capsule = executable(
     'doctor/machine_checks.cpp',
     'doctor/pager_checks.cpp',
     'extract.cpp',
+    'hub_cache.cpp',
     'info.cpp',
     'interrupts.cpp',
     'main.cpp',
