@@ -10,7 +10,16 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from checkpoints import assert_loads, assert_refused, assert_round_trip, save, save_gguf, weights
+from checkpoints import (
+    GOLDEN,
+    assert_loads,
+    assert_refused,
+    assert_round_trip,
+    save,
+    save_gguf,
+    tool,
+    weights,
+)
 
 import memx
 
@@ -61,7 +70,9 @@ def test_a_header_may_have_any_padding_and_order(tmp_path, before, after):
 
 @pytest.mark.parametrize("alignment", [None, 1, 8, 4096])
 @pytest.mark.parametrize("version", [2, 3])
-def test_every_gguf_type_loads_as_its_package_reads_it(tmp_path, alignment, version):
+def test_every_gguf_type_loads_as_its_package_reads_it(tmp_path, monkeypatch, alignment, version):
+    # Up to 0.19 the package disagrees with ggml here.
+    monkeypatch.setitem(gguf.GGML_QUANT_SIZES, gguf.GGMLQuantizationType.Q8_1, (32, 36))
     tensors = {
         kind.name: (random_bytes(2, 3, 5 * size), kind)
         for kind, (_, size) in gguf.GGML_QUANT_SIZES.items()
@@ -70,7 +81,36 @@ def test_every_gguf_type_loads_as_its_package_reads_it(tmp_path, alignment, vers
     patch(path, b"GGUF\3\0\0\0", b"GGUF" + struct.pack("<I", version))
     expected = read_by_gguf(path)
     expected["BF16"] = expected["BF16"].view([("bfloat16", "u2")])
+    if "F8_E4M3" in expected:
+        expected["F8_E4M3"] = expected["F8_E4M3"].view([("float8_e4m3fn", "u1")])
     assert assert_round_trip(path, expected, tmp_path) == {path.name: path.read_bytes()}
+
+
+@pytest.mark.parametrize(
+    ("number", "name", "elements", "size"),
+    [(9, "Q8_1", 32, 36), (42, "Q2_0", 64, 18), (43, "F8_E4M3", 1, 1)],
+)
+def test_types_that_the_package_lacks_have_the_blocks_of_ggml(
+    tmp_path, number, name, elements, size
+):
+    data = random_bytes(3, 5 * size)
+    path = save_gguf(tmp_path / "model.gguf", {"a": data.view(np.int8)} | weights("b"))
+    as_written = struct.pack("<QQI", 5 * size, 3, gguf.GGMLQuantizationType.I8)
+    patch(path, as_written, struct.pack("<QQI", 5 * elements, 3, number))
+    tensor = json.loads(tool("info", path, "--json").stdout)["tensors"][0]
+    assert (tensor["dtype"], tensor["shape"]) == (name, [3, 5 * elements])
+    expected = data.view([("float8_e4m3fn", "u1")]) if name == "F8_E4M3" else data
+    assert_round_trip(path, {"a": expected} | weights("b"), tmp_path)
+
+
+def test_a_capsule_keeps_the_types_and_sizes_that_it_was_built_with(tmp_path):
+    """Then Q8_1 had blocks of 40 bytes, and type 42 was unknown."""
+    capsule = GOLDEN / "gguf_types_1.memx"
+    counting = np.arange(160, dtype=np.uint8)
+    assert_loads(capsule, {"q8_1": counting.reshape(2, 80), "q2_0": counting})
+    assert memx.load_metadata(capsule) == {"general.architecture": "llama"}
+    assert tool("extract", capsule, "-o", tmp_path).returncode == 0
+    assert (tmp_path / "model.gguf").read_bytes().endswith(2 * counting.tobytes())
 
 
 def test_gguf_needs_no_padding_at_its_end(tmp_path):
