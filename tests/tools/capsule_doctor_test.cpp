@@ -55,7 +55,7 @@ TEST_F(Doctor, GivesTheSettingsForADefaultContainer) {
   });
   EXPECT_THAT(checks["userfaultfd"]["cures"].dump(), HasSubstr("--device /dev/userfaultfd"));
   EXPECT_THAT(checks["io_uring"]["cures"].dump(), HasSubstr("io_uring_setup"));
-  EXPECT_NE(checks["mbind"]["state"], "ok");
+  EXPECT_THAT(checks["mbind"]["state"].get<std::string>(), testing::AnyOf("missing", "unneeded"));
   EXPECT_EQ(checks["system calls"]["state"], "ok");
   EXPECT_THAT(checks["system calls"]["found"].dump(), HasSubstr("RDMA and devices need a hold"));
   EXPECT_EQ(checks["raw calls"]["state"], "missing");

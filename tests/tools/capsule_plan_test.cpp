@@ -1,4 +1,6 @@
 // The times that plan predicts are checked in bench/.
+#include <algorithm>
+
 #include "tests/tools/capsule_tool.h"
 
 namespace memx::test {
@@ -18,6 +20,11 @@ TEST_F(Plan, KnowsTheSizeOfASmallModelThatFits) {
     fs::remove(dir / "m.memx");
     EXPECT_EQ(plan["capsule_bytes"], built["capsule_bytes"]);
     EXPECT_EQ(plan["disk_bytes"], 0);
+    EXPECT_EQ(plan["pool_bytes"], 0);
+    EXPECT_EQ(plan["resident_bytes"], json_of({"info", "m.safetensors"})["dtypes"][0]["bytes"]);
+    // Nothing is paged, so each way takes the time of plain memory.
+    EXPECT_EQ(number(plan["pass_seconds"]), number(plan["memory_pass_seconds"]));
+    EXPECT_EQ(number(plan["source_pass_seconds"]), number(plan["memory_pass_seconds"]));
     EXPECT_THAT(plan["advice"].dump(), HasSubstr("plain mmap would do as well"));
   }
 }
@@ -32,22 +39,40 @@ TEST_F(Plan, SamplesALargerModelAndAllowsForItsDuplicates) {
   EXPECT_NEAR(number(plan["ratio"]) / number(built["ratio"]), 1, 0.03);
 }
 
+// Two things follow the speeds of the moment: the pool, and the room for reading ahead. Noise is
+// never pooled, and with so little missing that room stays at its least.
 TEST_F(Plan, PredictsWhatAPassReadsFromTheDisk) {
-  write_generated_model(dir / "m.safetensors", transformer_tensors(12));
+  write_tensors("m.safetensors", "I16", {random_bytes(72 * kMiB, 1)});
   build();
-  const json scan = json_of({"scan", "m.memx", "--budget", "64M", "--passes", "6"});
-  const double size = number(scan["tensor_bytes"]);
+  constexpr size_t kSettling = 5;
+  const json passes = json_of({"scan", "m.memx", "--budget", "64M", "--passes", "20"})["passes"];
+  std::vector<double> reads;
+  for (size_t pass = kSettling; pass < passes.size(); ++pass) {
+    reads.push_back(number(passes[pass]["disk_read_bytes"]));
+  }
+  std::ranges::sort(reads);
   for (const char* model : {"m.safetensors", "m.memx"}) {
     const json plan = json_of({"plan", model, "--budget", "64M"});
-    EXPECT_EQ(
-        number(plan["resident_bytes"]) + number(plan["pool_bytes"]) + number(plan["disk_bytes"]),
-        size);
-    EXPECT_LT(number(plan["resident_bytes"]) + number(plan["pool_stored_bytes"]), 64 * kMiB);
-    // How much is pooled depends on the speeds of the moment, so the margin is a whole pool's
-    // worth.
-    EXPECT_NEAR(number(plan["disk_bytes"]),
-                number(scan["passes"][5]["disk_read_bytes"]) * number(plan["ratio"]), 30 * kMiB);
-    EXPECT_GT(number(plan["pass_seconds"]), 0);
+    EXPECT_EQ(plan["pool_bytes"], 0);
+    EXPECT_EQ(number(plan["resident_bytes"]) + number(plan["disk_bytes"]), 72 * kMiB);
+    EXPECT_NEAR(number(plan["disk_bytes"]), reads[reads.size() / 2], 2.5 * kFrameSize);
+  }
+}
+
+TEST_F(Plan, TakesThePoolOutOfWhatIsResident) {
+  write_tensors("noise", "I16", {random_bytes(48 * kMiB, 1)});
+  const double kept = number(json_of({"plan", "noise", "--budget", "32M"})["resident_bytes"]);
+  write_tensors("m.safetensors", "BF16", {bf16_weights(48 * kMiB, 1)});
+  build();
+  for (const char* model : {"m.safetensors", "m.memx"}) {
+    const json plan = json_of({"plan", model, "--budget", "32M"});
+    const double resident = number(plan["resident_bytes"]);
+    const double pooled = number(plan["pool_bytes"]);
+    const double pool_size = number(plan["pool_stored_bytes"]);
+    EXPECT_EQ(resident + pool_size, kept);
+    EXPECT_EQ(resident + pooled + number(plan["disk_bytes"]), 48 * kMiB);
+    EXPECT_NEAR(pooled, pool_size * number(plan["ratio"]), 0.03 * pooled);
+    EXPECT_EQ(plan["source_pass_seconds"].is_null(), model == std::string_view("m.memx"));
     EXPECT_EQ(plan["advice"], json::array());
   }
 }
@@ -67,6 +92,8 @@ TEST_F(Plan, PredictsWhereMultipliedMatricesLie) {
   EXPECT_EQ(number(half["multiply_pool_bytes"]) + number(half["multiply_disk_bytes"]), kSize);
   EXPECT_THAT(number(half["multiply_pool_stored_bytes"]) / kMiB,
               testing::AllOf(testing::Gt(12), testing::Lt(24)));
+  EXPECT_NEAR(number(half["multiply_pool_stored_bytes"]) / number(half["multiply_pool_bytes"]),
+              0.752, 0.005);
 }
 
 TEST_F(Plan, SaysWhenCompressionWillNotHelp) {
@@ -89,7 +116,7 @@ TEST_F(Plan, TakesAModelWithoutTensorsAndRefusesBadInput) {
   EXPECT_EQ(json_of({"plan", "empty"})["resident_bytes"], 0);
   EXPECT_THAT(run({"plan", "m.safetensors", "--budget", "1M"}), exits(1, "minimum of 16"));
   EXPECT_THAT(run({"plan", "m.safetensors", "--budget", "lots"}), exits(1, "512MiB"));
-  EXPECT_THAT(run({"plan", "absent"}), exits(1, "absent"));
+  EXPECT_THAT(run({"plan", "absent"}), exits(1, "absent: cannot open"));
 }
 
 }  // namespace
