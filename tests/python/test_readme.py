@@ -1,12 +1,13 @@
 """Runs the README's examples as they are written, and follows the documentation's links."""
 
 import subprocess
+import sys
 
 import pytest
 import torch
 from checkpoints import assert_loads, save, weights
 from documents import ROOT, broken_links, examples
-from models import MIB, SMOLLM, is_managed, logits_of, plain
+from models import MIB, SMOLLM, folder_of, is_managed, logits_of, plain
 
 import memx
 from memx._native import library
@@ -59,6 +60,20 @@ def test_the_capsule_commands_plan_build_and_diagnose(tmp_path):
     assert "ratio" in printed["plan"] and "pass" in printed["plan"]
     assert_loads(tmp_path / "model.memx", tensors)
     assert "memx runs here" in printed["doctor"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["docs/memx-capsule.md", "docs/models.md"])
+def test_the_examples_about_models_run_in_order(tmp_path, page):
+    folder_of(SMOLLM)
+    # The tests' environment borrows its packages from another, without their programs.
+    hf = f'hf() {{ "{sys.executable}" -m huggingface_hub.cli.hf "$@"; }}\n'
+    for code in examples(page, "sh"):
+        run("bash", "-e", "-o", "pipefail", "-c", hf + code, cwd=tmp_path)
+    assert (tmp_path / "smollm.memx").exists()
+    for code in examples(page, "python"):
+        printed = run(sys.executable, "-c", code, cwd=tmp_path).stdout
+        assert code.endswith(f"  # {printed}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
