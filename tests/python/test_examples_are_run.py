@@ -4,11 +4,11 @@ import pytest
 from documents import ROOT, count_examples
 
 GUIDES, REFERENCE = "tests/python/test_guides.py", "tests/python/test_reference.py"
-LLAMA_CPP = "tests/run/test_llama_cpp.py"
+README, LLAMA_CPP = "tests/python/test_readme.py", "tests/run/test_llama_cpp.py"
 # For each page, the files that run its examples, and how many each runs.
 RUN_BY = {
     # A test cannot run the block that starts the tests.
-    "README.md": {"tests/python/test_readme.py": 3, LLAMA_CPP: 1, ".ci/run": 1},
+    "README.md": {README: 1, LLAMA_CPP: 1, ".ci/run": 1},
     "docs/allocator.md": {REFERENCE: 1},
     "docs/c-api.md": {REFERENCE: 1},
     "docs/deployment.md": {GUIDES: 5},
@@ -16,8 +16,10 @@ RUN_BY = {
     "docs/gpu-models.md": {GUIDES: 2},
     "docs/gpu.md": {REFERENCE: 2},
     "docs/llama-cpp.md": {LLAMA_CPP: 3},
+    "docs/memx-capsule.md": {README: 2},
     "docs/memx-run.md": {"tests/run/test_launcher.py": 1},
     "docs/memx-top.md": {REFERENCE: 1},
+    "docs/models.md": {README: 2},
     "docs/multiply.md": {REFERENCE: 1},
     "docs/python-runtime.md": {REFERENCE: 1},
     "docs/pytorch.md": {GUIDES: 6},

@@ -1,23 +1,21 @@
 """Runs the README's examples as they are written, and follows the documentation's links."""
 
 import subprocess
+import sys
 
 import pytest
 import torch
-from checkpoints import assert_loads, save, weights
 from documents import ROOT, broken_links, examples
-from models import MIB, SMOLLM, is_managed, logits_of, plain
+from models import MIB, SMOLLM, folder_of, is_managed, logits_of, plain
 
 import memx
-from memx._native import library
 
-EMBEDDINGS = "model.embed_tokens.weight"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-def run(*command, cwd, status=0):
+def run(*command, cwd):
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
-    assert result.returncode == status, result.stdout + result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     return result
 
 
@@ -34,31 +32,18 @@ def test_the_python_example_gives_the_same_logits_inside_its_budget(own_budget):
     assert round(sum(each.nbytes for each in model.parameters()) / MIB) == 257
 
 
-def test_the_c_example_reads_a_tensor_or_says_why_not(tmp_path):
-    (example,) = examples("README.md", "c")
-    (tmp_path / "example.c").write_text(example)
-    memx_flags = [f"-I{ROOT}/lib/include", library.PATH, f"-Wl,-rpath,{library.PATH.parent}"]
-    run("cc", "-Wall", "-Werror", "example.c", *memx_flags, "-o", "example", cwd=tmp_path)
-    assert "model.safetensors" in run("./example", cwd=tmp_path, status=1).stderr
-
-    tensors = weights("lm_head.weight", EMBEDDINGS, size=MIB)
-    save(tmp_path / "model.safetensors", tensors)
-    total = tensors[EMBEDDINGS].view("u1").sum()
-    assert run("./example", cwd=tmp_path).stdout == f"{4 * MIB} bytes that add up to {total}\n"
-
-
-def test_the_capsule_commands_plan_build_and_diagnose(tmp_path):
-    lines = "".join(examples("README.md", "sh")).splitlines()
-    tensors = weights(EMBEDDINGS, size=MIB)
-    save(tmp_path / "MODEL/model.safetensors", tensors)
-    printed = {
-        line.split()[1]: run("sh", "-c", line, cwd=tmp_path).stdout
-        for line in lines
-        if line.startswith("memx-capsule ")
-    }
-    assert "ratio" in printed["plan"] and "pass" in printed["plan"]
-    assert_loads(tmp_path / "model.memx", tensors)
-    assert "memx runs here" in printed["doctor"]
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["docs/memx-capsule.md", "docs/models.md"])
+def test_the_examples_about_models_run_in_order(tmp_path, page):
+    folder_of(SMOLLM)
+    # The tests' environment borrows its packages from another, without their programs.
+    hf = f'hf() {{ "{sys.executable}" -m huggingface_hub.cli.hf "$@"; }}\n'
+    for code in examples(page, "sh"):
+        run("bash", "-e", "-o", "pipefail", "-c", hf + code, cwd=tmp_path)
+    assert (tmp_path / "smollm.memx").exists()
+    for code in examples(page, "python"):
+        printed = run(sys.executable, "-c", code, cwd=tmp_path).stdout
+        assert code.endswith(f"  # {printed}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
