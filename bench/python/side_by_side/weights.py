@@ -1,7 +1,6 @@
 """The data: real weights and a real KV cache, each as one safetensors file."""
 
 import dataclasses
-import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -121,19 +120,11 @@ def _experts(values: memoryview) -> Iterator[memoryview]:
 def repeated(gibibytes: float, folder: Path) -> Weights:
     """A larger model: SmolLM2's values over and over, cut into experts."""
     count = round(gibibytes * 1024 * MIB / EXPERT_SIZE)
-    table = {
-        f"experts.{index:05}.weight": {
-            "dtype": "BF16",
-            "shape": [EXPERT_SIZE // 2],
-            "data_offsets": [index * EXPERT_SIZE, (index + 1) * EXPERT_SIZE],
-        }
+    experts = _experts(memoryview(bytearray(tensor_bytes(_cached("smollm2")))))
+    tensors = {
+        f"experts.{index:05}.weight": torch.frombuffer(next(experts), dtype=torch.bfloat16)
         for index in range(count)
     }
-    header = json.dumps(table).encode()
-    header += b" " * (-(len(header) + 8) % 4096)
-    experts = _experts(memoryview(tensor_bytes(_cached("smollm2"))))
     source = folder / f"repeated-{count}.safetensors"
-    with source.open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        file.writelines(next(experts) for _ in range(count))
+    safetensors.torch.save_file(tensors, source)
     return _packed(f"SmolLM2 repeated to {gibibytes:g} GiB", "BF16", source)
