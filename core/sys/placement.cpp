@@ -1,49 +1,54 @@
 #include "core/sys/placement.h"
 
+#include "core/sys/memory_policy.h"
 #include "core/text.h"
 
 #include <fmt/core.h>
-#include <numa.h>
-#include <numaif.h>
 #include <sched.h>
 
+#include <array>
 #include <climits>
 
 namespace memx::sys {
 namespace {
 
-/// libnuma's own masks end the process if they cannot be allocated.
+/// A set of numbers as the kernel takes it.
+template <unsigned kBits>
 class Mask {
  public:
-  static Mask of_nodes() { return Mask(numa_num_possible_nodes()); }
-  static Mask of_cpus() { return Mask(numa_num_possible_cpus()); }
-  Mask(const Mask&) = delete;
-
-  bitmask* get() { return &mask_; }
   unsigned long* words() { return words_.data(); }
+  cpu_set_t* as_cpu_set() { return reinterpret_cast<cpu_set_t*>(words_.data()); }
   /// For the policy calls, which ignore the last bit that they are told of.
-  unsigned long bit_count() const { return mask_.size + 1; }
-  bool has(unsigned bit) const { return numa_bitmask_isbitset(&mask_, bit) != 0; }
+  static unsigned long bit_count() { return kBits + 1; }
+
+  bool has(unsigned bit) const {
+    return bit < kBits && (words_[bit / LONG_WIDTH] >> bit % LONG_WIDTH & 1) != 0;
+  }
+
+  void add(unsigned bit) {
+    if (bit < kBits) words_[bit / LONG_WIDTH] |= 1UL << bit % LONG_WIDTH;
+  }
 
   std::vector<unsigned> members() const {
     std::vector<unsigned> bits;
-    for (unsigned bit = 0; bit < mask_.size; ++bit) {
+    for (unsigned bit = 0; bit < kBits; ++bit) {
       if (has(bit)) bits.push_back(bit);
     }
     return bits;
   }
 
  private:
-  explicit Mask(size_t bits) : words_(divide_up(bits, LONG_WIDTH)), mask_{bits, words_.data()} {}
-
-  std::vector<unsigned long> words_;
-  bitmask mask_;
+  std::array<unsigned long, kBits / LONG_WIDTH> words_{};
 };
 
-/// The numbers in one of a node's files, with ranges such as "0-3" spelt out.
+// The most that Linux can be configured for.
+using NodeMask = Mask<1024>;
+using CpuMask = Mask<8192>;
+
+/// The numbers in a file about nodes, with ranges such as "0-3" spelt out.
 template <class Number>
-std::optional<std::vector<Number>> numbers_of(int id, const char* name) {
-  const auto list = text::read(fmt::format("/sys/devices/system/node/node{}/{}", id, name));
+std::optional<std::vector<Number>> numbers_in(const std::string& name) {
+  const auto list = text::read("/sys/devices/system/node/" + name);
   if (!list.ok()) return std::nullopt;
   std::vector<Number> numbers;
   for (const std::string_view range : text::split(*list, ", \n")) {
@@ -56,11 +61,12 @@ std::optional<std::vector<Number>> numbers_of(int id, const char* name) {
 }
 
 /// Fills `nodes` with those that the policy names. Nothing if the call is refused.
-std::optional<MemoryPolicy> read_policy(Mask& nodes) {
+std::optional<MemoryPolicy> read_policy(NodeMask& nodes) {
   // Older headers lack it.
   constexpr int kWeightedInterleave = 6;
   int mode = MPOL_DEFAULT;
-  if (get_mempolicy(&mode, nodes.words(), nodes.bit_count(), nullptr, 0) != 0) return std::nullopt;
+  if (get_mempolicy(&mode, nodes.words(), NodeMask::bit_count(), nullptr, 0) != 0)
+    return std::nullopt;
   if (nodes.members().empty()) return MemoryPolicy::kLocal;
   // Flags lie above the low byte.
   mode &= 0xff;
@@ -71,30 +77,28 @@ std::optional<MemoryPolicy> read_policy(Mask& nodes) {
 }  // namespace
 
 MemoryPolicy memory_policy() {
-  Mask nodes = Mask::of_nodes();
+  NodeMask nodes;
   return read_policy(nodes).value_or(MemoryPolicy::kLocal);
 }
 
-// libnuma's helpers print when a call is refused or sysfs is hidden, exit when memory runs out, and
-// in older versions numa_available() overlooks EPERM. So policies go through its bare wrappers, and
-// the layout is read here.
 std::vector<NumaNode> numa_nodes() {
-  Mask allowed = Mask::of_nodes();
-  Mask of_policy = Mask::of_nodes();
+  NodeMask allowed;
+  NodeMask of_policy;
   const std::optional<MemoryPolicy> policy = read_policy(of_policy);
   if (!policy ||
-      get_mempolicy(nullptr, allowed.words(), allowed.bit_count(), nullptr, MPOL_F_MEMS_ALLOWED) !=
-          0 ||
-      mbind(nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0) != 0) {
+      get_mempolicy(nullptr, allowed.words(), NodeMask::bit_count(), nullptr,
+                    MPOL_F_MEMS_ALLOWED) != 0 ||
+      mbind(nullptr, 0, MPOL_DEFAULT, nullptr, 0) != 0) {
     return {};
   }
   const bool anywhere = *policy == MemoryPolicy::kLocal;
 
+  const auto online = numbers_in<int>("online");
+  if (!online) return {};
   std::vector<NumaNode> nodes;
-  for (int id = 0; id <= numa_max_node(); ++id) {
-    if (numa_bitmask_isbitset(numa_nodes_ptr, id) == 0) continue;
-    const auto cpus = numbers_of<unsigned>(id, "cpulist");
-    const auto distances = numbers_of<int>(id, "distance");
+  for (const int id : *online) {
+    const auto cpus = numbers_in<unsigned>(fmt::format("node{}/cpulist", id));
+    const auto distances = numbers_in<int>(fmt::format("node{}/distance", id));
     if (!cpus || !distances) return {};
     nodes.push_back({id, allowed.has(id) && (anywhere || of_policy.has(id)), *cpus, *distances});
   }
@@ -105,23 +109,23 @@ std::vector<NumaNode> numa_nodes() {
 }
 
 std::vector<unsigned> allowed_cpus() {
-  Mask cpus = Mask::of_cpus();
-  if (numa_sched_getaffinity(0, cpus.get()) < 0) return {};
+  CpuMask cpus;
+  if (::sched_getaffinity(0, sizeof cpus, cpus.as_cpu_set()) != 0) return {};
   return cpus.members();
 }
 
 int current_cpu() { return ::sched_getcpu(); }
 
 void prefer_node(MutableBytes range, int id) {
-  Mask node = Mask::of_nodes();
-  numa_bitmask_setbit(node.get(), id);
-  mbind(range.data(), range.size(), MPOL_PREFERRED, node.words(), node.bit_count(), 0);
+  NodeMask node;
+  node.add(id);
+  mbind(range.data(), range.size(), MPOL_PREFERRED, node.words(), NodeMask::bit_count());
 }
 
 void run_on_cpus(const std::vector<unsigned>& cpus) {
-  Mask mask = Mask::of_cpus();
-  for (const unsigned cpu : cpus) numa_bitmask_setbit(mask.get(), cpu);
-  numa_sched_setaffinity(0, mask.get());
+  CpuMask mask;
+  for (const unsigned cpu : cpus) mask.add(cpu);
+  ::sched_setaffinity(0, sizeof mask, mask.as_cpu_set());
 }
 
 }  // namespace memx::sys

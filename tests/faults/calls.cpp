@@ -74,6 +74,22 @@ const Call& ioctl_call(long request) {
   }
 }
 
+const Call* raw_call(long number) {
+  static constexpr Call kUserfault{"userfaultfd", {EMFILE}};
+  static constexpr Call kGetPolicy{"get_mempolicy", {}, {EPERM}};
+  static constexpr Call kBind{"mbind", {}, {EPERM}};
+  switch (number) {
+    case SYS_userfaultfd:
+      return &kUserfault;
+    case SYS_get_mempolicy:
+      return &kGetPolicy;
+    case SYS_mbind:
+      return &kBind;
+    default:
+      return nullptr;
+  }
+}
+
 void spoil_transfers(io_uring_sq& queue) {
   static constexpr Call kRead{"a read through the ring", {EBADF}, {kShort}, kTransfer};
   static constexpr Call kWrite{"a write through the ring", {EBADF}, {kShort}, kTransfer};
@@ -131,11 +147,9 @@ FAILS(fstatat64, {EIO})
 FAILS(fstatfs64, {}, {EIO})
 FAILS(fsync, {EIO})
 FAILS(ftruncate64, {}, {ENOSPC})
-FAILS(get_mempolicy, {}, {EPERM})
 FAILS(linkat, {ENOSPC})
 FAILS(lstat, {EIO})
 FAILS(madvise, {EAGAIN})
-FAILS(mbind, {}, {EPERM})
 FAILS(memfd_create, {}, {EMFILE})
 FAILS(mkdir, {ENOSPC})
 FAILS(mkdirat, {ENOSPC})
@@ -198,8 +212,8 @@ STAND_IN(ioctl) {
 }
 
 STAND_IN(syscall) {
-  static constexpr Call kCall{"userfaultfd", {EMFILE}};
-  const int error = a == SYS_userfaultfd ? intercept(kCall) : 0;
+  const Call* call = raw_call(a);
+  const int error = call != nullptr ? intercept(*call) : 0;
   return error != 0 ? refuse(error) : REAL(syscall);
 }
 

@@ -1,12 +1,12 @@
 #include "core/host/numa.h"
 
-#include <numaif.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 
 #include <thread>
 
 #include "core/sys/memory.h"
+#include "core/sys/memory_policy.h"
 #include "core/sys/thread.h"
 #include "tests/support/expect.h"
 #include "tests/support/seccomp.h"
@@ -67,14 +67,15 @@ TEST(Numa, FindsAThreadWhereItWasSentToRun) {
 }
 
 TEST(Numa, PlacesByTheKernelsNumberAndOnlyAmongSeveralNodes) {
-  if (get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0) GTEST_SKIP() << "no memory policies";
+  if (sys::get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0)
+    GTEST_SKIP() << "no memory policies";
   const std::vector<sys::NumaNode> machine = sys::numa_nodes();
   const auto real = std::ranges::find_if(machine, &sys::NumaNode::usable);
   ASSERT_NE(real, machine.end());
   const sys::Mapping memory = must(sys::Mapping::create(kMiB));
   const auto policy = [&] {
     int mode = -1;
-    get_mempolicy(&mode, nullptr, 0, memory.data(), MPOL_F_ADDR);
+    sys::get_mempolicy(&mode, nullptr, 0, memory.data(), MPOL_F_ADDR);
     return mode;
   };
   Numa({{real->id, true, {}, {10}}}, {}).place(memory.bytes(), Node{0});
@@ -85,7 +86,8 @@ TEST(Numa, PlacesByTheKernelsNumberAndOnlyAmongSeveralNodes) {
 }
 
 TEST(Numa, LearnsThePolicyThatNumactlSets) {
-  if (get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0) GTEST_SKIP() << "no memory policies";
+  if (sys::get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0)
+    GTEST_SKIP() << "no memory policies";
   const std::vector<sys::NumaNode> machine = sys::numa_nodes();
   const unsigned long node = 1UL << std::ranges::find_if(machine, &sys::NumaNode::usable)->id;
   std::jthread([&] {
@@ -93,17 +95,18 @@ TEST(Numa, LearnsThePolicyThatNumactlSets) {
     for (const auto& [mode, policy] : {std::pair{MPOL_BIND, kConfined},
                                        {MPOL_PREFERRED, kConfined},
                                        {MPOL_INTERLEAVE, kInterleaved}}) {
-      ASSERT_EQ(set_mempolicy(mode, &node, 8 * sizeof node), 0);
+      ASSERT_EQ(::syscall(SYS_set_mempolicy, mode, &node, 8 * sizeof node), 0);
       EXPECT_EQ(sys::memory_policy(), policy);
       EXPECT_EQ(Numa::probe().node_count(), 1);
     }
-    ASSERT_EQ(set_mempolicy(MPOL_PREFERRED, nullptr, 0), 0);
+    ASSERT_EQ(::syscall(SYS_set_mempolicy, MPOL_PREFERRED, nullptr, 0UL), 0);
     EXPECT_EQ(sys::memory_policy(), kLocal);
   }).join();
 }
 
 TEST(Numa, LeavesConfinedMemoryToTheKernelAndDealsOutInterleavedFrames) {
-  if (get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0) GTEST_SKIP() << "no memory policies";
+  if (sys::get_mempolicy(nullptr, nullptr, 0, nullptr, 0) != 0)
+    GTEST_SKIP() << "no memory policies";
   const std::vector<sys::NumaNode> machine = sys::numa_nodes();
   const int real = std::ranges::find_if(machine, &sys::NumaNode::usable)->id;
   const std::vector<sys::NumaNode> two{{999, true, {}, {10, 20}}, {real, true, {}, {20, 10}}};
@@ -111,7 +114,7 @@ TEST(Numa, LeavesConfinedMemoryToTheKernelAndDealsOutInterleavedFrames) {
   const Numa confined(two, {}, sys::MemoryPolicy::kConfined);
   confined.place(memory.bytes(), Node{1});
   int mode = -1;
-  get_mempolicy(&mode, nullptr, 0, memory.data(), MPOL_F_ADDR);
+  sys::get_mempolicy(&mode, nullptr, 0, memory.data(), MPOL_F_ADDR);
   EXPECT_EQ(mode, MPOL_DEFAULT);
   EXPECT_EQ(confined.home_of(4, Node{1}), Node{1});
 
