@@ -37,9 +37,10 @@ class Doctor : public Tool {
 
 TEST_F(Doctor, NamesEveryPathAndAgreesWithTheRuntime) {
   auto checks = examine([] {});
-  for (const char* name : {"userfaultfd", "UFFDIO_MOVE", "UFFDIO_POISON", "io_uring", "memlock",
-                           "huge pages", "mbind", "PSI", "spill folder", "O_DIRECT", "system calls",
-                           "memory limit", "max_map_count", "addresses", "overcommit"}) {
+  for (const char* name :
+       {"userfaultfd", "UFFDIO_MOVE", "UFFDIO_POISON", "io_uring", "memlock", "huge pages", "mbind",
+        "PSI", "spill folder", "O_DIRECT", "system calls", "memory limit", "max_map_count",
+        "addresses", "overcommit", "page size"}) {
     EXPECT_TRUE(checks.contains(name)) << name;
   }
   if (std::getenv("MEMX_FAULTS") == nullptr) {
@@ -87,6 +88,18 @@ TEST_F(Doctor, NeedsARealReadThroughTheRing) {
 TEST_F(Doctor, SeesThatHugePagesAreTurnedOffForTheProcess) {
   EXPECT_EQ(examine([] { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); })["huge pages"]["state"],
             "missing");
+}
+
+TEST_F(Doctor, NamesPagesThatAreTooLarge) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "sanitizers replace malloc and mmap";
+#endif
+  const char* const large_pages = std::getenv("MEMX_TEST_LARGE_PAGES");
+  ASSERT_NE(large_pages, nullptr) << "set MEMX_TEST_LARGE_PAGES to the path of liblarge_pages.so";
+  auto checks = examine([&] { setenv("LD_PRELOAD", large_pages, 1); });
+  EXPECT_EQ(checks["page size"]["state"], "missing");
+  EXPECT_THAT(checks["page size"]["found"].dump(), HasSubstr("64"));
+  EXPECT_THAT(report["error"].dump(), HasSubstr("cannot run here: this kernel's pages are 64"));
 }
 
 TEST_F(Doctor, NamesLimitsOnMappings) {

@@ -1,3 +1,5 @@
+large_pages = shared_module('large_pages', 'large_pages.cpp', dependencies: cxx.find_library('dl'))
+
 suites += {
   'memx_capsule': {
     'sources': files(
@@ -7,8 +9,8 @@ suites += {
       'memx_capsule_test.cpp',
     ),
     'dependencies': [capsule_dep],
-    'depends': [memx_capsule],
-    'env': {'MEMX_CAPSULE': memx_capsule.full_path()},
+    'depends': [memx_capsule, large_pages],
+    'env': {'MEMX_CAPSULE': memx_capsule.full_path(), 'MEMX_TEST_LARGE_PAGES': large_pages.full_path()},
   },
 }
 subdir('memx-top')

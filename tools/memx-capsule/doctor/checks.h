@@ -32,7 +32,7 @@ using Checks = std::vector<Check>;
 Checks check_userfault();
 /// io_uring, and the limit that can refuse it.
 Checks check_io();
-/// Huge pages, NUMA, memory pressure and limits on mappings. Call it while nothing else takes or
+/// Page sizes, NUMA, memory pressure and limits on mappings. Call it while nothing else takes or
 /// frees memory.
 Checks check_memory();
 

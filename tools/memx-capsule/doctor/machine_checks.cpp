@@ -98,6 +98,19 @@ bool gets_a_huge_page() {
   return huge_kib() > before;
 }
 
+Check check_page_size() {
+  const std::string size = format_size(sys::kernel_page_size());
+  const std::string limit = format_size(kPageSize);
+  if (sys::kernel_page_size() <= kPageSize) {
+    return {"page size", kOk, fmt::format("{}; memx needs {} or less", size, limit)};
+  }
+  return {"page size",
+          kMissing,
+          fmt::format("this kernel's pages are {}", size),
+          fmt::format("memx does not start, since it moves memory in pages of {}", limit),
+          {"boot a kernel with pages of 4 KiB; on Grace, one whose name does not end in 64k"}};
+}
+
 Check check_huge_pages() {
   if (gets_a_huge_page()) return {"huge pages", kOk, "a frame is one page"};
   const std::string folder = "/sys/kernel/mm/transparent_hugepage";
@@ -209,8 +222,8 @@ Checks check_io() {
 }
 
 Checks check_memory() {
-  return {check_huge_pages(), check_numa(), check_pressure(), check_addresses(),
-          check_overcommit()};
+  return {check_page_size(), check_huge_pages(), check_numa(),
+          check_pressure(),  check_addresses(),  check_overcommit()};
 }
 
 }  // namespace memx::tool
