@@ -23,7 +23,7 @@ capsule_sources = files(
 subdir('source')
 subdir('view')
 
-capsule_needs = [core_dep, dependency('nlohmann_json')]
+capsule_needs = [core_dep, outside['nlohmann_json']]
 capsule_dep = declare_dependency(
   link_with: static_library(
     'memx_capsule',

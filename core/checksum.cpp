@@ -1,17 +1,12 @@
 #include "core/checksum.h"
 
-#include <xxhash.h>
-
-// Renames the calls below to versions that pick their vector width at run time.
-#if defined(MEMX_XXHASH_DISPATCH)
-#include <xxh_x86dispatch.h>
-#endif
+#include "core/xxh3/widths.h"
 
 namespace memx {
 
 uint64_t checksum(Bytes data, uint64_t seed) {
-  return seed == 0 ? XXH3_64bits(data.data(), data.size())
-                   : XXH3_64bits_withSeed(data.data(), data.size(), seed);
+  // Asked each time: the guard of a static could be held by another thread during a fork.
+  return xxh3::supported_widths().back()(data.data(), data.size(), seed);
 }
 
 }  // namespace memx

@@ -17,26 +17,20 @@ subdir('multiply')
 subdir('pool')
 subdir('ram')
 subdir('watch')
+subdir('xxh3')
 
 core_needs = [
-  dependency('fmt'),
-  dependency('liblz4'),
-  dependency('liburing'),
-  dependency('libxxhash'),
-  dependency('libzstd'),
-  dependency('numa'),
+  outside['fmt'],
+  outside['liblz4'],
+  outside['liburing'],
+  outside['libxxhash'].partial_dependency(compile_args: true),
+  outside['libzstd'],
   dependency('threads'),
 ]
-xxhash_dispatches = cxx.has_function(
-  'XXH3_64bits_dispatch',
-  prefix: '#include <xxh_x86dispatch.h>',
-  dependencies: core_needs,
-)
 core_dep = declare_dependency(
   link_with: static_library(
     'memx_core',
     core_sources,
-    cpp_args: xxhash_dispatches ? ['-DMEMX_XXHASH_DISPATCH'] : [],
     include_directories: root_include,
     dependencies: core_needs,
     gnu_symbol_visibility: 'hidden',

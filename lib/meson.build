@@ -62,6 +62,7 @@ memx_preload = shared_library(
 )
 
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
+subdir('cmake')
 import('pkgconfig').generate(
   memx_lib,
   name: 'memx',

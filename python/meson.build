@@ -16,6 +16,15 @@ install_subdir(
 )
 install_data('_memx_tools.py', install_dir: site_packages, install_tag: 'python-runtime')
 
+foreach package : linked_in
+  install_data(
+    '/usr/share/doc' / package / 'copyright',
+    rename: package + '.txt',
+    install_dir: site_packages / 'memx/notices',
+    install_tag: 'python-runtime',
+  )
+endforeach
+
 # A wheel holds no symbolic links, so the library is linked once more, as one file named after its
 # soname. An extension that links to memx then shares this copy, and with it the one budget.
 carried_lib = shared_library(

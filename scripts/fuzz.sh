@@ -44,7 +44,7 @@ rule compile
   depfile = \$out.d
 rule link
   description = Linking \$out
-  command = \$cxx \$in $(pkg-config --libs fmt liblz4 liburing libxxhash libzstd numa) -o \$out
+  command = \$cxx \$in $(pkg-config --libs fmt liblz4 liburing libzstd) -o \$out
 END
   local objects=()
   for source in "${sources[@]}"; do

@@ -3,7 +3,7 @@
 
 readonly BUILD_PACKAGES=(
   binutils ca-certificates ccache curl g++ gcc meson ninja-build pkg-config python3
-  libbenchmark-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev liblz4-dev libnuma-dev
+  libbenchmark-dev libcli11-dev libfmt-dev libgmock-dev libgtest-dev liblz4-dev
   librapidcheck-dev liburing-dev libxxhash-dev libzstd-dev nlohmann-json3-dev
   libncurses-dev
 )
@@ -50,7 +50,7 @@ install_build_packages() { install_missing "${BUILD_PACKAGES[@]}"; }
 
 # After install_venv. The package with promtool may also start a server, so it is only unpacked.
 install_test_tools() {
-  install_missing tmux
+  install_missing cmake tmux
   local promtool=$PWD/$VENV/bin/promtool folder
   if [[ -x $promtool ]] || command -v promtool >/dev/null; then return; fi
   say "unpacking promtool into $VENV"

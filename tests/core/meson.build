@@ -8,7 +8,7 @@ subdir('watch')
 
 suites += {
   'core': {
-    'sources': files('descriptor_test.cpp', 'poller_test.cpp', 'status_test.cpp'),
-    'dependencies': [core_dep],
+    'sources': files('checksum_test.cpp', 'descriptor_test.cpp', 'poller_test.cpp', 'status_test.cpp'),
+    'dependencies': [core_dep, dependency('libxxhash')],
   },
 }

@@ -54,6 +54,22 @@ TEST_F(Installed, TheExampleBuildsWithPkgConfigAndReadsAModel) {
   EXPECT_THAT(run("./read_model missing", 1), HasSubstr("missing"));
 }
 
+TEST_F(Installed, CMakeFindsTheMovedTreeAndChecksItsVersion) {
+  write_file(*root / "CMakeLists.txt", std::string(R"(cmake_minimum_required(VERSION 3.16)
+      project(reader C)
+      find_package(memx ${wanted} CONFIG REQUIRED)
+      find_package(memx CONFIG REQUIRED)
+      add_executable(reader $ENV{MEMX_TEST_SOURCES}/../examples/read_model.c)
+      target_link_libraries(reader PRIVATE memx::memx))"));
+  const std::string configure = R"(CC=$MEMX_TEST_CC CFLAGS=$MEMX_TEST_FLAGS \
+      cmake -B cmake -DCMAKE_PREFIX_PATH="$PWD$MEMX_TEST_BINDIR/.." -Dwanted=)";
+  for (const char* other : {"0.999", "999"}) {
+    EXPECT_THAT(run(configure + other, 1), HasSubstr("version: " MEMX_VERSION));
+  }
+  run(configure + "'" MEMX_VERSION ";EXACT' && cmake --build cmake");
+  EXPECT_THAT(run("LD_LIBRARY_PATH= cmake/reader " + sample().capsule), HasSubstr("large BF16"));
+}
+
 TEST_F(Installed, EachHeaderCompilesAloneAsCAndAsCxx) {
   run(R"sh(set -e
       for header in "$(pkg-config --variable=includedir memx | sed "s|^$PWD||; s|^|$PWD|")"/*.h; do

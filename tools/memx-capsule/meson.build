@@ -22,7 +22,7 @@ memx_capsule = executable(
     'scan.cpp',
     'verify.cpp',
   ),
-  dependencies: [uffd_dep, memx_dep, dependency('CLI11')],
+  dependencies: [uffd_dep, memx_dep, outside['CLI11']],
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )

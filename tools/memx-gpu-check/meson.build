@@ -2,7 +2,7 @@
 memx_gpu_check = executable(
   'memx-gpu-check',
   files('bytes.cpp', 'generate.cpp', 'main.cpp', 'speed.cpp'),
-  dependencies: [gpu_dep, dependency('CLI11')],
+  dependencies: [gpu_dep, outside['CLI11']],
   install: true,
 )
 install_man('memx-gpu-check.1')

@@ -10,7 +10,7 @@ memx_run = executable(
     'supervisor.cpp',
   ),
   cpp_args: '-DMEMX_LIBDIR="@0@"'.format(get_option('libdir')),
-  dependencies: [capsule_dep, dependency('CLI11')],
+  dependencies: [capsule_dep, outside['CLI11']],
   install: true,
 )
 install_man('memx-run.1')

@@ -20,12 +20,12 @@ top_dep = declare_dependency(
       'table.cpp',
       'view.cpp',
     ),
-    dependencies: [capsule_dep, dependency('nlohmann_json')],
+    dependencies: [capsule_dep, outside['nlohmann_json']],
   ),
   dependencies: [capsule_dep, cxx.find_library('dl', required: false)],
 )
 
-top_needs = [top_dep, dependency('CLI11'), dependency('ncursesw')]
+top_needs = [top_dep, outside['CLI11'], outside['ncursesw']]
 memx_top = executable(
   'memx-top',
   files('main.cpp', 'terminal.cpp'),
