@@ -40,15 +40,10 @@ test_gpu_kit() (
   make_gpu_kit
   build tests/gpu/decode/libfake_decode_kernel.so
   install_venv
-  local python=$PWD/$VENV/bin/python modules libraries
-  modules=$("$python" -c 'import sysconfig; print(sysconfig.get_config_var("DESTSHARED"))')
-  mapfile -t libraries < <(libraries_of "$python" "$modules"/*.so)
   # On a disk, as the kit's models have to be.
   root=$(mktemp -d /var/tmp/memx-root.XXXXXX)
   trap 'rm -rf --one-file-system "$root"' EXIT
-  PATH=$PATH:/usr/sbin unshare --map-root-user --mount tests/gpu/kit/in_empty_root.sh \
-    "$root" "$PWD/$KIT" "$python" "${libraries[@]}" \
-    "$(dirname "$(libraries_of "$python" | grep /libc.so)")"/lib{dl.so.2,pthread.so.0,rt.so.1,util.so.1} ||
+  tests/gpu/kit/in_empty_root.sh "$root" "$PWD/$KIT" "$PWD/$VENV" ||
     die "the kit failed in an empty root"
   say "the kit runs in an empty root"
 )
