@@ -46,6 +46,17 @@ Result<PageLease> Lessor::lease(Region& region, PageRange wanted, std::optional<
   return lease;
 }
 
+Status Lessor::repack(Region& region, PageRange pages) {
+  const std::vector<uint64_t> failed = [&]() MEMX_UNLOCKED {
+    Lock lock(mutex_);
+    return supply_.repack(lock, region, pages, numa_.current_node());
+  }();
+  // Packing does not keep the cause, and a page that the pool merely refused is no error.
+  std::array<std::byte, 1> first{};
+  for (const uint64_t page : failed) MEMX_TRY(read(region, page * kPageSize, first, std::nullopt));
+  return {};
+}
+
 void Lessor::expect(Region& region, std::span<const PageRange> matrices) {
   if (matrices.empty() || region.image() == nullptr) return;
   const Node node = numa_.current_node();

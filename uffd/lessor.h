@@ -26,9 +26,8 @@ class Lessor {
   Status read(Region& region, uint64_t offset, MutableBytes out, std::optional<PageRange> matrix)
       MEMX_UNLOCKED;
   void expect(Region& region, std::span<const PageRange> matrices) MEMX_UNLOCKED;
-  void repack(Lock& lock, Region& region, PageRange pages) MEMX_LOCKED {
-    supply_.repack(lock, region, pages, numa_.current_node());
-  }
+  /// The part of Space::wake() for weights that are multiplied.
+  Status repack(Region& region, PageRange pages) MEMX_UNLOCKED;
 
  private:
   /// `call` is null unless a model's matrix is multiplied.

@@ -161,10 +161,11 @@ void Space::sleep(PageRange pages, Depth depth) {
 }
 
 Status Space::wake(PageRange pages) {
-  Lock lock(mutex_);
-  MEMX_TRY(fetcher_.fetch(lock, region_, region_->with_padding(pages), Fetch::Purpose::kWake));
-  lessor_.repack(lock, *region_, pages);
-  return {};
+  {
+    Lock lock(mutex_);
+    MEMX_TRY(fetcher_.fetch(lock, region_, region_->with_padding(pages), Fetch::Purpose::kWake));
+  }
+  return lessor_.repack(*region_, pages);
 }
 
 Status Space::read(uint64_t offset, MutableBytes out, std::optional<PageRange> matrix) const {

@@ -1,5 +1,6 @@
 // Leases of matrices: what stays packed, what is read, and what they live through.
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <set>
 #include <thread>
@@ -273,6 +274,19 @@ TEST_P(Supply, LeavesNothingWhenAModelIsClosedWithReadsUnderWay) {
   pager->trim();
   const PagerStats stats = pager->stats();
   EXPECT_EQ(stats.resident_bytes + stats.pool_bytes + stats.buffer_bytes, 0U);
+}
+
+TEST_P(Supply, WakingReportsAPackedPageThatWasDamagedMeanwhile) {
+  std::vector<std::byte> bytes = read_file(sample.capsule);
+  write_file(dir / "damaged.memx", bytes);
+  start(128 * kMiB);
+  const OpenModel model(*pager, dir / "damaged.memx");
+  pass(model);
+  model.space->sleep(model.pages, Space::Depth::kDisk);
+  std::fstream(dir / "damaged.memx", std::ios::in | std::ios::out | std::ios::binary)
+      .seekp(static_cast<std::streamoff>(bytes.size() / 2))
+      .put(static_cast<char>(~bytes[bytes.size() / 2]));
+  EXPECT_EQ(model.space->wake(model.pages).code(), EIO);
 }
 
 TEST_P(Supply, FailsOnlyTheMatrixThatHasADamagedPage) {

@@ -20,7 +20,8 @@ PageMask Fetch::wanted(const Frame& frame, bool whole_frames) const {
   }
   if (purpose_ == Purpose::kWake) {
     // Supply packs those. Made resident, they would count as a pointer's and take its room.
-    const PageMask multiplied = frame.for_products() ? frame.in_file() - frame.small() : PageMask();
+    const bool is_repacked = frame.for_products() && !region_->calls.has_choices();
+    const PageMask multiplied = is_repacked ? frame.in_file() - frame.small() : PageMask();
     return (pages & frame.slept() & frame.restorable()) - multiplied;
   }
   return (whole_frames ? PageMask::all() : pages) & frame.restorable();

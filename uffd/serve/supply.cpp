@@ -142,34 +142,45 @@ void Supply::leased(Lock& lock, const Call& call, PageRange pages,
   }
 }
 
-void Supply::repack(Lock& lock, Region& region, PageRange pages, Node node) {
-  if (region.product_frames == 0) return;
+std::vector<uint64_t> Supply::repack(Lock& lock, Region& region, PageRange pages, Node node) {
+  if (region.product_frames == 0 || region.calls.has_choices()) return {};
   region.resting = false;
   region.seen_at = residency_.policy().now();
   allotment_.divide();
-  std::vector<const Frame*> started;
-  const auto finish_started = [&]() MEMX_LOCKED {
-    for (const Frame* frame : std::exchange(started, {})) FrameTable::wait_for_claim(lock, *frame);
-  };
-  const auto start = [&](Frame& frame, PageMask here) MEMX_LOCKED {
-    FrameTable::wait_for_claim(lock, frame);
-    Room room = Room::kTryAgain;
-    while (room == Room::kTryAgain) {
-      room = bring_ahead(lock, {.frame = &frame, .pages = here, .is_guess = true}, node);
+  const auto start = [&](Piece piece) MEMX_LOCKED {
+    for (bool has_freed = false;;) {
+      FrameTable::wait_for_claim(lock, *piece.frame);
+      const Room room = bring_ahead(lock, piece, node);
+      if (room == Room::kEnough) return true;
+      if (room == Room::kTryAgain) continue;
+      if (region.resting) return false;
+      if (packer_.under_way() > 0 || deliveries_.any_under_way()) {
+        lock.wait_for_memory();
+        continue;
+      }
+      // The last frames need the room of the buffers that the others came through.
+      if (std::exchange(has_freed, true)) return false;
+      reclaimer_.free_spares(lock);
     }
-    if (room == Room::kEnough) started.push_back(&frame);
-    return room == Room::kEnough;
   };
+  std::vector<Piece> started;
   bool has_room = true;
   region.for_each_frame(pages, [&](Frame& frame, PageMask here) MEMX_LOCKED {
-    if (!has_room || !frame.for_products() || start(frame, here)) return;
-    finish_started();
-    if (start(frame, here)) return;
-    // The last frames need the room of the buffers that the others came through.
-    reclaimer_.free_spares(lock);
-    has_room = start(frame, here);
+    if (!has_room || !frame.for_products()) return;
+    const Piece piece{.frame = &frame, .pages = here, .is_guess = true};
+    has_room = start(piece);
+    if (has_room) started.push_back(piece);
   });
-  finish_started();
+
+  std::vector<uint64_t> failed;
+  for (const Piece& piece : started) {
+    FrameTable::wait_for_claim(lock, *piece.frame);
+    const PageMask missing = missing_in(*piece.frame, piece.pages);
+    if (piece.frame->packed() && missing.any()) {
+      failed.push_back(piece.frame->first_page() + missing.first());
+    }
+  }
+  return failed;
 }
 
 std::vector<Supply::Piece> Supply::foresee(const Call& call, uint64_t page, size_t most) {

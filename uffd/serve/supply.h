@@ -46,8 +46,9 @@ class Supply {
   void leased(Lock& lock, const Call& call, PageRange pages,
               std::span<const Deliveries::Shared> shown) MEMX_LOCKED;
   /// Packs the frames that products last used, as far as they have places and there is room to
-  /// spare, and waits for that. Chosen matrices are left until they are chosen again.
-  void repack(Lock& lock, Region& region, PageRange pages, Node node) MEMX_LOCKED;
+  /// spare, and waits for that. A model with choices is left until its matrices are used. Returns a
+  /// page of each frame that it read and could not store.
+  std::vector<uint64_t> repack(Lock& lock, Region& region, PageRange pages, Node node) MEMX_LOCKED;
 
  private:
   /// Pages of one frame that will be needed.
