@@ -116,6 +116,12 @@ def test_a_path_that_exists_wins(cache, tmp_path):
     assert report("info", NAME)["tensors"][0]["name"] == "local"
 
 
+def test_a_missing_file_in_a_local_folder_is_not_taken_for_a_hub_name(cache, tmp_path):
+    (tmp_path / "models").mkdir()
+    message = refusal("info", "models/model.bin")
+    assert "models/model.bin: cannot open" in message and "hf download" not in message
+
+
 def test_what_the_cache_lacks_comes_with_the_command_that_fetches_it(cache):
     fetch = f"`hf download {NAME}`"
     for command in (["info"], ["plan"], ["scan"], ["build", "-o", "m.memx"]):

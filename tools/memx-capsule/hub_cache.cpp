@@ -97,7 +97,8 @@ std::optional<HubName> HubName::parse(const std::string& argument) {
   const bool is_like_a_file =
       std::ranges::any_of(std::array{".safetensors", ".gguf", ".memx", ".json"},
                           [&](const char* ending) { return name.repository.ends_with(ending); });
-  if (is_like_a_file && !is_listed(entry_of(name.repository))) return std::nullopt;
+  const bool is_local = is_like_a_file || is_listed(argument.substr(0, slash));
+  if (is_local && !is_listed(entry_of(name.repository))) return std::nullopt;
   return name;
 }
 
