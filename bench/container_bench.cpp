@@ -17,6 +17,8 @@ struct PagedModel {
     std::unique_ptr<Image> image = required(open_image(large_model().capsule));
     size = image->page_count() * kPageSize;
     settings.budget = size * permille / 1000;
+    // Or each would find the frames that it lacks in the other's memory.
+    settings.share = false;
     pager = required(Pager::create(settings));
     space = required(pager->map_image(std::move(image), writable));
     sum = read_every_byte({space->data(), size});

@@ -11,7 +11,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "memx, capsule": {"color": "#0072b2", "linewidth": 2.6, "marker": "o", "zorder": 3},
     "memx, safetensors": {"color": "#56b4e9", "marker": "o", "markerfacecolor": "white"},
     "plain RAM": {"color": "#555555", "linestyle": "--"},
-    "mmap": {"color": "#d55e00", "marker": "s"},
+    "mmap, best case": {"color": "#d55e00", "marker": "s"},
+    "mmap, cold": {"color": "#cc79a7", "marker": "v"},
     "accelerate": {"color": "#009e73", "marker": "D"},
     "memopro": {"color": "#e69f00", "marker": "^"},
 }
@@ -30,7 +31,7 @@ def draw(title: str, speeds: dict[float, dict[str, float]], path: Path) -> None:
     panel.set(xlim=(0, None), ylim=(0, None))
     panel.grid(color="#e5e5e5")
     panel.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     # Text stays text, and the same figures give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "memx"}):
         figure.savefig(path, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))

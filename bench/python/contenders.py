@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import importlib
+import mmap
 import os
 import time
 from pathlib import Path
@@ -17,6 +18,8 @@ from worker import Worker
 import memx
 
 PROMPT_TOKENS = 16
+HUGE_PAGE = 2 << 20
+MAPPINGS = ("best mapping", "cold mapping")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Work:
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    # "ram", "mapped", "cold mapping", "accelerate", "memopro", "memx" or "paged"
+    # "ram", "mapped", "best mapping", "cold mapping", "accelerate", "memopro", "memx" or "paged"
     kind: str
     path: Path
     budget: int
@@ -39,10 +42,11 @@ class Setup:
 
     def empty_page_cache(self) -> None:
         """Of the peers that lean on it. Memory that is short keeps nothing of a cyclic scan."""
-        if self.kind == "cold mapping":
-            drop_from_mappings(self.path)
-        if self.kind in ("cold mapping", "accelerate", "memopro"):
-            drop_from_page_cache(self.path)
+        kept = self.budget - self.budget % HUGE_PAGE if self.kind == "best mapping" else 0
+        if self.kind in MAPPINGS:
+            drop_from_mappings(self.path, kept)
+        if self.kind in (*MAPPINGS, "accelerate", "memopro"):
+            drop_from_page_cache(self.path, kept)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +59,23 @@ class Round:
     logits_digest: str
 
 
+def _move_to_huge_pages(parameters: list[torch.Tensor]) -> None:
+    sizes = [each.nbytes + -each.nbytes % 64 for each in parameters]
+    memory = mmap.mmap(-1, sum(sizes), flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    parts = torch.frombuffer(memory, dtype=torch.uint8).split(sizes)  # type: ignore[no-untyped-call]
+    for parameter, part in zip(parameters, parts, strict=True):
+        place = part[: parameter.nbytes].view(parameter.dtype).view(parameter.shape)
+        parameter.data = place.copy_(parameter.data)
+
+
 def load(setup: Setup) -> Any:
     auto: Any = transformers.AutoModelForCausalLM
-    if setup.kind in ("ram", "mapped", "cold mapping"):
+    if setup.kind in ("ram", "mapped", *MAPPINGS):
         model = auto.from_pretrained(setup.path)
         # transformers leaves the weights mapped from their file.
-        for parameter in model.parameters() if setup.kind == "ram" else ():
-            parameter.data = parameter.data.clone()
+        if setup.kind == "ram":
+            _move_to_huge_pages(list(model.parameters()))
         return model
     if setup.kind == "memopro":
         streaming = importlib.import_module("memopro.rt.torch")

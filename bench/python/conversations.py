@@ -3,7 +3,6 @@
 import argparse
 import functools
 import logging
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -13,7 +12,7 @@ import torch
 import transformers
 from contenders import Setup, digest_of, load
 from resident import Growth
-from tables import at_most, mebibytes, say, show
+from tables import at_least, at_most, mebibytes, say, show, speedup
 from tokens import find_model
 from worker import Worker
 
@@ -87,8 +86,8 @@ def main() -> None:
     rounds = [[each.call("decode") for each in workers] for _ in range(1 + arguments.rounds)][1:]
     if any(ours[1] != theirs[1] for ours, theirs in rounds):
         sys.exit("the logits differ")
-    ratio = statistics.median(ours[0] / theirs[0] for ours, theirs in rounds)
-    at_most("a token's time, to DynamicCache's", ratio, 1)
+    ratio = speedup([ours[0] for ours, _ in rounds], [theirs[0] for _, theirs in rounds])
+    at_least("a token: to DynamicCache", ratio, 1)
     for worker in workers:
         worker.stop()
 
@@ -102,7 +101,7 @@ def main() -> None:
         f"Peak growth of the process with {arguments.parked} conversations of {mebibytes(each)}, "
         f"under a budget of {mebibytes(PARKING_BUDGET)}"
     )
-    timing = f"The time of a token at {CONTEXT} of context, against `DynamicCache`"
+    timing = f"The speed of a token at {CONTEXT} of context, against `DynamicCache`"
     show(["Work", "`memx.KVCache`"], [[timing, f"{ratio:.2f}"], [parking, mebibytes(peak)]])
 
 

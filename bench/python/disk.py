@@ -14,13 +14,13 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="memx-bench-", dir="/var/tmp")
 
 
-def drop_from_page_cache(path: Path) -> None:
-    """Of a file, or of all in a folder. Pages that a process has mapped stay."""
+def drop_from_page_cache(path: Path, start: int = 0) -> None:
+    """Of a file, or of all in a folder, from that offset on. Mapped pages stay."""
     for each in [path, *path.rglob("*")]:
         if each.is_file():
             with each.open("rb") as file:
                 os.fdatasync(file)
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _transferred(field: str) -> int:
@@ -56,10 +56,13 @@ def build_capsule(source: Path, capsule: Path, *options: str) -> Path:
     return capsule
 
 
-def drop_from_mappings(folder: Path) -> None:
-    """Takes the folder's files out of this process's page tables, so that they can be dropped."""
+def drop_from_mappings(folder: Path, start: int = 0) -> None:
+    """Takes its files, from that offset on, out of the page tables, so that they can be dropped."""
     madvise = ctypes.CDLL(None).madvise
     for line in Path("/proc/self/maps").read_text().splitlines():
         if str(folder) in line:
-            start, end = (int(each, 16) for each in line.split()[0].split("-"))
-            madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+            addresses, _, offset, *_ = line.split()
+            first, end = (int(each, 16) for each in addresses.split("-"))
+            first += max(start - int(offset, 16), 0)
+            if first < end:
+                madvise(ctypes.c_void_p(first), ctypes.c_size_t(end - first), mmap.MADV_DONTNEED)

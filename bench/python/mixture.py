@@ -109,7 +109,7 @@ def run_case(budget: int, scratch: Path, arguments: argparse.Namespace) -> None:
         "memx, capsule": setup("memx", "model.memx"),
     }
     if not arguments.no_peers:
-        setups["mmap"] = setup("cold mapping", "mapped")
+        setups["mmap, cold"] = setup("cold mapping", "mapped")
         setups["accelerate"] = setup("accelerate", "accelerate")
     workers = {}
     for name, each in setups.items():
@@ -141,7 +141,7 @@ def report(budget: int, rounds: dict[str, list[Round]], loading: dict[str, Any])
                 *map(mebibytes, (read, ours[-1].peak_bytes, *loading[name])),
             ]
         )
-        for peer, target in (("mmap", 1.5), ("accelerate", 3)):
+        for peer, target in (("mmap, cold", 1.5), ("accelerate", 3)):
             if name.startswith("memx") and peer in rounds:
                 at_least(f"{name}: to {peer}", speedup(seconds[name], seconds[peer]), target)
     sizes = ("Read for a token", "Peak growth", "Read to load", "Written to load")

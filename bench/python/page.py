@@ -68,6 +68,8 @@ def main() -> None:
         # So that a run which ends early leaves no figure of another machine.
         for part in PARTS:
             rewrite(PAGE, part, "")
+        rewrite(README, "pytorch", "")
+        (ROOT / "docs/speed.svg").unlink(missing_ok=True)
         rewrite(PAGE, "machine", machine)
     elif _split(PAGE, "machine")[1] != machine:
         sys.exit(f"the other parts are from another machine, so run all of them.\n{machine}")

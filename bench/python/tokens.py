@@ -22,7 +22,7 @@ from disk import build_capsule, direct_read_rate, drop_from_page_cache, scratch_
 from tables import at_least, at_most, figure, mebibytes, say, show, speedup
 
 SOURCES = {"capsule": "model.memx", "safetensors": "model.safetensors"}
-RAM, PAGED, MMAP = "plain RAM", "memx, paged", "mmap"
+RAM, PAGED, BEST, COLD = "plain RAM", "memx, paged", "mmap, best case", "mmap, cold"
 FIRST_TOKEN = "first-token"
 FITS = 1.1
 # Below this the disk sets the pace, and the target is in its terms.
@@ -82,12 +82,14 @@ def find_model(name: str) -> Path:
 
 
 def prepare(model: Path, scratch: Path) -> None:
-    """The peers get copies of their own, since pages that others have mapped cannot be dropped."""
+    """Each contender has files of its own, or it would find what it lacks in another's memory."""
     shutil.copy(model / "config.json", scratch)
     weights = model / SOURCES["safetensors"]
     (scratch / weights.name).symlink_to(weights.resolve())
     build_capsule(weights, scratch / SOURCES["capsule"])
-    for folder in (scratch / "peers", scratch / MMAP):
+    for name in ("paged.memx", "reference.memx"):
+        drop_from_page_cache(Path(shutil.copy(scratch / SOURCES["capsule"], scratch / name)))
+    for folder in (scratch / name for name in ("peers", "best", "cold", "memopro")):
         folder.mkdir()
         for path in (model / "config.json", weights):
             shutil.copy(path, folder)
@@ -174,13 +176,16 @@ def setups_for(case: Case, scratch: Path, arguments: argparse.Namespace) -> dict
     setups = {RAM: ram}
     setups |= {f"memx, {name}": like_ram("memx", SOURCES[name]) for name in arguments.source}
     if 0.2 < case.share < LEAST_IN_MEMORY:
-        capsule = like_ram("memx", SOURCES["capsule"])
+        capsule = like_ram("memx", "reference.memx")
         setups[REFERENCE] = dataclasses.replace(capsule, budget=budget_for(0.8, scratch))
     if case.work == Work() and not arguments.no_peers:
-        setups[PAGED] = like_ram("paged", SOURCES["capsule"])
-        setups[MMAP] = like_ram("mapped" if case.share > 1 else "cold mapping", MMAP)
+        setups[PAGED] = like_ram("paged", "paged.memx")
+        setups[BEST] = like_ram("best mapping", "best")
+        if case.share < 1:
+            setups[COLD] = like_ram("cold mapping", "cold")
         if 0.2 < case.share < 1:
-            setups |= {kind: like_ram(kind, "peers") for kind in ("accelerate", "memopro")}
+            setups["accelerate"] = like_ram("accelerate", "peers")
+            setups["memopro"] = like_ram("memopro", "memopro")
     return setups
 
 
@@ -202,6 +207,11 @@ def run_case(name: str, scratch: Path, arguments: argparse.Namespace) -> Contend
                 contender.rounds.append(result)
     for contender in contenders.values():
         contender.stop()
+    for label, setup in setups.items():
+        # No contender stores the model in less than its capsule.
+        beyond = (scratch / SOURCES["capsule"]).stat().st_size - setup.budget
+        if label != RAM and max(each.disk_bytes for each in contenders[label].rounds) < beyond / 2:
+            sys.exit(f"{name}: {label} read too little to have kept to its budget")
     check_targets(name, contenders, scratch)
     return contenders
 

@@ -1,8 +1,11 @@
 """How soon memx is back at full speed after a squeeze, or a switch of models."""
 
+import shutil
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 
+from disk import drop_from_page_cache
 from tables import at_least, show
 from worker import Worker
 
@@ -29,8 +32,10 @@ def _recovery(reader: Worker, disturb: Callable[[], None], rounds: int) -> list[
 
 
 def _measure(weights: Weights, share: float, rounds: int) -> dict[str, list[float]]:
-    # Opened twice, it is two models to memx.
-    reader = Worker("memx", lambda: Memx(weights.capsule, weights.capsule))
+    # A copy, since two models of one file would share their pages.
+    other = Path(shutil.copy(weights.capsule, weights.capsule.with_suffix(".other")))
+    drop_from_page_cache(other)
+    reader = Worker("memx", lambda: Memx(weights.capsule, other))
     budget = int(share * weights.size)
     reader.call("set_budget", budget)
 
