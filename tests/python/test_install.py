@@ -1,16 +1,13 @@
-"""Installs the package as users do, into an environment with nothing but NumPy."""
+"""Installs the package from its sources as users do, into an environment with nothing but NumPy."""
 
-import os
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from installing import copy_sources, example, follow, run
 
-ROOT = Path(__file__).parents[2]
 PROGRAM = """
 import importlib.metadata, pathlib, sys
 import memx
@@ -28,52 +25,67 @@ print(memx.load_file("model.memx", framework="numpy", budget="16MiB")["counts"].
 """
 
 
-def run(*command, cwd, check=True):
-    # Git's variables, as set in a hook, would point its commands at the real repository.
-    ours = ("PYTHONPATH", "MEMX_LIBRARY", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    environment = {name: value for name, value in os.environ.items() if name not in ours}
-    result = subprocess.run(
-        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=900
-    )
-    assert not check or result.returncode == 0, result.stdout + result.stderr
-    return result
-
-
-@pytest.fixture
-def pip(tmp_path):
-    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    pip = tmp_path / "venv/bin/pip"
-    result = run(pip, "install", "--no-compile", "--retries=1", "numpy", cwd=tmp_path, check=False)
+@pytest.fixture(scope="module", autouse=True)
+def package_index(tmp_path_factory):
+    download = (sys.executable, "-m", "pip", "download", "--retries=1", "--no-deps", "meson-python")
+    result = run(*download, cwd=tmp_path_factory.mktemp("index"), check=False)
     if result.returncode != 0:
-        pytest.skip(f"pip cannot install NumPy: {result.stderr}")
-    return pip
+        pytest.skip(f"pip cannot reach its index: {result.stderr}")
 
 
 @pytest.fixture
-def git_url(tmp_path):
-    """A repository of the sources as they are now, committed or not."""
-    if not (ROOT / ".git").exists():
-        pytest.skip("this copy of the sources is not a git clone")
-    repository = tmp_path / "repository"
-    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in listing.stdout.split("\0"):
-        if (ROOT / name).is_file():
-            (repository / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, repository / name)
+def sources(tmp_path):
+    return copy_sources(tmp_path / "sources")
+
+
+@pytest.fixture
+def git_url(sources):
     settings = ("user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false")
     git = ["git", *(word for setting in settings for word in ("-c", setting))]
     for command in (["init"], ["add", "."], ["commit", "--message=Sources"]):
-        run(*git, *command, cwd=repository)
-    return f"git+{repository.as_uri()}"
+        run(*git, *command, cwd=sources)
+    return sources.as_uri()
 
 
-def test_a_wheel_built_from_a_git_url_works_without_the_sources(pip, git_url, tmp_path):
-    # pip install does these same two steps. Not optimizing only makes the build shorter.
-    quick = "--config-settings=setup-args=-Doptimization=0"
-    run(pip, "wheel", "--no-deps", quick, git_url, cwd=tmp_path)
-    shutil.rmtree(tmp_path / "repository")
-    (wheel,) = tmp_path.glob("memx_runtime-*.whl")
-    run(pip, "install", "--no-index", wheel, cwd=tmp_path)
+def only_these_libraries(folder, *names):
+    """The variables that hide all others from meson, which asks pkg-config and then CMake."""
+    folder.mkdir()
+    for name in names:
+        shutil.copy(run("pkg-config", "--path", name, cwd=folder).stdout.strip(), folder)
+    return {"PKG_CONFIG_LIBDIR": folder, "PKG_CONFIG_PATH": "", "CMAKE": "false"}
+
+
+def test_pip_names_the_libraries_that_are_missing(sources, tmp_path):
+    present = ("CLI11", "fmt", "liblz4", "libxxhash", "ncursesw", "nlohmann_json")
+    hidden = only_these_libraries(tmp_path / "pkgconfig", *present)
+    result = follow("pip install .", cwd=sources, check=False, **hidden)
+    assert result.returncode != 0
+    assert example("text", "memx needs") in result.stderr
+
+
+def test_the_page_lists_every_library_that_the_build_asks_for(sources, tmp_path):
+    hidden = only_these_libraries(tmp_path / "pkgconfig")
+    printed = run("meson", "setup", "build", cwd=sources, check=False, **hidden).stdout
+    libraries = example("text", "python3-venv").splitlines()[1]
+    assert f"apt install {libraries}\n" in printed
+
+
+@pytest.mark.parametrize(
+    ("present", "package"), [(["cc", "as", "ld"], "g++"), (["cc", "c++", "as", "ld"], "pkg-config")]
+)
+def test_the_build_names_a_missing_program(sources, tmp_path, present, package):
+    for program in (*present, "ar"):
+        (tmp_path / program).symlink_to(shutil.which(program))
+    result = run(shutil.which("meson"), "setup", "build", cwd=sources, check=False, PATH=tmp_path)
+    assert result.returncode != 0
+    assert f"apt install {package}\n" in result.stdout
+
+
+def test_a_package_from_a_git_url_works_without_the_sources(sources, git_url, tmp_path):
+    # These only make the build shorter: ccache then sees the same paths in every run.
+    quick = {"CXXFLAGS": "-O0", "TMPDIR": tmp_path, "CCACHE_BASEDIR": tmp_path}
+    follow("git+", cwd=tmp_path, MEMX_URL=git_url, **quick)
+    shutil.rmtree(sources)
 
     count, tool = 4 << 20, "venv/bin/memx-capsule"
     safetensors.numpy.save_file({"counts": np.arange(count)}, tmp_path / "model.safetensors")
