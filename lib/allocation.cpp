@@ -1,5 +1,5 @@
 // The library's own calls of operator new, which the linker sends here (--wrap). The rest of the
-// process keeps its allocator and its new-handler, and the memory still comes from that allocator.
+// process keeps its own. The wheel's C++ library is private, so there new always goes to malloc.
 #include <cstddef>
 #include <new>
 

@@ -18,7 +18,8 @@ make_wheel() (
   local tools drafts=build/wheel/drafts
   tools=$(wheel_tools)
   PATH=$tools:$PATH
-  rm -rf "$WHEELS" "$drafts"
+  # ninja would not notice that a linked-in library has been updated.
+  rm -rf "$WHEELS" build/wheel
   pip wheel --verbose --disable-pip-version-check --no-build-isolation --no-deps \
     --config-settings=build-dir=build/wheel --config-settings=setup-args=-Dself_contained=true \
     --wheel-dir "$drafts" . >&2

@@ -1,7 +1,9 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
+#include <chrono>
 #include <cstdio>
 #include <filesystem>
-#include <random>
 
 #include "capsule/layer_order.h"
 #include "capsule/printable.h"
@@ -28,7 +30,8 @@ void complain(std::string_view message) {
 
 /// The file has no name once it is open, so it cannot be left behind.
 Result<std::unique_ptr<Image>> generated_image(const std::string& folder, uint64_t size) {
-  const std::string path = fmt::format("{}/memx-gpu-check.{:08x}", folder, std::random_device()());
+  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
+  const std::string path = fmt::format("{}/memx-gpu-check.{}.{:x}", folder, ::getpid(), now);
   MEMX_TRY(generate_model(path, size));
   Result<std::unique_ptr<Image>> image = open_image(path);
   std::filesystem::remove(path);
