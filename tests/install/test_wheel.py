@@ -83,6 +83,9 @@ def exports_of(binary):
 def test_auditwheel_agrees_with_a_tag_for_every_python_and_this_glibc(wheel):
     tag = re.search(r"-py3-none-.*?(manylinux_2_(\d+)_\w+)", wheel.name)
     assert int(tag[2]) <= int(platform.libc_ver()[1].split(".")[1])
+    if platform.libc_ver()[1] == "2.36":
+        # A build on Debian 12 also serves Ubuntu 22.04 and RHEL 9.
+        assert int(tag[2]) == 34
     verdict = run(os.environ["MEMX_TEST_AUDITWHEEL"], "show", wheel, cwd=ROOT).stdout
     assert f'consistent with the following platform tag: "{tag[1]}"' in " ".join(verdict.split())
 

@@ -15,6 +15,8 @@ RUN_BY = {
     "docs/embedding.md": {GUIDES: 4},
     "docs/gpu-models.md": {GUIDES: 2},
     "docs/gpu.md": {REFERENCE: 2},
+    # Through that module, by test_install.py and the tests of tests/install.
+    "docs/install.md": {"tests/python/installing.py": 11},
     "docs/llama-cpp.md": {LLAMA_CPP: 3},
     "docs/memx-capsule.md": {README: 2},
     "docs/memx-run.md": {"tests/run/test_launcher.py": 1},
