@@ -12,6 +12,9 @@
 namespace memx::test {
 namespace {
 
+using testing::Matches;
+using testing::Throws;
+
 constexpr size_t kPiece = 4 * kMiB;
 
 TEST(FullDisk, LeavesNoPartOfACapsule) {
@@ -100,7 +103,8 @@ TEST(FullDisk, LosesNothingRefusesMoreAndRecovers) {
   for (size_t i = 0; i < pieces.size(); ++i) {
     EXPECT_EQ(Pattern::noise(100 + i).count_wrong(pieces[i].words()), 0U) << i;
   }
-  EXPECT_NO_THROW(add_piece());
+  // The disk is tried once a second, and the memory can be within the budget before that.
+  EXPECT_TRUE(eventually([&] { return !Matches(Throws<std::runtime_error>())(add_piece); }));
 }
 
 }  // namespace
