@@ -80,5 +80,5 @@ test(
   protocol: 'gtest',
   timeout: 120,
   depends: memx_scaling,
-  env: {'MEMX_SCALING': memx_scaling.full_path(), 'TSAN_OPTIONS': tsan_options_with_pager},
+  env: {'MEMX_SCALING': memx_scaling.full_path(), 'TSAN_OPTIONS': tsan_options},
 )

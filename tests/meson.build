@@ -25,7 +25,6 @@ subdir('fuzz')
 subdir('faults')
 
 tsan_options = 'die_after_fork=0'
-tsan_options_with_pager = tsan_options + ':suppressions=' + (meson.current_source_dir() / 'tsan.supp')
 subdir('soak')
 
 # These need no privilege and start no pager, ring or memory policy, so .ci/run runs them only once.
@@ -49,7 +48,7 @@ foreach name, suite : suites
     env: {
       'MEMX_TEST_SOURCES': meson.current_source_dir(),
       'RC_PARAMS': 'seed=20261225',
-      'TSAN_OPTIONS': name in ['pool', 'spill'] ? tsan_options : tsan_options_with_pager,
+      'TSAN_OPTIONS': tsan_options,
     } + suite.get('env', {}),
   )
 endforeach

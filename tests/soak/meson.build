@@ -37,6 +37,6 @@ foreach backend : soak_backends
     soak,
     args: ['3', backend, '20261225'],
     timeout: 600,
-    env: {'TSAN_OPTIONS': tsan_options_with_pager},
+    env: {'TSAN_OPTIONS': tsan_options},
   )
 endforeach

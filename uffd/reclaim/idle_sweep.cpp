@@ -1,5 +1,7 @@
 #include "uffd/reclaim/idle_sweep.h"
 
+#include "uffd/transfer/protected_read.h"
+
 namespace memx {
 namespace {
 
@@ -90,7 +92,8 @@ PageMask IdleSweep::watch(Lock& lock, Frame& frame, PageMask pages) {
     const Unlocked unlocked(lock);
     moves_.write_protect(frame, pages, true);
     for (const size_t page : stamp ? pages : PageMask()) {
-      const uint64_t sum = stamper_.stamp(frame.bytes().subspan(page * kPageSize, kPageSize));
+      const Bytes bytes = frame.bytes().subspan(page * kPageSize, kPageSize);
+      const uint64_t sum = protected_read([&] { return stamper_.stamp(bytes); });
       if (std::exchange((*stamps)[page], sum) == sum && stamped.has(page)) {
         unchanged |= PageMask::only(page);
       }

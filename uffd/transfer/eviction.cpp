@@ -1,6 +1,7 @@
 #include "uffd/transfer/eviction.h"
 
 #include "core/pool/batch.h"
+#include "uffd/transfer/protected_read.h"
 #include "uffd/transfer/workbench.h"
 
 namespace memx {
@@ -45,7 +46,7 @@ class Evictor::Steps {
 
   void store() MEMX_UNLOCKED {
     for (const size_t page : writable_ ? frozen_ : PageMask()) {
-      if (!with_copy_.has(page) || evictor_.stamper_.stamp(plain(page)) != (*stamps_)[page]) {
+      if (!with_copy_.has(page) || stamp(page) != (*stamps_)[page]) {
         changed_ |= PageMask::only(page);
       }
     }
@@ -115,9 +116,13 @@ class Evictor::Steps {
     return {&(slot_ != nullptr ? slot_ : frame_.address)[page * kPageSize], kPageSize};
   }
 
+  uint64_t stamp(size_t page) const {
+    return protected_read([&] { return evictor_.stamper_.stamp(plain(page)); });
+  }
+
   bool has_its_stamps() const {
     for (const size_t page : stamps_ != nullptr ? PageMask::all() : PageMask()) {
-      if (evictor_.stamper_.stamp(plain(page)) != (*stamps_)[page]) return false;
+      if (stamp(page) != (*stamps_)[page]) return false;
     }
     return stamps_ != nullptr;
   }
@@ -129,7 +134,8 @@ class Evictor::Steps {
     PageMask added;
     for (const size_t page : pages) {
       hints_[page].effort = order_.effort;
-      const EncodedPage encoded = encoder.encode(plain(page), hints_[page]);
+      const EncodedPage encoded =
+          protected_read([&] { return encoder.encode(plain(page), hints_[page]); });
       if (encoded.codec == Codec::kRaw && order_.only_if_smaller) continue;
       pool_refused_ = !batch.add(encoded);
       if (pool_refused_) break;
