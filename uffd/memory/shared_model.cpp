@@ -1,5 +1,7 @@
 #include "uffd/memory/shared_model.h"
 
+#include <atomic>
+
 namespace memx {
 
 SharedModel::Chunk SharedModel::checked(Chunk chunk, uint64_t page_count) const {
@@ -16,7 +18,11 @@ SharedModel::Chunk SharedModel::offer(Form form, uint64_t first_page,
                                       std::span<const EncodedPage> contents, Node node) const {
   const auto evidence = provenance_.evidence({first_page, contents.size()});
   if (!evidence) return nullptr;
-  const auto place = [&](MutableBytes huge_page) { numa_.place(huge_page, node); };
+  // Interleaving counts huge pages here. Only some frames begin one, so theirs could skip a node.
+  static constinit std::atomic<uint64_t> placed = 0;
+  const auto place = [&](MutableBytes huge_page) {
+    numa_.place(huge_page, numa_.home_of(placed++, node));
+  };
   return checked(commons_->offer(form, first_page, contents, *evidence, place), contents.size());
 }
 
