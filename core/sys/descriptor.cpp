@@ -30,10 +30,12 @@ struct Slot {
   std::atomic<int> number = kFree;
   /// O_PATH takes no mark.
   std::atomic<bool> marked = false;
-  /// Not 0 for a number that its Descriptor has left, and that a pin may still be using.
-  uint64_t retirement = 0;
 };
 
+/// Held while a Descriptor goes to another number, and across a fork. The kernel copies the table
+/// of descriptors before the memory, so a child would otherwise find another file under the new
+/// number. Taken before `changing`.
+constinit ReentrantLock moving;
 /// Held to change the slots, and from opening a number until it is in one.
 constinit ReentrantLock changing;
 /// While a number may be open that is in no slot yet.
@@ -45,11 +47,19 @@ constinit std::atomic<uint64_t> retirements = 0;
 constinit std::array<std::atomic<unsigned>, 2> pins{};
 constinit std::atomic<unsigned> era = 0;
 
-// The threads that had pins or were opening are not in the child.
-[[maybe_unused]] const int fork_hook_error = ::pthread_atfork(nullptr, nullptr, [] {
+void resume_in_child() {
+  // The threads that had pins or were opening are not in the child.
   pins[0] = pins[1] = 0;
   opening = false;
-});
+  moving.release_after_fork();
+}
+
+// Before memx's other hooks, so that the lock is taken after they have waited for other threads,
+// and is free again when they go on.
+[[gnu::constructor(101)]] void register_fork_hooks() {
+  ::pthread_atfork([] { moving.take_before_fork(); }, [] { moving.release_after_fork(); },
+                   resume_in_child);
+}
 
 class Opening {
  public:
@@ -110,7 +120,7 @@ Slot* retire(Slot& slot) {
   const int copy = retired != nullptr ? duplicate(old) : -1;
   if (copy < 0) return nullptr;
   retired->marked = slot.marked.load();
-  retired->retirement = ++retirements;
+  ++retirements;
   retired->number = old;
   assign(slot, copy);
   return retired;
@@ -208,17 +218,21 @@ int close_others(unsigned first, unsigned last,
 }
 
 int vacate_number(int fd, const std::function<int()>& replace) {
-  // The wait is without the lock, which a thread that has a pin may need.
-  for (uint64_t waited_for = 0;; wait_for_pins()) {
+  {
     const ReentrantLock::Hold hold(changing);
     if (!owns_number(fd)) return replace();
-    Slot* slot = slot_with(fd);
-    if (slot->retirement == 0) slot = retire(*slot);
-    if (slot == nullptr) return -1;
-    if (std::exchange(waited_for, slot->retirement) != slot->retirement) continue;
-
-    slot->retirement = 0;
-    slot->number = Slot::kFree;
+  }
+  const ReentrantLock::Hold one_at_a_time(moving);
+  // The wait is without `changing`, which a thread that has a pin may need.
+  for (Slot* retired = nullptr;; wait_for_pins()) {
+    const ReentrantLock::Hold hold(changing);
+    if (!owns_number(fd)) return replace();
+    if (Slot* slot = slot_with(fd); slot != retired) {
+      retired = retire(*slot);
+      if (retired == nullptr) return -1;
+      continue;
+    }
+    retired->number = Slot::kFree;
     const int result = replace();
     if (const int error = errno; result < 0) {
       close_number(fd);

@@ -5,16 +5,21 @@
 
 namespace memx::sys {
 
-ReentrantLock::Hold::Hold(ReentrantLock& lock) : blocked_before_(block_asynchronous_signals()) {
+bool ReentrantLock::take() {
   const auto process = static_cast<uint64_t>(process_id());
   const uint64_t self = process << 32 | static_cast<uint64_t>(thread_id());
-  for (uint64_t holder = lock.holder_; holder != self; holder = lock.holder_) {
+  for (uint64_t holder = holder_; holder != self; holder = holder_) {
     if (holder >> 32 == process) {
       nap();
-    } else if (lock.holder_.compare_exchange_strong(holder, self)) {
-      taken_ = &lock;
+    } else if (holder_.compare_exchange_strong(holder, self)) {
+      return true;
     }
   }
+  return false;
+}
+
+ReentrantLock::Hold::Hold(ReentrantLock& lock) : blocked_before_(block_asynchronous_signals()) {
+  if (lock.take()) taken_ = &lock;
 }
 
 ReentrantLock::Hold::~Hold() {

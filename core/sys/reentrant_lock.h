@@ -24,7 +24,14 @@ class ReentrantLock {
     sigset_t blocked_before_;
   };
 
+  /// For pthread_atfork. Signals stay as they are, and the thread must not have the lock already.
+  void take_before_fork() { take(); }
+  void release_after_fork() { holder_ = 0; }
+
  private:
+  /// False if the thread had it already.
+  bool take();
+
   /// The process in the upper half, and the thread in the lower.
   std::atomic<uint64_t> holder_ = 0;
 };

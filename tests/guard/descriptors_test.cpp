@@ -1,6 +1,8 @@
 // Programs that close and replace descriptors which they did not open.
 #include <sys/syscall.h>
 
+#include <thread>
+
 #include "tests/guard/fixture.h"
 
 namespace memx::test {
@@ -89,6 +91,26 @@ TEST_P(Descriptors, MayBeClosedAndReplacedWhileThePagerIsBusy) {
       }
     }
     EXPECT_EQ(read_file(path), sample().small);
+  });
+}
+
+TEST_P(Descriptors, MayBeReplacedWhileAnotherThreadForks) {
+  run([&] {
+    const Memory memory;
+    const int own = ::open(precious().c_str(), O_RDWR);
+    const std::jthread mover([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        for (int fd = own + 1; fd < kNumbers; ++fd) {
+          ASSERT_EQ(::dup2(own, fd), fd);
+          ASSERT_EQ(::close(fd), 0);
+        }
+      }
+    });
+    const Bytes tensor = tensor_bytes(memory.model, "large").first(kPageSize);
+    const auto read_from_disk = [&] {
+      EXPECT_TRUE(same(tensor, Bytes(sample().large).first(kPageSize)));
+    };
+    for (int round = 0; round < 50; ++round) ASSERT_EQ(outcome_of(spawn(read_from_disk)), 0);
   });
 }
 
