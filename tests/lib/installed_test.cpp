@@ -54,13 +54,15 @@ TEST_F(Installed, TheExampleBuildsWithPkgConfigAndReadsAModel) {
   EXPECT_THAT(run("./read_model missing", 1), HasSubstr("missing"));
 }
 
+constexpr std::string_view kCMakeProject = R"(cmake_minimum_required(VERSION 3.16)
+    project(reader C)
+    find_package(memx ${wanted} CONFIG REQUIRED)
+    find_package(memx CONFIG REQUIRED)
+    add_executable(reader $ENV{MEMX_TEST_SOURCES}/../examples/read_model.c)
+    target_link_libraries(reader PRIVATE memx::memx))";
+
 TEST_F(Installed, CMakeFindsTheMovedTreeAndChecksItsVersion) {
-  write_file(*root / "CMakeLists.txt", std::string(R"(cmake_minimum_required(VERSION 3.16)
-      project(reader C)
-      find_package(memx ${wanted} CONFIG REQUIRED)
-      find_package(memx CONFIG REQUIRED)
-      add_executable(reader $ENV{MEMX_TEST_SOURCES}/../examples/read_model.c)
-      target_link_libraries(reader PRIVATE memx::memx))"));
+  write_file(*root / "CMakeLists.txt", std::string(kCMakeProject));
   const std::string configure = R"(CC=$MEMX_TEST_CC CFLAGS=$MEMX_TEST_FLAGS \
       cmake -B cmake -DCMAKE_PREFIX_PATH="$PWD$MEMX_TEST_BINDIR/.." -Dwanted=)";
   for (const char* other : {"0.999", "999"}) {
@@ -68,6 +70,23 @@ TEST_F(Installed, CMakeFindsTheMovedTreeAndChecksItsVersion) {
   }
   run(configure + "'" MEMX_VERSION ";EXACT' && cmake --build cmake");
   EXPECT_THAT(run("LD_LIBRARY_PATH= cmake/reader " + sample().capsule), HasSubstr("large BF16"));
+}
+
+TEST_F(Installed, CMakeFindsTheHeadersBesideALinkToTheLibrariesOrBesideItsTarget) {
+  const ScratchDir project;
+  write_file(project / "CMakeLists.txt", std::string(kCMakeProject));
+  run(fmt::format(R"sh(set -e
+      prefix=$(realpath "$PWD$MEMX_TEST_BINDIR/..") && libraries=$(realpath "$lib")
+      inside=${{libraries#"$prefix"/}} && top=${{inside%%/*}}
+      cd '{}' && mkdir merged split disk
+      ln -s "$prefix/$top" merged
+      cp -a "$prefix/$top" disk && cp -a "$prefix/include" split && ln -s "../disk/$top" split
+      for tree in merged split; do
+        CC=$MEMX_TEST_CC CFLAGS=$MEMX_TEST_FLAGS \
+          cmake -B "$tree-build" -Dmemx_DIR="$PWD/$tree/$inside/cmake/memx"
+        cmake --build "$tree-build"
+      done)sh",
+                  project.path()));
 }
 
 TEST_F(Installed, EachHeaderCompilesAloneAsCAndAsCxx) {
