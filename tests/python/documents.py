@@ -1,6 +1,8 @@
 """The examples and links of the Markdown pages."""
 
+import os
 import re
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -18,6 +20,16 @@ def example(page, language, phrase):
     found = [code for code in examples(page, language) if phrase in code]
     assert len(found) == 1, f"{page} has {len(found)} {language} examples with {phrase!r}"
     return found[0]
+
+
+def run(*command, status=0, env=None, **options):
+    """What it prints, or its errors if it is meant to fail. `env` adds to the environment."""
+    variables = os.environ | (env or {})
+    result = subprocess.run(
+        command, env=variables, capture_output=True, text=True, timeout=300, **options
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout if status == 0 else result.stderr
 
 
 def count_examples(path):

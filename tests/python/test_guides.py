@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -18,7 +17,7 @@ import torch
 import transformers
 import yaml
 from checkpoints import save, weights
-from documents import ROOT, example, examples
+from documents import ROOT, example, examples, run
 from fake_gpu import FAKE
 from models import (
     MIB,
@@ -57,12 +56,6 @@ def execute(code, names=None):
     names = {} if names is None else names
     exec(code, names)
     return names
-
-
-def run(*command, status=0, **options):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert result.returncode == status, result.stdout + result.stderr
-    return result.stdout if status == 0 else result.stderr
 
 
 def shell(script, **options):
@@ -145,7 +138,7 @@ def build_and_run(source, *, is_cpp=False, status=0, **variables):
         "LD_LIBRARY_PATH": f"{library.PATH.parent}:{FAKE.parent}",
     }
     strict = f'cc() {{ command {compiler} -Wall -Werror "$@"; }}\n'
-    return shell(strict + commands, status=status, env=os.environ | places | variables)
+    return shell(strict + commands, status=status, env=places | variables)
 
 
 def test_a_c_program_reads_every_tensor_or_says_why_not():
@@ -260,7 +253,7 @@ def assert_spills_to_its_volume(command, variables, mounts, **options):
         for mount in mounts:
             Path(root + mount).mkdir()
         inside = {name: root + path for name, path in variables.items()}
-        report = run(*command, env=os.environ | inside, **options)
+        report = run(*command, env=inside, **options)
         assert re.search(rf"^ok +spill folder +{root}/spill,", report, re.M), report
         return report
 

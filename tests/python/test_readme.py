@@ -1,22 +1,15 @@
 """Runs the README's examples as they are written, and follows the documentation's links."""
 
-import subprocess
 import sys
 
 import pytest
 import torch
-from documents import ROOT, broken_links, examples
+from documents import ROOT, broken_links, examples, run
 from models import MIB, SMOLLM, folder_of, is_managed, logits_of, plain
 
 import memx
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def run(*command, cwd):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result
 
 
 def test_the_python_example_gives_the_same_logits_inside_its_budget(own_budget):
@@ -42,7 +35,7 @@ def test_the_examples_about_models_run_in_order(tmp_path, page):
         run("bash", "-e", "-o", "pipefail", "-c", hf + code, cwd=tmp_path)
     assert (tmp_path / "smollm.memx").exists()
     for code in examples(page, "python"):
-        printed = run(sys.executable, "-c", code, cwd=tmp_path).stdout
+        printed = run(sys.executable, "-c", code, cwd=tmp_path)
         assert code.endswith(f"  # {printed}")
 
 

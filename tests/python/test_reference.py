@@ -4,14 +4,13 @@ import dataclasses
 import json
 import os
 import re
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from documents import ROOT, examples
+from documents import ROOT, examples, run
 from fake_gpu import FAKE
 from watching import Subject
 
@@ -21,14 +20,6 @@ from memx._native import library
 MIB = 1 << 20
 EMBEDDINGS = "model.embed_tokens.weight"
 COMPILERS = {"c": ["cc", "-std=c11"], "cpp": ["c++", "-std=c++20"]}
-
-
-def run(*command, cwd, env=None):
-    result = subprocess.run(
-        command, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=300
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def output_of(page, language, folder):
