@@ -25,10 +25,10 @@
 
 // clang-format off
 #define MEMX_FOR_EACH_LIBC_CALL(X) \
-  X(closedir) X(copy_file_range) X(faccessat) X(fdopen) X(fopen) X(fread) X(freopen) X(fstat) \
-  X(fstatat) X(ioctl) X(lseek) X(madvise) X(mmap) X(mprotect) X(mremap) X(munmap) X(openat) \
-  X(opendir) X(posix_fadvise) X(pread) X(preadv) X(preadv2) X(read) X(readahead) X(readdir) \
-  X(readv) X(realpath) X(rewinddir) X(sendfile) X(splice) X(statx)
+  X(closedir) X(copy_file_range) X(faccessat) X(fdopen) X(fopen) X(fork) X(fread) X(freopen) \
+  X(fstat) X(fstatat) X(ioctl) X(lseek) X(madvise) X(mmap) X(mprotect) X(mremap) X(munmap) \
+  X(openat) X(opendir) X(posix_fadvise) X(pread) X(preadv) X(preadv2) X(read) X(readahead) \
+  X(readdir) X(readv) X(realpath) X(rewinddir) X(sendfile) X(splice) X(statx)
 // clang-format on
 
 namespace memx::preload {

@@ -18,13 +18,34 @@ constinit std::atomic<const Services*> the_services = nullptr;
 constinit std::atomic<bool> began_to_load = false, has_failed = false;
 constinit std::atomic<bool> was_there_before = false;
 
+constinit std::atomic<unsigned> forks_under_way = 0, threads_in_loader = 0;
+/// This process was forked while a thread of its parent had loaded a part of the library.
+constinit std::atomic<bool> is_half_loaded = false;
+
 constinit std::atomic<pid_t> owner_of_memory = 0;
 
-void claim_memory() { owner_of_memory = ::getpid(); }
+void begin_process() {
+  owner_of_memory = ::getpid();
+  forks_under_way = 0;
+  if (threads_in_loader.exchange(0) > 0) is_half_loaded = true;
+}
 
 [[gnu::constructor]] void follow_forks() {
-  claim_memory();
-  ::pthread_atfork(nullptr, nullptr, claim_memory);
+  owner_of_memory = ::getpid();
+  ::pthread_atfork(nullptr, nullptr, begin_process);
+}
+
+bool is_loading() { return began_to_load && the_services == nullptr && !has_failed; }
+
+void* load_between_forks(const char* path) {
+  began_to_load = true;
+  // Not for ever, since a fork hook may be waiting for a lock that this thread has.
+  constexpr int kMostMilliseconds = 2000;
+  for (int waited = 0; forks_under_way > 0 && waited < kMostMilliseconds; ++waited) ::usleep(1000);
+  ++threads_in_loader;
+  void* library = ::dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  --threads_in_loader;
+  return library;
 }
 
 const Services* give_up(const char* cause) {
@@ -61,6 +82,7 @@ bool program_uses_memx() {
 // Without a lock, since the loader has one: threads that come here together get the same library.
 const Services* load_services() {
   if (the_services != nullptr || has_failed) return the_services;
+  if (is_half_loaded) return give_up("it was forked while its parent was loading " MEMX_RUNTIME);
   Dl_info self{};
   if (::dladdr(&the_services, &self) == 0) return give_up("libmemx_preload.so cannot find itself");
   const char* name = std::strrchr(self.dli_fname, '/');
@@ -70,9 +92,7 @@ const Services* load_services() {
                 MEMX_RUNTIME);
 
   // The program's own copy comes first, so that there is one pager and one budget.
-  const char* path = program_uses_memx() ? MEMX_RUNTIME : beside.data();
-  began_to_load = true;
-  void* library = ::dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  void* library = load_between_forks(program_uses_memx() ? MEMX_RUNTIME : beside.data());
   if (library == nullptr) return give_up(::dlerror());
   const auto* services = static_cast<const Services*>(::dlsym(library, "memx_run_services"));
   if (services == nullptr || std::strcmp(services->version, MEMX_VERSION) != 0) {
@@ -99,5 +119,20 @@ void warn(std::initializer_list<const char*> parts) {
   [[maybe_unused]] const ssize_t written =
       ::writev(STDERR_FILENO, line.data(), static_cast<int>(count));
 }
+
+// The library's own fork hooks are not there until it has been loaded, and a child would get half
+// of it. So a load that has begun is finished first, and one that begins later waits.
+extern "C" pid_t run_fork() {
+  for (++forks_under_way; is_loading() && !InsideMemx::now(); ++forks_under_way) {
+    --forks_under_way;
+    const InsideMemx inside;
+    load_services();
+  }
+  const pid_t child = libc().fork();
+  if (child != 0) --forks_under_way;
+  return child;
+}
+
+MEMX_STANDS_FOR(run_fork, fork);
 
 }  // namespace memx::preload

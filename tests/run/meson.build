@@ -2,7 +2,7 @@
 if get_option('b_sanitize') == 'none'
   suites += {
     'run': {
-      'sources': files('mapping_test.cpp', 'stand_in_test.cpp'),
+      'sources': files('loading_test.cpp', 'mapping_test.cpp', 'stand_in_test.cpp'),
       # Not linked to the library, as the programs under memx-run are not.
       'dependencies': [
         capsule_dep,
