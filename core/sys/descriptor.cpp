@@ -14,6 +14,10 @@
 #include "core/sys/futex.h"
 #include "core/sys/reentrant_lock.h"
 
+#ifdef __SANITIZE_THREAD__
+extern "C" void __sanitizer_syscall_pre_impl_close(long fd);
+#endif
+
 namespace memx::sys {
 namespace {
 
@@ -89,7 +93,13 @@ Slot* free_slot() {
 long control(int fd, int request, long argument = 0) {
   return ::syscall(SYS_fcntl, fd, request, argument);
 }
-void close_number(int fd) { ::syscall(SYS_close, fd); }
+void close_number(int fd) {
+#ifdef __SANITIZE_THREAD__
+  // It would take the next file with this number for the same one.
+  __sanitizer_syscall_pre_impl_close(fd);
+#endif
+  ::syscall(SYS_close, fd);
+}
 
 bool is_intact(const Slot& slot, int number) {
   if (number == Slot::kLost) return false;

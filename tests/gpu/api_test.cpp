@@ -7,6 +7,7 @@
 
 #include "tests/gpu/fake/fake_cuda.h"
 #include "tests/lib/fixtures.h"
+#include "tests/support/thread_sanitizer.h"
 
 namespace cu = memx::gpu::cu;
 
@@ -200,6 +201,7 @@ TEST_F(GpuApi, DeviceBuffersEvictVbarPages) {
 }
 
 TEST_F(GpuApi, AForkedChildIsRefused) {
+  SKIP_FORK_UNDER_TSAN();
   OwnedVbar vbar = create_vbar(1);
   const pid_t child = fork();
   if (child == 0) {
@@ -216,6 +218,7 @@ TEST_F(GpuApi, AForkedChildIsRefused) {
 }
 
 TEST_F(GpuApi, AForkWaitsForAVbarThatIsBeingDestroyed) {
+  SKIP_FORK_UNDER_TSAN();
   enum Stage { kQueued, kRunning, kDone };
   static std::atomic<Stage> stage;
   stage = kQueued;

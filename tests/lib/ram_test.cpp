@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/lib/fixtures.h"
+#include "tests/support/thread_sanitizer.h"
 
 namespace memx::test {
 namespace {
@@ -156,6 +157,7 @@ TEST_F(Ram, ManagedBlocksAreHeldAndSleepAfterAShutdownAndARestart) {
 }
 
 TEST_F(Ram, AChildFreesManagedBlocksAndGetsNewOnes) {
+  SKIP_FORK_UNDER_TSAN();
   std::byte* block = allocate(kMiB, MEMX_RAM_MANAGED);
   block[0] = std::byte{3};
   EXPECT_TRUE(in_child([&] {

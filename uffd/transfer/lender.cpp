@@ -1,6 +1,7 @@
 #include "uffd/transfer/lender.h"
 
 #include "core/sys/remap.h"
+#include "uffd/transfer/protected_read.h"
 #include "uffd/transfer/workbench.h"
 
 namespace memx {
@@ -125,7 +126,7 @@ void Lender::take_back(Lock& lock, Frame& frame, bool to_offer_again) {
     if (stamps != nullptr) stamp(chunk, *stamps);
     if (stays) {
       std::byte* slot = slots_.take(FrameSlots::State::kSpare, node);
-      huge = backend_.take_back(frame.bytes(), slot, writable);
+      huge = protected_read([&] { return backend_.take_back(frame.bytes(), slot, writable); });
       if (slot != nullptr) {
         slots_.give(slot, huge ? FrameSlots::State::kEmpty : FrameSlots::State::kSpare, node);
       }

@@ -5,6 +5,7 @@
 #include "tests/gpu/decode/fake_kernel.h"
 #include "tests/gpu/fake/fake_cuda.h"
 #include "tests/lib/fixtures.h"
+#include "tests/support/thread_sanitizer.h"
 
 namespace memx::test {
 namespace {
@@ -248,6 +249,7 @@ TEST_F(FeedCalls, PyTorchsAllocatorTakesRoomFromWeightsAndGivesItBack) {
 }
 
 TEST_F(FeedCalls, AForkedChildIsRefusedAndLeavesTheFeedAlone) {
+  SKIP_FORK_UNDER_TSAN();
   const Bound feed = bind();
   pass(feed);
   const pid_t child = fork();

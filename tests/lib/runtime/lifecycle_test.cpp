@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "tests/lib/runtime/fixture.h"
+#include "tests/support/thread_sanitizer.h"
 
 namespace memx::test {
 namespace {
@@ -90,6 +91,7 @@ TEST_F(Lifecycle, AContextIsBusyWhileItOwnsMemoryAndInvalidOnceDestroyed) {
 }
 
 TEST_F(Lifecycle, AForkedChildHasItsOwnCopyOfTheRuntime) {
+  SKIP_FORK_UNDER_TSAN();
   const Data data = compressible(kPage, 2);
   std::byte* memory = sealed(data);
   const ScratchDir dir;

@@ -198,6 +198,11 @@ TEST_F(Random, CallsMatchPlainArraysAtTheSmallestBudget) {
   EXPECT_GT(counters().disk_written_bytes, written + 16 * kMiB);
 }
 
+/// For a race that is meant: the other thread reads these bytes, and does not care what it gets.
+[[gnu::no_sanitize_thread]] void write_unordered(volatile std::byte* to, Bytes from) {
+  for (const std::byte byte : from) *to++ = byte;
+}
+
 TEST_F(Random, CallsThatRaceWithFreeAndShutdownLeaveTheAccountsExact) {
   const ScratchDir dir;
   std::atomic<void*> latest = nullptr;
@@ -214,7 +219,8 @@ TEST_F(Random, CallsThatRaceWithFreeAndShutdownLeaveTheAccountsExact) {
   });
   const Data data = compressible(out.size(), 1);
   for (int round = 1; round <= 500; ++round) {
-    std::byte* memory = fill(tensor(data.size()), data);
+    std::byte* memory = tensor(data.size());
+    write_unordered(memory, data);
     latest = memory;
     ASSERT_TRUE(holds(memory, data));
     round % 25 == 0 ? memx_runtime_shutdown() : memx_runtime_free(memory);
