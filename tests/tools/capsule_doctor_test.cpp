@@ -103,7 +103,10 @@ TEST_F(Doctor, NamesPagesThatAreTooLarge) {
 }
 
 TEST_F(Doctor, NamesLimitsOnMappings) {
-  // Enough for a sanitizer too.
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer does not start under a limit on addresses";
+#endif
+  // Enough for AddressSanitizer too.
   constexpr uint64_t kLimit = uint64_t{1} << 47;
   EXPECT_THAT(examine(limit(RLIMIT_AS, kLimit))["addresses"].dump(), HasSubstr("ulimit -v allows"));
   EXPECT_THAT(examine(limit(RLIMIT_DATA, kLimit))["overcommit"].dump(),

@@ -30,7 +30,7 @@ class Sharing : public PagerTest {
       std::vector<std::byte> bytes(tensor.size);
       EXPECT_OK(
           model.space->read(tensor.offset, bytes, PageRange::covering(tensor.offset, tensor.size)));
-      wrong += bytes == sample.contents.at(tensor.name) ? 0 : 1;
+      wrong += holds_bytes(bytes.data(), sample.contents.at(tensor.name)) ? 0 : 1;
     }
     return wrong;
   }

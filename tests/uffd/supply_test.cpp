@@ -28,7 +28,7 @@ class Supply : public PagerTest {
   bool is_right(const OpenModel& model, const Tensor& tensor) const {
     // As in a real model, small tensors are read through their pointers.
     if (tensor.size <= kPageSize) return model.is_right(tensor);
-    return must(read_as_matrix(model, tensor)) == sample.contents.at(tensor.name);
+    return holds_bytes(must(read_as_matrix(model, tensor)).data(), sample.contents.at(tensor.name));
   }
 
   /// Returns the bytes that it read from the disk.
@@ -301,7 +301,7 @@ TEST_P(Supply, FailsOnlyTheMatrixThatHasADamagedPage) {
       for (const Tensor& tensor : model.tensors) {
         const Result<Buffer> read = read_as_matrix(model, tensor);
         failures += read.ok() ? 0 : 1;
-        EXPECT_TRUE(read.ok() ? *read == sample.contents.at(tensor.name)
+        EXPECT_TRUE(read.ok() ? holds_bytes(read->data(), sample.contents.at(tensor.name))
                               : read.status().code() == EIO);
       }
       EXPECT_EQ(failures, 1U);
