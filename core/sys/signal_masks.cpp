@@ -28,7 +28,8 @@ struct KernelAction {
 };
 constinit KernelAction glibcs_action{};
 
-void on_unblockable(int number, siginfo_t* info, void* context) {
+// It also runs on ThreadSanitizer's own thread, where instrumented code crashes.
+[[gnu::no_sanitize_thread]] void on_unblockable(int number, siginfo_t* info, void* context) {
   if (info->si_code != SI_QUEUE) return glibcs_action.handler(number, info, context);
   sigdelset(&static_cast<ucontext_t*>(context)->uc_sigmask, SIGSEGV);
 }
