@@ -51,7 +51,13 @@ class Scaling : public testing::Test {
 TEST_F(Scaling, PrintsARowForEachCaseAndThreadCount) {
   // Also a vector, rows of odd length, and fewer rows than threads.
   build({{640}, {301, 1003}, {2, 70000}, {4096, 2048}, {4096, 2048}});
-  ASSERT_EQ(run("m.memx --threads 1,3 --seconds 8"), 0) << output;
+  // A round must last long enough to reach the disk.
+#ifdef __SANITIZE_THREAD__
+  constexpr int kSeconds = 60;
+#else
+  constexpr int kSeconds = 8;
+#endif
+  ASSERT_EQ(run(fmt::format("m.memx --threads 1,3 --seconds {}", kSeconds)), 0) << output;
   EXPECT_THAT(output,
               ContainsRegex("faults: (uffd|signal)[-a-z]*; I/O: (uring|pread)\n4 matrices"));
   for (const int threads : {1, 3}) {

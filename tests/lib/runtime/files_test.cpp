@@ -151,12 +151,14 @@ TEST_F(Files, WithTheDiskFullDataStaysAndAllocationsFail) {
   std::byte* memory = plain(data.size());
   const auto overfill = [&] {
     fill(memory, data);
+    EXPECT_TRUE(holds(memory, data));
     return error_of(memx_runtime_context_malloc(ctx, 1));
   };
   EXPECT_THAT(with_files_up_to(0, overfill), Refuses(ENOMEM, "spill"));
   EXPECT_EQ(accounts().pressure_events, 1);
+  // The disk is tried again each second, so pages may have got there first.
+  EXPECT_THAT(memx_set("spill_dir", "auto"), testing::AnyOf(0, EBUSY));
   EXPECT_TRUE(holds(memory, data));
-  EXPECT_EQ(memx_set("spill_dir", "auto"), 0);
   EXPECT_NE(memx_runtime_context_malloc(ctx, 1), nullptr) << memx_last_error();
 }
 
