@@ -71,7 +71,8 @@ TEST_P(Supply, PacksAModelThatDoesNotFitPlainAndThenNeedsNoReadOrFault) {
 }
 
 TEST_P(Supply, ReadsAheadInTheOrderOfTheCallsAndOnlyWhatHasNoPlace) {
-  start(40 * kMiB);
+  // On a clock that stands, no measured speed changes which frames have places.
+  start(40 * kMiB, fake_clock);
   const OpenModel model(*pager, sample.source);
   std::vector<Tensor> order = model.tensors;
   std::ranges::shuffle(order, std::mt19937(7));
