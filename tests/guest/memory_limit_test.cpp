@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "core/text.h"
 #include "tests/guest/fixtures.h"
 #include "tests/support/bus_errors.h"
 #include "tests/support/commons.h"
@@ -159,11 +160,16 @@ TEST_F(MemoryLimit, WorkersShareWhileOthersComeAndAreKilled) {
     for (unsigned turn = 0; !std::filesystem::exists(done); ++turn) {
       const pid_t worker = ::fork();
       if (worker == 0) {
+        // It then says why, if it works alone.
+        ::setenv("MEMX_LOG", "info", 1);
+        std::setvbuf(stdout, nullptr, _IONBF, 0);
         const OpenModel model = open_model("/models/large.safetensors");
         while (!HasFailure()) expect_right_bytes(model, "/models/large.sums");
         ::_exit(1);
       }
-      ASSERT_TRUE(eventually([&] { return commons_bytes(worker) > 0; }));
+      ASSERT_TRUE(eventually([&] { return commons_bytes(worker) > 0; }))
+          << "turn " << turn << ": " << must(text::read(fmt::format("/proc/{}/stat", worker)))
+          << must(text::read(fmt::format("/proc/{}/stack", worker)));
       ::usleep(turn % 4 * 100'000);
       ::kill(worker, SIGSTOP);
       if (stopped) end_worker(*stopped);

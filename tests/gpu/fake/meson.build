@@ -5,6 +5,8 @@ fake_cuda_lib = shared_library(
   include_directories: root_include,
   dependencies: [dependency('fmt'), dependency('threads')],
   gnu_symbol_visibility: 'hidden',
+  # Or it could run a test's copy of a template, whose allocations the test makes fail.
+  link_args: '-Wl,-Bsymbolic-functions',
   override_options: ['optimization=1'],
   soversion: 1,
 )
