@@ -39,7 +39,7 @@ class Surveyor {
     }
     has_modules_ = top.find("modules.json") != nullptr;
     carry(top, 0);
-    return {};
+    return failure_;
   }
 
   Survey finish() && {
@@ -182,10 +182,13 @@ class Surveyor {
       }
     } else if (error == EINVAL || error == ENXIO) {
       skip(file.path, "not a regular file");
-    } else if (!file.is_needed() && (error == ENOENT || error == ELOOP || error == EACCES)) {
-      skip(file.path, error == EACCES ? "no permission to read it" : "a dangling link");
-    } else {
+    } else if (error != ENOENT && error != ELOOP && error != EACCES) {
       lack(file.problem);
+      if (file.is_needed() && failure_.ok()) failure_ = file.problem;
+    } else if (file.is_needed()) {
+      lack(file.problem);
+    } else {
+      skip(file.path, error == EACCES ? "no permission to read it" : "a dangling link");
     }
   }
 
@@ -211,6 +214,8 @@ class Surveyor {
   }
 
   Survey survey_;
+  /// The machine's fault and not the folder's. The model must not open as if it had no such file.
+  Status failure_;
   /// The model's folder: empty, or ending in "/".
   std::string root_;
   /// Nothing if all links are followed.
