@@ -17,7 +17,8 @@ constexpr uint64_t kMostKeptFromReading = 32 * kMiB;
 Status Governor::set_wish(std::optional<uint64_t> bytes) {
   const MutexLock lock(mutex_);
   wish_ = bytes;
-  return apply(false);
+  // Reading the facts allocates in other libraries too, whose `new` does not wait.
+  return MustFinish::retrying([&]() MEMX_REQUIRES(mutex_) { return apply(false); });
 }
 
 void Governor::refresh(bool stalling) {
