@@ -157,7 +157,12 @@ TEST_P(ChangedFile, AChangeToWhatWasReadStopsTheRestInParentAndChild) {
     const OpenModel model = open_model(path);
     EXPECT_OK(copy(model, kEarly));
     spoil(kEarly);
-    EXPECT_EQ(outcome_of(spawn([&] { touch(&tensor_bytes(model, "large")[kLate]); })), -SIGBUS);
+    const auto touch_late = [&] {
+      // A sanitizer has a handler of its own.
+      std::signal(SIGBUS, SIG_DFL);
+      touch(&tensor_bytes(model, "large")[kLate]);
+    };
+    EXPECT_EQ(outcome_of(spawn(touch_late)), -SIGBUS);
     EXPECT_THAT(copy(model, kLate), is_refused());
     touch_file(path);
     EXPECT_THAT(copy(model, kLate), is_refused());

@@ -189,6 +189,9 @@ TEST_P(Fork, AReadOnlyModelStaysReadOnlyAndTheChildCountsForItself) {
 }
 
 TEST_P(Fork, WhileOtherThreadsFaultAndCall) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer's own locks do not survive a fork among threads that allocate";
+#endif
   run([&] {
     const Noise steady(kBudget / 2, 1);
     const OpenModel model = open_model(sample().capsule);
