@@ -98,6 +98,9 @@ TEST_F(Tool, AKilledBuildLeavesTheOldOutputAndNothingElse) {
 }
 
 TEST_F(Tool, BuildsAModelLargerThanItsMemory) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "sanitizers replace malloc and mmap, and this one holds 256 MiB of freed memory";
+#endif
   write_sparse_model("large", 512 * kMiB);
   const Outcome outcome = run({"build", "large", "-o", "m.memx"});
   EXPECT_THAT(outcome, exits(0, "m.memx"));
