@@ -136,6 +136,9 @@ TEST_P(ChangedFile, ShardsAndGgufFilesMayBeTouchedToo) {
 }
 
 TEST_P(ChangedFile, TouchesAmidReadsAndForksDoNoHarm) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer's own locks do not survive a fork among threads that allocate";
+#endif
   run([&] {
     const OpenModel model = open_model(path);
     const auto scan = [&] { EXPECT_TRUE(same(tensor_bytes(model, "large"), sample().large)); };
