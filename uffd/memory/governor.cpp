@@ -15,10 +15,12 @@ constexpr uint64_t kMostKeptFromReading = 32 * kMiB;
 }  // namespace
 
 Status Governor::set_wish(std::optional<uint64_t> bytes) {
-  const MutexLock lock(mutex_);
-  wish_ = bytes;
   // Reading the facts allocates in other libraries too, whose `new` does not wait.
-  return MustFinish::retrying([&]() MEMX_REQUIRES(mutex_) { return apply(false); });
+  return MustFinish::retrying([&] {
+    const MutexLock lock(mutex_);
+    wish_ = bytes;
+    return apply(false);
+  });
 }
 
 void Governor::refresh(bool stalling) {
