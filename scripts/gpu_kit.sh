@@ -6,10 +6,12 @@ readonly KIT_PROGRAMS=(tools/memx-capsule/memx-capsule tools/memx-gpu-check/memx
   bench/memx-scaling)
 readonly MOST_KIT_MIB=40
 
+has_decode_kernel() { grep -q '\.entry' build/dev/gpu/decode/kernel_ptx.cpp; }
+
 make_gpu_kit() {
   install_missing patchelf
   build "${KIT_PROGRAMS[@]}"
-  grep -q '\.entry' build/dev/gpu/decode/kernel_ptx.cpp ||
+  has_decode_kernel ||
     die "this build has no decode kernel; install a CUDA toolkit that takes this g++, and delete build/dev"
 
   local library binaries programs=("${KIT_PROGRAMS[@]/#/build/dev/}")
