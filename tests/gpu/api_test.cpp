@@ -7,7 +7,7 @@
 
 #include "tests/gpu/fake/fake_cuda.h"
 #include "tests/lib/fixtures.h"
-#include "tests/support/thread_sanitizer.h"
+#include "tests/support/fork_skips.h"
 
 namespace cu = memx::gpu::cu;
 

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "tests/lib/child_process.h"
+#include "tests/support/fork_skips.h"
 
 namespace memx::test {
 namespace {
@@ -136,9 +137,7 @@ TEST_P(ChangedFile, ShardsAndGgufFilesMayBeTouchedToo) {
 }
 
 TEST_P(ChangedFile, TouchesAmidReadsAndForksDoNoHarm) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "AddressSanitizer's own locks do not survive a fork among threads that allocate";
-#endif
+  SKIP_FORK_UNDER_ASAN();
   run([&] {
     const OpenModel model = open_model(path);
     const auto scan = [&] { EXPECT_TRUE(same(tensor_bytes(model, "large"), sample().large)); };

@@ -50,7 +50,7 @@ inline MutableBytes tensor_bytes(const OpenModel& model, const char* name) {
 }
 
 inline bool same(Bytes a, Bytes b) {
-  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0;
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
 }
 
 inline void write_safetensors(const std::string& path, const std::string& header,

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "tests/lib/child_process.h"
+#include "tests/support/fork_skips.h"
 
 namespace memx::test {
 namespace {
@@ -189,9 +190,7 @@ TEST_P(Fork, AReadOnlyModelStaysReadOnlyAndTheChildCountsForItself) {
 }
 
 TEST_P(Fork, WhileOtherThreadsFaultAndCall) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "AddressSanitizer's own locks do not survive a fork among threads that allocate";
-#endif
+  SKIP_FORK_UNDER_ASAN();
   run([&] {
     const Noise steady(kBudget / 2, 1);
     const OpenModel model = open_model(sample().capsule);

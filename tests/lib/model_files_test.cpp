@@ -40,8 +40,7 @@ TEST_F(ModelFiles, AFolderAndItsCapsuleGiveTheSame) {
         std::vector<std::byte> rest(file.size - offset);
         ASSERT_OK(
             call(memx_model_read_file(model.get(), file.path, offset, rest.size(), rest.data())));
-        EXPECT_TRUE(std::ranges::equal(rest, Bytes(expected).subspan(offset)))
-            << original << " at " << offset;
+        EXPECT_TRUE(same(rest, Bytes(expected).subspan(offset))) << original << " at " << offset;
       }
     }
     const char* json = nullptr;

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "tests/lib/fixtures.h"
-#include "tests/support/thread_sanitizer.h"
+#include "tests/support/fork_skips.h"
 
 namespace memx::test {
 namespace {

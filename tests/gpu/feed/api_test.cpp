@@ -5,7 +5,7 @@
 #include "tests/gpu/decode/fake_kernel.h"
 #include "tests/gpu/fake/fake_cuda.h"
 #include "tests/lib/fixtures.h"
-#include "tests/support/thread_sanitizer.h"
+#include "tests/support/fork_skips.h"
 
 namespace memx::test {
 namespace {

@@ -152,12 +152,14 @@ TEST_F(Files, WithTheDiskFullDataStaysAndAllocationsFail) {
   const auto overfill = [&] {
     fill(memory, data);
     EXPECT_TRUE(holds(memory, data));
-    return error_of(memx_runtime_context_malloc(ctx, 1));
+    EXPECT_THAT(error_of(memx_runtime_context_malloc(ctx, 1)), Refuses(ENOMEM, "spill"));
+    // Or pages would go to the old folder as soon as it had room, and it could not be changed.
+    return memx_set_budget(64 * kMiB);
   };
-  EXPECT_THAT(with_files_up_to(0, overfill), Refuses(ENOMEM, "spill"));
+  EXPECT_EQ(with_files_up_to(0, overfill), 0);
   EXPECT_EQ(accounts().pressure_events, 1);
-  // The disk is tried again each second, so pages may have got there first.
-  EXPECT_THAT(memx_set("spill_dir", "auto"), testing::AnyOf(0, EBUSY));
+  EXPECT_EQ(memx_set("spill_dir", "auto"), 0);
+  ASSERT_EQ(memx_set_budget(16 * kMiB), 0);
   EXPECT_TRUE(holds(memory, data));
   EXPECT_NE(memx_runtime_context_malloc(ctx, 1), nullptr) << memx_last_error();
 }

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "tests/lib/runtime/fixture.h"
-#include "tests/support/thread_sanitizer.h"
+#include "tests/support/fork_skips.h"
 
 namespace memx::test {
 namespace {
