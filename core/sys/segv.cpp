@@ -20,10 +20,33 @@ using Handler = void (*)(int, siginfo_t*, void*);
 // ours, and that in front again, a fault would go round in a circle. So each layer has its own.
 constexpr size_t kLayers = 16;
 
+/// An action that a fault, or the child of a fork, sees whole while another thread changes it.
+class SharedAction {
+ public:
+  struct sigaction load() {
+    for (;;) {
+      const uint64_t seen = version_;
+      const struct sigaction action = copies_[seen % 2];
+      // Unlike a load, an addition keeps the copy in front of it.
+      if (version_.fetch_add(0) == seen) return action;
+    }
+  }
+
+  /// By one thread at a time.
+  void store(const struct sigaction& action) {
+    copies_[(version_ + 1) % 2] = action;
+    ++version_;
+  }
+
+ private:
+  std::array<struct sigaction, 2> copies_{};
+  std::atomic<uint64_t> version_ = 0;
+};
+
 constinit ReentrantLock installing;
 constinit std::atomic<FaultFilter> the_filter = nullptr;
-/// What each layer displaced. Written before the layer's handler is installed.
-std::array<struct sigaction, kLayers> displaced;
+/// What each layer displaced. Written under `installing`, before the layer's handler is installed.
+constinit std::array<SharedAction, kLayers> displaced;
 /// Guarded by `installing`: the layers that a fault may still reach.
 size_t layers_in_use = 0;
 
@@ -49,8 +72,15 @@ void restore_default(int number) {
   ::sigaction(number, &by_default, nullptr);
 }
 
-void pass_on(struct sigaction& next, siginfo_t* info, void* context) {
-  const struct sigaction action = next;
+void reset_handler(SharedAction& shared) {
+  const ReentrantLock::Hold hold(installing);
+  struct sigaction action = shared.load();
+  action.sa_handler = SIG_DFL;
+  shared.store(action);
+}
+
+void pass_on(SharedAction& next, siginfo_t* info, void* context) {
+  const struct sigaction action = next.load();
   const bool was_sent = info->si_code <= 0;
   if (action.sa_handler == SIG_IGN && was_sent) return;
   if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
@@ -60,7 +90,7 @@ void pass_on(struct sigaction& next, siginfo_t* info, void* context) {
     if (was_sent) ::raise(SIGSEGV);
     return;
   }
-  if ((action.sa_flags & SA_RESETHAND) != 0) next.sa_handler = SIG_DFL;
+  if ((action.sa_flags & SA_RESETHAND) != 0) reset_handler(next);
   sigset_t blocked = action.sa_mask;
   if ((action.sa_flags & SA_NODEFER) == 0) sigaddset(&blocked, SIGSEGV);
   if (stays_open && sigismember(&blocked, SIGSEGV) == 1) {
@@ -93,7 +123,7 @@ Status get_in_front() {
   size_t layer = std::ranges::find(kHandlers, present.sa_sigaction) - kHandlers.begin();
   if (layer == kLayers) {
     layer = std::min(layers_in_use, kLayers - 1);
-    displaced[layer] = present;
+    displaced[layer].store(present);
   }
   layers_in_use = layer + 1;
   // NODEFER, since another signal's handler may interrupt the wait and touch managed memory too.
@@ -129,8 +159,10 @@ struct sigaction exchange_fault_action(const struct sigaction* action) {
     ::sigaction(SIGSEGV, action, &previous);
     return previous;
   }
-  struct sigaction& behind = displaced[layers_in_use - 1];
-  return action != nullptr ? std::exchange(behind, *action) : behind;
+  SharedAction& behind = displaced[layers_in_use - 1];
+  previous = behind.load();
+  if (action != nullptr) behind.store(*action);
+  return previous;
 }
 
 void keep_faults_open_in_handler() { stays_open = true; }

@@ -111,6 +111,46 @@ TEST_P(Handlers, TheProgramSeesOnlyItsOwnHandlers) {
   }));
 }
 
+TEST_P(Handlers, AnActionThatAnotherThreadChangesIsNeverMixedWithTheNext) {
+  run([] {
+    const Noise noise(kMiB, 1);
+    static std::atomic<int> mixed = 0;
+    static constexpr auto expect_blocked = [](int number) {
+      sigset_t blocked;
+      ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+      if (sigismember(&blocked, number) != 1) ++mixed;
+    };
+    struct sigaction first{}, second{};
+    first.sa_handler = [](int) { expect_blocked(SIGUSR1); };
+    sigaddset(&first.sa_mask, SIGUSR1);
+    second.sa_handler = [](int) { expect_blocked(SIGUSR2); };
+    sigaddset(&second.sa_mask, SIGUSR2);
+    ::sigaction(SIGSEGV, &first, nullptr);
+    const std::jthread changer([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        for (const auto* action : {&second, &first}) ::sigaction(SIGSEGV, action, nullptr);
+      }
+    });
+    for (int round = 0; round < 100'000; ++round) ::raise(SIGSEGV);
+    EXPECT_EQ(mixed, 0);
+  });
+}
+
+TEST_P(Handlers, AHandlerMayAskToRunOnlyOnce) {
+  EXPECT_EQ(-SIGSEGV, outcome([] {
+    const Noise noise(kMiB, 1);
+    static int calls = 0;
+    struct sigaction once{};
+    once.sa_handler = [](int) {
+      if (++calls > 1) ::_exit(1);
+    };
+    once.sa_flags = static_cast<int>(SA_RESETHAND);
+    ::sigaction(SIGSEGV, &once, nullptr);
+    ::raise(SIGSEGV);
+    if (calls == 1 && comes_back(noise)) crash();
+  }));
+}
+
 TEST_P(Handlers, ThreadsMayHaveBlockedEverythingBeforeMemxStarted) {
   run([] {
     block_all();
