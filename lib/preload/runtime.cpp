@@ -19,7 +19,7 @@ constinit std::atomic<bool> began_to_load = false, has_failed = false;
 constinit std::atomic<bool> was_there_before = false;
 
 constinit std::atomic<unsigned> forks_under_way = 0, threads_in_loader = 0;
-/// This process was forked while a thread of its parent had loaded a part of the library.
+/// This process was forked while a thread of its parent was in the loader, and cannot use it.
 constinit std::atomic<bool> is_half_loaded = false;
 
 constinit std::atomic<pid_t> owner_of_memory = 0;
@@ -37,13 +37,19 @@ void begin_process() {
 
 bool is_loading() { return began_to_load && the_services == nullptr && !has_failed; }
 
-void* load_between_forks(const char* path) {
-  began_to_load = true;
-  // Not for ever, since a fork hook may be waiting for a lock that this thread has.
+/// Not for ever, since a fork hook may be waiting for a lock that this thread has.
+bool wait_for_forks() {
   constexpr int kMostMilliseconds = 2000;
-  for (int waited = 0; forks_under_way > 0 && waited < kMostMilliseconds; ++waited) ::usleep(1000);
+  for (int waited = 0; forks_under_way > 0; ++waited) {
+    if (waited == kMostMilliseconds) return false;
+    ::usleep(1000);
+  }
+  return true;
+}
+
+void* open_library(const char* path, int flags) {
   ++threads_in_loader;
-  void* library = ::dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  void* library = ::dlopen(path, flags);
   --threads_in_loader;
   return library;
 }
@@ -72,8 +78,8 @@ bool may_share_parents_memory() { return owner_of_memory != 0 && owner_of_memory
 const Services* loaded_services() { return the_services; }
 
 bool program_uses_memx() {
-  if (!began_to_load && ::dlopen(MEMX_RUNTIME, RTLD_LAZY | RTLD_NOLOAD) != nullptr &&
-      !began_to_load) {
+  if (was_there_before || began_to_load || is_half_loaded) return was_there_before;
+  if (open_library(MEMX_RUNTIME, RTLD_LAZY | RTLD_NOLOAD) != nullptr && !began_to_load) {
     was_there_before = true;
   }
   return was_there_before;
@@ -92,7 +98,14 @@ const Services* load_services() {
                 MEMX_RUNTIME);
 
   // The program's own copy comes first, so that there is one pager and one budget.
-  void* library = load_between_forks(program_uses_memx() ? MEMX_RUNTIME : beside.data());
+  const char* path = program_uses_memx() ? MEMX_RUNTIME : beside.data();
+  began_to_load = true;
+  // A fork that has begun would not run the library's hooks, and its child would lose the model.
+  if (!wait_for_forks()) {
+    warn({"a model is not managed, since a fork has not ended and memx cannot start during one"});
+    return nullptr;
+  }
+  void* library = open_library(path, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return give_up(::dlerror());
   const auto* services = static_cast<const Services*>(::dlsym(library, "memx_run_services"));
   if (services == nullptr || std::strcmp(services->version, MEMX_VERSION) != 0) {

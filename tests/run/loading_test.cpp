@@ -1,4 +1,5 @@
 // Forks on one thread while another, with its first model, has libmemx_runtime.so loaded.
+#include <mutex>
 #include <thread>
 
 #include "tests/run/fixture.h"
@@ -64,6 +65,34 @@ TEST_P(Loading, IsGivenUpInAChildOfAForkThatIsNotWrapped) {
       ::_exit(HasFailure() ? 1 : 0);
     }
     EXPECT_EQ(outcome_of(child), 0);
+  });
+}
+
+TEST_P(Loading, IsPutOffWhileAForkWaitsForTheLoadersOwnLock) {
+  run([] {
+    static std::mutex programs_lock;
+    static std::atomic<bool> is_forking = false;
+    static Bytes model;
+    const auto prepare = [] {
+      is_forking = true;
+      is_forking.notify_all();
+      programs_lock.lock();
+    };
+    const auto release = [] { programs_lock.unlock(); };
+    ::pthread_atfork(prepare, release, release);
+    std::unique_lock hold(programs_lock);
+    // That fork runs no hook that is registered after it began.
+    std::jthread forker(
+        [] { EXPECT_EQ(outcome_of(spawn([] { EXPECT_TRUE(same(model, expected())); })), 0); });
+    is_forking.wait(false);
+    testing::internal::CaptureStderr();
+    const int plain_file = ::open(run_sample().source.c_str(), O_RDONLY);
+    model = {map(plain_file, expected().size(), PROT_READ, MAP_SHARED), expected().size()};
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("a fork has not ended"));
+    hold.unlock();
+    forker.join();
+    read_model();
+    EXPECT_GT(run_counters().managed_bytes, 0U);
   });
 }
 
