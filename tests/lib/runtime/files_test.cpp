@@ -153,12 +153,12 @@ TEST_F(Files, WithTheDiskFullDataStaysAndAllocationsFail) {
     fill(memory, data);
     EXPECT_TRUE(holds(memory, data));
     EXPECT_THAT(error_of(memx_runtime_context_malloc(ctx, 1)), Refuses(ENOMEM, "spill"));
-    // Or pages would go to the old folder as soon as it had room, and it could not be changed.
-    return memx_set_budget(64 * kMiB);
+    // Here, since a folder cannot be changed once pages have reached it.
+    EXPECT_EQ(memx_set_budget(64 * kMiB), 0);
+    return memx_set("spill_dir", "auto");
   };
   EXPECT_EQ(with_files_up_to(0, overfill), 0);
   EXPECT_EQ(accounts().pressure_events, 1);
-  EXPECT_EQ(memx_set("spill_dir", "auto"), 0);
   ASSERT_EQ(memx_set_budget(16 * kMiB), 0);
   EXPECT_TRUE(holds(memory, data));
   EXPECT_NE(memx_runtime_context_malloc(ctx, 1), nullptr) << memx_last_error();
