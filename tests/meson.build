@@ -6,6 +6,10 @@ gtest_needs = [
   dependency('gmock'),
   cxx.find_library('rapidcheck'),
 ]
+quiet_forks = static_library('quiet_forks', 'support/quiet_forks.cpp', dependencies: core_dep)
+if get_option('b_sanitize').contains('address')
+  gtest_needs += declare_dependency(link_whole: quiet_forks)
+endif
 
 in_container = executable('in-container', 'support/in_container.cpp', dependencies: [support_dep])
 
