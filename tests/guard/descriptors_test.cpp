@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tests/guard/fixture.h"
+#include "tests/support/quiet_forks.h"
 
 namespace memx::test {
 namespace {
@@ -96,6 +97,7 @@ TEST_P(Descriptors, MayBeClosedAndReplacedWhileThePagerIsBusy) {
 
 TEST_P(Descriptors, MayBeReplacedWhileAnotherThreadForks) {
   run([&] {
+    forks_wait_for_quiet = false;
     const Memory memory;
     const int own = ::open(precious().c_str(), O_RDWR);
     const std::jthread mover([&](const std::stop_token& stop) {

@@ -1,6 +1,8 @@
 // Linked into the tests under AddressSanitizer, which does not take its allocator's locks for a
 // fork. A child hangs on one that another thread held, as any thread does while it starts or ends.
 // So a fork waits until the other threads sleep.
+#include "tests/support/quiet_forks.h"
+
 #include <pthread.h>
 #include <unistd.h>
 
@@ -25,6 +27,7 @@ bool others_sleep() {
 
 void wait_for_quiet() {
   using namespace std::chrono_literals;
+  if (!forks_wait_for_quiet) return;
   // A test may keep a thread busy on purpose.
   const auto deadline = std::chrono::steady_clock::now() + 2s;
   // Two looks, since a thread may wake one that has been looked at already.
