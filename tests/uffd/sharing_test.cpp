@@ -121,7 +121,11 @@ TEST_P(Sharing, OneThatPagesAloneTakesOverWhatALaterOneOffers) {
   start_both(48 * kMiB, 48 * kMiB);
   const OpenModel first(*pager, sample.source);
   for (int pass = 0; pass < 2; ++pass) ASSERT_EQ(first.count_wrong(), 0U);
-  EXPECT_LT(commons_bytes(), 64 * kKiB);
+  // It offers no plain frames. If the disk is slow it has a pool, whose copies lie in the commons.
+  EXPECT_TRUE(eventually([&] {
+    pager->trim();
+    return commons_bytes() < pager->stats().pool_bytes + 64 * kKiB;
+  }));
   const OpenModel second(*other, sample.source);
   EXPECT_TRUE(eventually([&] {
     EXPECT_EQ(first.count_wrong() + second.count_wrong(), 0U);
