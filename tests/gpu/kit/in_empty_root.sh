@@ -14,6 +14,8 @@ cp tests/gpu/kit/sitecustomize.py tests/python/mirrored_gpu.py "$root/driver"
 inside() { scripts/empty_root.sh "$root" "$venv" "$(<"$venv/shared")" -- "$@"; }
 # Without the driver first, which would load the kit's libraries for them.
 for program in "$kit"/memx/memx-*; do inside "/kit/memx/${program##*/}" --help &>/dev/null || (($? != 127)); done
+# It has mount points, if the checkout is in /var/tmp.
+there_before=$(ls -A "$root/var/tmp")
 inside python -c '
 import os, sys
 fake = "/driver/libfake_decode_kernel.so"
@@ -25,4 +27,4 @@ os.execv(sys.executable, [sys.executable, "/kit/run", "--small", "--report", "/t
 grep -qx 'FAILED: graphs, dense-speed, experts-speed, allocator' "$root/tmp/report.txt"
 grep -q '^== cpu: passed' "$root/tmp/report.txt"
 ((status == 1))
-[[ -z $(ls -A "$root/var/tmp") ]]
+[[ $(ls -A "$root/var/tmp") == "$there_before" ]]
